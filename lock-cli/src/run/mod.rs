@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use lock_runtime::{LockClient, LockError, LockRequest};
 
-use self::signals::{Request, Signals};
+use self::signals::{Reach, Request, Signals};
 use self::supervisor::Supervisor;
 use crate::arguments::{Job, Wait};
 use crate::client::finish_with;
@@ -61,7 +61,7 @@ async fn unless_signalled<T>(
         tokio::select! {
             biased;
             request = signals.next() => match request {
-                Request::Suspend(signal) => signals::suspend(signal),
+                Request::Suspend(signal) => signals::suspend(signal, Reach::ThisProcess),
                 Request::PassOn(signal) => {
                     let message = format!("{signal} ended the wait; the command was not started");
                     return Err(Failure::new(Exit::Signal(signal), message));

@@ -5,7 +5,8 @@
 
 use std::{fs, future, io, thread};
 
-use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signal::{SigSet, Signal, killpg, raise};
+use nix::unistd::getpgrp;
 use tokio::sync::mpsc;
 
 const PASSED_ON: [Signal; 7] = [
@@ -50,12 +51,24 @@ impl Signals {
     }
 }
 
-/// Stops this process until it is continued. Where no shell is left to do that, the kernel drops
+/// Whom a suspension stops.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    ThisProcess,
+    /// The script or pipeline around us too. One signal stops them and us, since the shell may
+    /// continue the job as soon as they have stopped, and would miss us if we stopped later.
+    OurGroup,
+}
+
+/// Returns when this process is continued. Where no shell is left to do that, the kernel drops
 /// the signal and this returns at once.
-pub fn suspend(signal: Signal) {
+pub fn suspend(signal: Signal, reach: Reach) {
     let set = SigSet::from(signal);
     let _ = set.thread_unblock();
-    let _ = raise(signal);
+    let _ = match reach {
+        Reach::ThisProcess => raise(signal),
+        Reach::OurGroup => killpg(getpgrp(), signal),
+    };
     let _ = set.thread_block();
 }
 

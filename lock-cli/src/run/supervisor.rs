@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use lock_runtime::LockHandle;
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::getpgrp;
+use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep};
 
 use super::group::{Group, State};
-use super::signals::{self, Request, Signals};
+use super::signals::{self, Reach, Request, Signals};
 use super::terminal::Terminal;
 use super::tripwire::Tripwire;
 use crate::arguments::Job;
@@ -128,18 +127,19 @@ impl<'a> Supervisor<'a> {
                     let _ = self.group.signal(Signal::SIGCONT);
                 }
             }
-            Request::Suspend(signal) => self.suspend(signal),
+            Request::Suspend(signal) => self.suspend(signal, Reach::ThisProcess),
         }
     }
 
     /// Nothing renews the lock while we are suspended, so the command must not run either.
-    fn suspend(&mut self, signal: Signal) {
+    fn suspend(&mut self, signal: Signal, reach: Reach) {
         if let Err(error) = self.group.signal(Signal::SIGSTOP) {
             output::say(&format!("can't suspend the command, so going on: {error}"));
             return;
         }
+        // Now, for once the job has stopped we would take it from the shell.
         self.take_back_terminal();
-        signals::suspend(signal);
+        signals::suspend(signal, reach);
         if self.lock.check().is_err() {
             // Others may have held the lock since, so it doesn't even get to clean up.
             return self.kill();
@@ -168,7 +168,7 @@ impl<'a> Supervisor<'a> {
             _ if terminal.is_lent() => Signal::SIGTSTP,
             _ => return,
         };
-        let _ = killpg(getpgrp(), for_us);
+        self.suspend(for_us, Reach::OurGroup);
     }
 
     fn take_back_terminal(&self) {

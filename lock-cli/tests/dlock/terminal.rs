@@ -84,6 +84,24 @@ fn a_command_in_a_script_borrows_the_terminal_and_gives_it_back() {
     console.feed("third");
 }
 
+/// The shell takes the terminal, and can continue the job, as soon as the script has stopped.
+#[test]
+fn a_script_survives_fg_right_after_each_ctrl_z() {
+    let console = Console::open();
+    let copier = "echo $$ >started; while read for file; do echo $for $file >$file; done";
+    console.lab.folder.write("copier", copier);
+    console.press("sh -c '$DLOCK run job -- sh copier; exit'\n");
+    let copier = console.lab.await_id("started");
+    for round in 0..30 {
+        console.feed(&format!("round-{round}"));
+        console.press(CTRL_Z);
+        await_stopped(copier);
+        console.press("fg\n");
+        until("the command to go on", || state(copier) != Some('T'));
+    }
+    console.feed("last");
+}
+
 #[test]
 fn a_command_that_reads_in_the_background_waits_for_fg() {
     let console = Console::open();
