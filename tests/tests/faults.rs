@@ -73,6 +73,8 @@ the_promises_hold_on! {
     pgbouncer: PgBouncer,
     zookeeper: ZooKeeper,
     etcd: Etcd,
+    zookeeper_ensemble: ZooKeeperEnsemble,
+    etcd_cluster: EtcdCluster,
 }
 
 #[test]

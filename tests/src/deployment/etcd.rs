@@ -7,8 +7,8 @@ use crate::block_on;
 use crate::port::hosts;
 use crate::server::{Etcd, Server};
 
-pub(super) fn start() -> Box<dyn Backend> {
-    Box::new(Etcd::start(1, &[]))
+pub(super) fn start(nodes: usize) -> Box<dyn Backend> {
+    Box::new(Etcd::start(nodes, &[]))
 }
 
 impl Backend for Etcd {

@@ -43,11 +43,15 @@ pub enum Form {
     ZooKeeper,
     /// One etcd server.
     Etcd,
+    /// Three ZooKeeper servers.
+    ZooKeeperEnsemble,
+    /// Three etcd servers.
+    EtcdCluster,
 }
 
 impl Form {
     /// Every form.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Memory,
         Self::Redis,
         Self::RedisReplicas,
@@ -61,6 +65,8 @@ impl Form {
         Self::PgBouncer,
         Self::ZooKeeper,
         Self::Etcd,
+        Self::ZooKeeperEnsemble,
+        Self::EtcdCluster,
     ];
 
     /// Whether it is one of the forms of Redis.
@@ -93,6 +99,8 @@ impl Form {
             Self::PgBouncer => "pgbouncer",
             Self::ZooKeeper => "zookeeper",
             Self::Etcd => "etcd",
+            Self::ZooKeeperEnsemble => "zookeeper_ensemble",
+            Self::EtcdCluster => "etcd_cluster",
         }
     }
 }
@@ -163,8 +171,10 @@ impl Deployment {
             Form::MySqlRow => sql::mysql_row(),
             Form::Postgres => sql::postgres(),
             Form::PgBouncer => sql::pgbouncer(),
-            Form::ZooKeeper => zookeeper::start(),
-            Form::Etcd => etcd::start(),
+            Form::ZooKeeper => zookeeper::start(1),
+            Form::Etcd => etcd::start(1),
+            Form::ZooKeeperEnsemble => zookeeper::start(3),
+            Form::EtcdCluster => etcd::start(3),
         };
         Self { form, backend }
     }

@@ -8,8 +8,8 @@ use crate::block_on;
 use crate::port::hosts;
 use crate::server::{Server, ZooKeeper};
 
-pub(super) fn start() -> Box<dyn Backend> {
-    Box::new(ZooKeeper::start(1, &[]))
+pub(super) fn start(nodes: usize) -> Box<dyn Backend> {
+    Box::new(ZooKeeper::start(nodes, &[]))
 }
 
 impl Backend for ZooKeeper {

@@ -9,7 +9,7 @@ use super::clock::Stamp;
 use super::history::Fault;
 use super::resource::{Cue, Resource};
 use super::{LEASE, Step, WORKERS};
-use crate::server::Server;
+use crate::server::{Etcd, Server, ZooKeeper};
 use crate::{Deployment, Form, wait};
 
 /// What can happen to the servers.
@@ -23,8 +23,10 @@ pub enum ServerFault {
     Freeze,
     /// All Redis servers are killed, and come back empty.
     Amnesia,
-    /// A Redis primary is killed, and its replica takes over.
+    /// A primary or leader is killed, and another server takes over.
     FailOver,
+    /// A primary or leader is paused until another has taken over, and wakes believing it leads.
+    Depose,
 }
 
 impl ServerFault {
@@ -34,8 +36,12 @@ impl ServerFault {
         match form {
             Form::Redis | Form::RedisTls => &[Restart, Freeze, Amnesia],
             Form::Redlock => &[Restart, RestartOne, Freeze, Amnesia],
-            Form::RedisReplicas | Form::Sentinel | Form::Cluster => {
-                &[Restart, RestartOne, Freeze, Amnesia, FailOver]
+            Form::RedisReplicas => &[Restart, RestartOne, Freeze, Amnesia, FailOver],
+            Form::Sentinel | Form::Cluster => {
+                &[Restart, RestartOne, Freeze, Amnesia, FailOver, Depose]
+            }
+            Form::ZooKeeperEnsemble | Form::EtcdCluster => {
+                &[Restart, RestartOne, Freeze, FailOver, Depose]
             }
             Form::PgBouncer => &[Restart, RestartOne, Freeze],
             _ => &[Restart, Freeze],
@@ -52,9 +58,14 @@ pub(super) fn inject(
 ) -> Fault {
     sleep(step.after);
     let (form, fault) = (deployment.form(), step.fault);
-    let before = primaries(deployment);
+    let before = match fault {
+        ServerFault::FailOver | ServerFault::Depose => wait::until_some("a leader", || {
+            Some(leaders(form, deployment.servers())).filter(|found| !found.is_empty())
+        }),
+        _ => leaders(form, deployment.servers()),
+    };
     let candidates = match fault {
-        ServerFault::FailOver => before.clone(),
+        ServerFault::FailOver | ServerFault::Depose => before.clone(),
         _ => deployment.servers(),
     };
     let one = rng.choice(candidates).expect("the store has a server");
@@ -64,7 +75,7 @@ pub(super) fn inject(
         match fault {
             ServerFault::Restart | ServerFault::Amnesia => deployment.kill(),
             ServerFault::RestartOne | ServerFault::FailOver => one.kill(),
-            ServerFault::Freeze => one.pause(),
+            ServerFault::Freeze | ServerFault::Depose => one.pause(),
         }
         (start, Stamp::now())
     });
@@ -75,16 +86,24 @@ pub(super) fn inject(
         ServerFault::Freeze => one.resume(),
         ServerFault::Amnesia => deployment.servers().into_iter().for_each(erase),
         ServerFault::FailOver if form == Form::RedisReplicas => restore_from_replica(deployment),
-        ServerFault::FailOver => wait::until("a replica to be promoted", || {
-            primaries(deployment).len() == before.len()
-        }),
+        ServerFault::FailOver | ServerFault::Depose => {
+            let mut others = deployment.servers();
+            others.retain(|server| server.port() != one.port());
+            wait::until("another server to take over", || {
+                leaders(form, others.clone()).len() == before.len()
+            });
+            one.resume();
+        }
     }
     deployment.revive();
-    await_logs(deployment);
+    if form.is_redis() {
+        await_logs(deployment);
+    }
 
     let ports = |servers: Vec<&Server>| servers.into_iter().map(Server::port).collect::<Vec<_>>();
     // Sentinel and Cluster may also promote a replica because a restart was slow.
-    let failed_over = ports(primaries(deployment)) != ports(before);
+    let failed_over =
+        form.is_redis() && ports(leaders(form, deployment.servers())) != ports(before);
     let all_down = matches!(fault, ServerFault::Restart | ServerFault::Amnesia);
     Fault {
         name: format!("{fault:?}"),
@@ -126,21 +145,24 @@ fn erase(server: &Server) {
 fn await_logs(deployment: &Deployment) {
     wait::until("Redis to rewrite its log", || {
         let busy = ["aof_rewrite_in_progress:1", "aof_rewrite_scheduled:1"];
-        !infos(deployment).any(|(_, info)| busy.iter().any(|field| info.contains(field)))
+        let is_busy = |server| busy.iter().any(|field| reports(server, field));
+        !deployment.servers().into_iter().any(is_busy)
     });
 }
 
-/// The Redis servers that run and take themselves for primaries.
-fn primaries(deployment: &Deployment) -> Vec<&Server> {
-    let primaries = infos(deployment).filter(|(_, info)| info.contains("role:master"));
-    primaries.map(|(server, _)| server).collect()
+/// Those of the servers that run and take themselves for a primary or a leader. None may be paused.
+fn leaders(form: Form, mut servers: Vec<&Server>) -> Vec<&Server> {
+    servers.retain(|server| match form {
+        Form::ZooKeeperEnsemble => ZooKeeper::leads(server),
+        Form::EtcdCluster => Etcd::leads(server),
+        _ => form.is_redis() && reports(server, "role:master"),
+    });
+    servers
 }
 
-/// `INFO` from each running server that can lose its log: none, on a store other than Redis.
-fn infos(deployment: &Deployment) -> impl Iterator<Item = (&Server, String)> {
-    let is_redis = ServerFault::of(deployment.form()).contains(&ServerFault::Amnesia);
-    let servers = deployment.servers().into_iter().filter(move |_| is_redis);
-    servers.filter_map(|server| Some((server, command(server, &["INFO"]).ok()?)))
+/// Whether a Redis server runs and has this in its `INFO`.
+fn reports(server: &Server, field: &str) -> bool {
+    command(server, &["INFO"]).is_ok_and(|info| info.contains(field))
 }
 
 fn command(server: &Server, words: &[&str]) -> redis::RedisResult<String> {

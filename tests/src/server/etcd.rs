@@ -83,8 +83,14 @@ impl Etcd {
 
     /// The node that leads. Waits for an election to end.
     pub fn leader(&self) -> &Server {
-        let leads = |node: &&Server| Self::metric(node, "etcd_server_is_leader") == Some(1.0);
-        wait::until_some("an etcd leader", || self.nodes.iter().find(leads))
+        wait::until_some("an etcd leader", || {
+            self.nodes.iter().find(|node| Self::leads(node))
+        })
+    }
+
+    /// Whether a node answers that it leads.
+    pub fn leads(node: &Server) -> bool {
+        Self::metric(node, "etcd_server_is_leader") == Some(1.0)
     }
 
     /// One of a node's Prometheus metrics.

@@ -99,12 +99,15 @@ impl ZooKeeper {
 
     /// The node that leads, or the only one. Waits for an election to end.
     pub fn leader(&self) -> &Server {
-        let leads = |reply: String| reply.contains("Mode: leader") || reply.contains("standalone");
         wait::until_some("a ZooKeeper leader", || {
-            self.nodes
-                .iter()
-                .find(|node| Self::ask(node, "srvr").is_some_and(leads))
+            self.nodes.iter().find(|node| Self::leads(node))
         })
+    }
+
+    /// Whether a node answers that it leads, or is the only one.
+    pub fn leads(node: &Server) -> bool {
+        let leads = |reply: String| reply.contains("Mode: leader") || reply.contains("standalone");
+        Self::ask(node, "srvr").is_some_and(leads)
     }
 
     /// A node's answer to a four-letter word, such as `wchp`.

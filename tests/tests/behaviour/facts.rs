@@ -92,7 +92,7 @@ impl Facts {
                 ..usual
             },
 
-            Form::ZooKeeper => Self {
+            Form::ZooKeeper | Form::ZooKeeperEnsemble => Self {
                 name: "zookeeper",
                 min_hold: false,
                 shortest_lease: second,
@@ -101,7 +101,7 @@ impl Facts {
                 shows_lease: false,
                 ..usual
             },
-            Form::Etcd => Self {
+            Form::Etcd | Form::EtcdCluster => Self {
                 name: "etcd",
                 shortest_lease: second,
                 expiry_lag: Duration::from_millis(500),
