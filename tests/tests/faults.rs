@@ -34,11 +34,14 @@ fn breaks(history: &History, rule: Rule) -> bool {
     check(history).iter().any(|found| found.rule == rule)
 }
 
-/// Every kind of worker fault, a restart and a frozen server.
+/// Every kind of worker fault, and two faults of the servers.
 fn survive_faults(form: Form) {
     let _turn = take_turn();
     let deployment = Deployment::start(form);
-    let servers = [ServerFault::Restart, ServerFault::Freeze];
+    let servers = match form {
+        Form::ZooKeeperEnsemble | Form::EtcdCluster => [ServerFault::FailOver, ServerFault::Depose],
+        _ => [ServerFault::Restart, ServerFault::Freeze],
+    };
     let waves = Wave::draw(SEED + form as u64, WorkerFault::ALL.len(), &servers);
     let mut trial = start(&deployment);
     waves.iter().for_each(|wave| trial.inject(wave));

@@ -22,7 +22,7 @@ struct Arguments {
     #[arg(long)]
     faults: Option<usize>,
     /// No fault begins after this time, and a store that has not had all of its own fails
-    #[arg(long, default_value = "8m", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "12m", value_parser = humantime::parse_duration)]
     limit: Duration,
     /// How many stores run at once
     #[arg(long, default_value = "4", value_parser = clap::value_parser!(u8).range(1..))]

@@ -168,8 +168,9 @@ impl Victim {
     }
 
     fn assert_alive(&mut self) {
-        let status = self.process.exit_status();
-        assert_eq!(status, None, "a worker on {} ended", self.form);
+        if let Some(status) = self.process.exit_status() {
+            panic!("a worker on {} ended with {status}", self.form);
+        }
     }
 
     pub(super) fn has_written(&mut self, record: Record) -> bool {

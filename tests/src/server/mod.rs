@@ -113,10 +113,8 @@ impl Server {
             let exit = self.process.lock().as_mut().and_then(Process::exit_status);
             if exit.is_some() || start.elapsed() > PATIENCE.mul_f32(0.9) {
                 let command = self.command.lock();
-                panic!(
-                    "{command:?} did not start (exit: {exit:?}):\n{}",
-                    self.log()
-                );
+                let state = exit.map_or("still running".into(), |status| status.to_string());
+                panic!("{command:?} does not serve ({state}):\n{}", self.log());
             }
             (self.is_ready)()
         });
