@@ -135,6 +135,10 @@ impl<'a> Supervisor<'a> {
     fn suspend(&mut self, signal: Signal, reach: Reach) {
         if let Err(error) = self.group.signal(Signal::SIGSTOP) {
             output::say(&format!("can't suspend the command, so going on: {error}"));
+            // Ctrl-Z has stopped it with the terminal in hand. Anyone in its session may continue it.
+            if self.terminal.as_ref().is_some_and(Terminal::is_lent) {
+                self.send(Signal::SIGCONT);
+            }
             return;
         }
         // Now, for once the job has stopped we would take it from the shell.
