@@ -20,6 +20,10 @@ impl Backend for Etcd {
         format!("etcd://{}", hosts(ports))
     }
 
+    fn leads(&self, server: &Server) -> bool {
+        Etcd::leads(server)
+    }
+
     fn stored(&self, prefix: &str) -> Vec<String> {
         let found = block_on(async {
             let mut client = Client::connect(self.endpoints(), None).await?;

@@ -141,6 +141,11 @@ trait Backend: Send + Sync {
     /// Waits until servers that each answer also work together.
     fn await_healthy(&self) {}
 
+    /// See [`Deployment::leads`].
+    fn leads(&self, _server: &Server) -> bool {
+        false
+    }
+
     /// See [`Deployment::stored`].
     fn stored(&self, prefix: &str) -> Vec<String>;
 }
@@ -187,6 +192,12 @@ impl Deployment {
     /// Its server processes. `memory://` has none.
     pub fn servers(&self) -> Vec<&Server> {
         self.backend.servers()
+    }
+
+    /// Whether one of its servers runs and takes itself for a Redis primary, or for the leader of
+    /// ZooKeeper or etcd. The server must not be paused.
+    pub fn leads(&self, server: &Server) -> bool {
+        self.backend.leads(server)
     }
 
     /// The URL for a client whose keys lie under `prefix`.

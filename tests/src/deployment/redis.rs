@@ -106,6 +106,11 @@ impl Backend for Topology {
         }
     }
 
+    fn leads(&self, server: &Server) -> bool {
+        let mut nodes = self.data_nodes().iter();
+        nodes.any(|node| node.port() == server.port() && node.is_primary())
+    }
+
     fn stored(&self, prefix: &str) -> Vec<String> {
         let primaries = self.data_nodes().iter().filter(|node| node.is_primary());
         let entries = primaries.flat_map(|node| {

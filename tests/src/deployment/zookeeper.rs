@@ -21,6 +21,10 @@ impl Backend for ZooKeeper {
         format!("zookeeper://{}", hosts(ports))
     }
 
+    fn leads(&self, server: &Server) -> bool {
+        ZooKeeper::leads(server)
+    }
+
     fn stored(&self, prefix: &str) -> Vec<String> {
         block_on(paths(&self.hosts(), prefix)).expect("read the ZooKeeper tree")
     }

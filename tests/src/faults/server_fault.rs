@@ -9,7 +9,7 @@ use super::clock::Stamp;
 use super::history::Fault;
 use super::resource::{Cue, Resource};
 use super::{LEASE, Step, WORKERS};
-use crate::server::{Etcd, Server, ZooKeeper};
+use crate::server::Server;
 use crate::{Deployment, Form, wait};
 
 /// What can happen to the servers.
@@ -58,15 +58,14 @@ pub(super) fn inject(
 ) -> Fault {
     sleep(step.after);
     let (form, fault) = (deployment.form(), step.fault);
-    let before = match fault {
-        ServerFault::FailOver | ServerFault::Depose => wait::until_some("a leader", || {
-            Some(leaders(form, deployment.servers())).filter(|found| !found.is_empty())
-        }),
-        _ => leaders(form, deployment.servers()),
-    };
-    let candidates = match fault {
-        ServerFault::FailOver | ServerFault::Depose => before.clone(),
-        _ => deployment.servers(),
+    let (before, candidates) = match fault {
+        ServerFault::FailOver | ServerFault::Depose => {
+            let found = wait::until_some("a leader", || {
+                Some(leaders(deployment)).filter(|found| !found.is_empty())
+            });
+            (found.clone(), found)
+        }
+        _ => (leaders(deployment), deployment.servers()),
     };
     let one = rng.choice(candidates).expect("the store has a server");
     let cue = Cue::Linger(step.lasts + LEASE);
@@ -90,7 +89,11 @@ pub(super) fn inject(
             let mut others = deployment.servers();
             others.retain(|server| server.port() != one.port());
             wait::until("another server to take over", || {
-                leaders(form, others.clone()).len() == before.len()
+                others
+                    .iter()
+                    .filter(|other| deployment.leads(other))
+                    .count()
+                    == before.len()
             });
             one.resume();
         }
@@ -102,8 +105,7 @@ pub(super) fn inject(
 
     let ports = |servers: Vec<&Server>| servers.into_iter().map(Server::port).collect::<Vec<_>>();
     // Sentinel and Cluster may also promote a replica because a restart was slow.
-    let failed_over =
-        form.is_redis() && ports(leaders(form, deployment.servers())) != ports(before);
+    let failed_over = form.is_redis() && ports(leaders(deployment)) != ports(before);
     let all_down = matches!(fault, ServerFault::Restart | ServerFault::Amnesia);
     Fault {
         name: format!("{fault:?}"),
@@ -145,24 +147,17 @@ fn erase(server: &Server) {
 fn await_logs(deployment: &Deployment) {
     wait::until("Redis to rewrite its log", || {
         let busy = ["aof_rewrite_in_progress:1", "aof_rewrite_scheduled:1"];
-        let is_busy = |server| busy.iter().any(|field| reports(server, field));
+        let is_busy = |server| {
+            command(server, &["INFO"])
+                .is_ok_and(|info| busy.iter().any(|field| info.contains(field)))
+        };
         !deployment.servers().into_iter().any(is_busy)
     });
 }
 
-/// Those of the servers that run and take themselves for a primary or a leader. None may be paused.
-fn leaders(form: Form, mut servers: Vec<&Server>) -> Vec<&Server> {
-    servers.retain(|server| match form {
-        Form::ZooKeeperEnsemble => ZooKeeper::leads(server),
-        Form::EtcdCluster => Etcd::leads(server),
-        _ => form.is_redis() && reports(server, "role:master"),
-    });
-    servers
-}
-
-/// Whether a Redis server runs and has this in its `INFO`.
-fn reports(server: &Server, field: &str) -> bool {
-    command(server, &["INFO"]).is_ok_and(|info| info.contains(field))
+fn leaders(deployment: &Deployment) -> Vec<&Server> {
+    let servers = deployment.servers().into_iter();
+    servers.filter(|server| deployment.leads(server)).collect()
 }
 
 fn command(server: &Server, words: &[&str]) -> redis::RedisResult<String> {
