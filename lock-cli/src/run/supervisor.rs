@@ -141,7 +141,7 @@ impl<'a> Supervisor<'a> {
             }
             return;
         }
-        // Now, for once the job has stopped we would take it from the shell.
+        // This must come first: once the job has stopped, the terminal is the shell's.
         self.take_back_terminal();
         signals::suspend(signal, reach);
         if self.lock.check().is_err() {

@@ -3,6 +3,7 @@
 use std::io::{self, PipeWriter, Write};
 
 use lock_tests::wait::until;
+use nix::unistd::Pid;
 
 use crate::lab::{DLOCK, Lab, Running, SLEEP, await_stopped, program, start, state};
 
@@ -54,6 +55,12 @@ impl Console {
         self.lab.await_line(file)
     }
 
+    /// Types `fg`, and sees the stopped command go on.
+    fn resume(&self, command: Pid) {
+        self.press("fg\n");
+        until("the command to go on", || state(command) != Some('T'));
+    }
+
     /// Starts the reader with this command line, and suspends and resumes it between its lines.
     fn read_across_a_suspension(&self, line: &str) {
         self.press(line);
@@ -62,8 +69,7 @@ impl Console {
         self.press(CTRL_Z);
         await_stopped(reader);
         assert_ne!(self.status("suspended"), "0");
-        self.press("fg\n");
-        until("the command to go on", || state(reader) != Some('T'));
+        self.resume(reader);
         self.feed("second");
     }
 }
@@ -96,8 +102,7 @@ fn a_script_survives_fg_right_after_each_ctrl_z() {
         console.feed(&format!("round-{round}"));
         console.press(CTRL_Z);
         await_stopped(copier);
-        console.press("fg\n");
-        until("the command to go on", || state(copier) != Some('T'));
+        console.resume(copier);
     }
     console.feed("last");
 }
