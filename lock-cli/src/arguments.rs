@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::status::{self, Failure, Status};
 use crate::{escape, output};
@@ -38,7 +38,7 @@ pub enum Action {
         #[command(flatten)]
         format: Format,
     },
-    /// Free a lock whoever holds it; exit with 1 if it was free
+    /// Free a lock of all its holders; exit with 1 if it was free
     Release {
         /// Accept that a live holder runs on, beside the next one, until its next renewal
         #[arg(long, required = true)]
@@ -65,6 +65,19 @@ pub struct Format {
 
 #[derive(Args)]
 pub struct RunArguments {
+    /// Run beside other shared holders, as a reader
+    #[arg(long, conflicts_with = "limit")]
+    pub shared: bool,
+
+    /// Run beside others, up to this many in all
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65_536))]
+    pub limit: Option<u32>,
+
+    /// How much of the limit to take, if more than 1
+    #[arg(long, value_name = "N", requires = "limit", conflicts_with = "shared")]
+    #[arg(value_parser = value_parser!(u32).range(1..=65_536))]
+    pub weight: Option<u32>,
+
     /// The lease, which is renewed: how long others stay out if dlock dies
     #[arg(long, value_name = "D", default_value = "30s", value_parser = duration)]
     pub ttl: Duration,

@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 use std::iter;
 use std::time::Duration;
 
-use lock_runtime::{LockClient, LockInfo};
+use lock_runtime::{Holder, HolderInfo, LockClient, LockInfo};
 use serde_json::{Value, json};
 
 use crate::arguments::Format;
 use crate::status::{Failure, Status};
 use crate::{escape, output};
+
+/// A line of the table, and the index of its mode.
+type Row = [String; 6];
+const MODE: usize = 4;
+const EXCLUSIVE: &str = "exclusive";
+const UNKNOWN: &str = "-";
 
 pub async fn list(client: &LockClient, prefix: &str, format: Format) -> Result<Status, Failure> {
     // A store lists in an order of its own, and may repeat a lock.
@@ -32,7 +38,9 @@ pub async fn show(client: &LockClient, key: &str, format: Format) -> Result<Stat
         output::print(&escape::json(&lock.as_ref().map(object).into()))?;
         return Ok(lock.map_or(Status::No, |_| Status::Done));
     }
-    output::print(&table([&lock.ok_or_else(|| free(key))?]))?;
+    let lock = lock.ok_or_else(|| free(key))?;
+    let value = (lock.value()).map(|value| format!("\nvalue: {}", escape::key(value)));
+    output::print(&(table([&lock]) + &value.unwrap_or_default()))?;
     Ok(Status::Done)
 }
 
@@ -41,8 +49,13 @@ pub async fn release(client: &LockClient, key: &str) -> Result<Status, Failure> 
     if !client.force_release(key).await? {
         return Err(free(key));
     }
-    let holder = before.as_ref().and_then(LockInfo::holder);
-    let holder = holder.map(|holder| format!(", last seen held by {holder}"));
+    let holder = before.and_then(|lock| {
+        let others = match lock.holders().len() {
+            ..=1 => String::new(),
+            all => format!(" and {} more", all - 1),
+        };
+        Some(format!(", last seen held by {}{others}", lock.holder()?))
+    });
     let (key, holder) = (escape::key(key), holder.unwrap_or_default());
     output::print(&format!("released {key}{holder}"))?;
     Ok(Status::Done)
@@ -55,39 +68,70 @@ fn free(key: &str) -> Failure {
 /// Scripts read this: fields may be added, but never changed or removed.
 fn object(lock: &LockInfo) -> Value {
     let milliseconds = |left: Duration| u64::try_from(left.as_millis()).unwrap_or(u64::MAX);
+    let process = |holder: &Holder| json!({"host": holder.host(), "pid": holder.pid()});
+    let holder = |holder: &HolderInfo| {
+        json!({
+            "holder": holder.holder().map(process),
+            "lease_left_ms": holder.lease_left().map(milliseconds),
+            "token": holder.fencing_token(),
+            "limit": holder.limit(),
+            "weight": holder.weight(),
+        })
+    };
     json!({
         "key": lock.key(),
-        "holder": lock.holder().map(|holder| json!({"host": holder.host(), "pid": holder.pid()})),
+        "holder": lock.holder().map(process),
         "lease_left_ms": lock.lease_left().map(milliseconds),
         "token": lock.fencing_token(),
         "waiters": lock.waiters(),
+        "holders": Vec::from_iter(lock.holders().iter().map(holder)),
+        "value": lock.value(),
     })
 }
 
-/// The key comes last, so that a long key or wide characters don't misalign the other columns.
+/// A row for each holder. The key comes last, so that a long key or wide characters don't misalign
+/// the other columns. The column `MODE` is there only if some lock is not a plain one.
 fn table<'a>(locks: impl IntoIterator<Item = &'a LockInfo>) -> String {
-    let heading = ["HOLDER", "LEASE", "TOKEN", "WAITERS", "KEY"].map(str::to_owned);
-    let rows: Vec<_> = iter::once(heading)
-        .chain(locks.into_iter().map(row))
-        .collect();
-    let [a, b, c, d] = [0, 1, 2, 3].map(|column| {
+    let heading = ["HOLDER", "LEASE", "TOKEN", "WAITERS", "MODE", "KEY"].map(str::to_owned);
+    let rows = Vec::from_iter(iter::once(heading).chain(locks.into_iter().flat_map(rows)));
+    let has_modes = (rows[1..].iter()).any(|row| !matches!(&*row[MODE], EXCLUSIVE | UNKNOWN));
+    let widths = (0..MODE + usize::from(has_modes)).map(|column| {
         let widths = rows.iter().map(|row| row[column].len());
         widths.max().unwrap_or_default()
     });
-    let line = |[holder, lease, token, waiters, key]: &[String; 5]| {
-        format!("{holder:a$}  {lease:b$}  {token:c$}  {waiters:d$}  {key}")
+    let widths = Vec::from_iter(widths);
+    let line = |row: &Row| {
+        let cells = row.iter().zip(&widths);
+        let cells = String::from_iter(cells.map(|(cell, width)| format!("{cell:width$}  ")));
+        cells + &row[MODE + 1]
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn row(lock: &LockInfo) -> [String; 5] {
+fn rows(lock: &LockInfo) -> Vec<Row> {
     let seconds = |left: Duration| format!("{:.1}s", left.as_secs_f64());
-    let cells = [
-        lock.holder().map(ToString::to_string),
-        lock.lease_left().map(seconds),
-        lock.fencing_token().map(|token| token.to_string()),
-        lock.waiters().map(|waiters| waiters.to_string()),
-        Some(escape::key(lock.key())),
-    ];
-    cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+    let row = |holder: Option<&HolderInfo>| {
+        let cells = [
+            holder.and_then(HolderInfo::holder).map(ToString::to_string),
+            (holder.map_or(lock.lease_left(), HolderInfo::lease_left)).map(seconds),
+            (holder.and_then(HolderInfo::fencing_token)).map(|token| token.to_string()),
+            lock.waiters().map(|waiters| waiters.to_string()),
+            holder.map(mode),
+            Some(escape::key(lock.key())),
+        ];
+        cells.map(|cell| cell.unwrap_or_else(|| UNKNOWN.to_owned()))
+    };
+    match lock.holders() {
+        [] => vec![row(None)],
+        holders => holders.iter().map(Some).map(row).collect(),
+    }
+}
+
+/// A limited holder's is `weight/limit`.
+fn mode(holder: &HolderInfo) -> String {
+    match holder.limit() {
+        None => "shared".to_owned(),
+        Some(1) => EXCLUSIVE.to_owned(),
+        Some(limit) => format!("{}/{limit}", holder.weight()),
+    }
 }

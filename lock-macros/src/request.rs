@@ -50,6 +50,9 @@ fn setters(options: &Options) -> TokenStream {
         Wait::AtMost(wait) => quote!(.wait(#wait)),
     };
     let calls = [
+        options.mode.shared.map(|on| quote!(.shared(#on))),
+        (options.mode.limit.as_ref()).map(|limit| quote!(.limit(#limit))),
+        (options.mode.weight.as_ref()).map(|weight| quote!(.weight(#weight))),
         options.ttl.as_ref().map(|ttl| quote!(.ttl(#ttl))),
         options.wait.as_ref().map(wait),
         options.watchdog.map(|on| quote!(.watchdog(#on))),

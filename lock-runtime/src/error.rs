@@ -45,8 +45,9 @@ pub enum ErrorKind {
     NotInitialized,
     /// Waiting could never succeed, because the caller itself is in the way. It comes at once.
     ///
-    /// The call was made inside a holder of its key, but could not re-enter: it has
-    /// [`reentrant(false)`](crate::LockRequest::reentrant), or it may be a job that rayon stole.
+    /// The call was made inside a holder of its key, but could not re-enter: it asks for more than
+    /// that holder has, as a write does inside a read; it has
+    /// [`reentrant(false)`](crate::LockRequest::reentrant); or it may be a job that rayon stole.
     Deadlock,
 }
 

@@ -1,7 +1,10 @@
 //! What a store can tell about a held lock.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::mode::Mode;
 
 /// A held lock, as its store saw it. Each part is `None` where the store does not know it, as
 /// with a lock that another library took.
@@ -10,21 +13,37 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockInfo {
     pub(crate) key: String,
-    pub(crate) holder: Option<Holder>,
+    holders: Vec<HolderInfo>,
     pub(crate) lease_left: Option<Duration>,
-    pub(crate) token: Option<u64>,
-    pub(crate) waiters: Option<usize>,
+    waiters: Option<usize>,
 }
 
 impl LockInfo {
+    pub(crate) fn new(key: &str, mut holders: Vec<HolderInfo>, waiters: Option<usize>) -> Self {
+        holders.sort_by_key(|holder| (holder.token.is_none(), holder.token));
+        let leases = holders.iter().map(|holder| holder.lease_left);
+        Self {
+            key: key.to_owned(),
+            lease_left: leases.max().flatten(),
+            holders,
+            waiters,
+        }
+    }
+
     /// The key, without the client's prefix.
     pub fn key(&self) -> &str {
         &self.key
     }
 
-    /// The process that holds the lock.
+    /// Every holder, in the order of their tokens. A plain lock has one. It is empty if the store
+    /// can't tell, as when the lock is only reserved for a waiter.
+    pub fn holders(&self) -> &[HolderInfo] {
+        &self.holders
+    }
+
+    /// The process that holds the lock. Of several [`holders`](Self::holders), the first.
     pub fn holder(&self) -> Option<&Holder> {
-        self.holder.as_ref()
+        self.holders.first()?.holder()
     }
 
     /// How long the lock stays taken unless it is renewed or released.
@@ -32,16 +51,59 @@ impl LockInfo {
         self.lease_left
     }
 
-    /// The fencing token of the grant. When the lock has since passed between callers within the
-    /// holding process, the token in use is up to 63 higher.
+    /// The fencing token of the grant, or of the first of several. When a plain lock has since passed
+    /// between callers within the holding process, the token in use is up to 63 higher.
+    pub fn fencing_token(&self) -> Option<u64> {
+        self.holders.first()?.token
+    }
+
+    /// The [value](crate::Campaign::value) of the holder, if it is a leader that has one.
+    pub fn value(&self) -> Option<&str> {
+        self.holders.first()?.value.as_deref()
+    }
+
+    /// How many places are taken in the store's queue: one for each waiting client, and one for
+    /// each caller that is `fair`, `shared` or has a `limit`.
+    pub fn waiters(&self) -> Option<usize> {
+        self.waiters
+    }
+}
+
+/// One of the holders of a lock, as its store saw it. Each part is `None` where the store does not
+/// know it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HolderInfo {
+    pub(crate) process: Option<Holder>,
+    pub(crate) token: Option<u64>,
+    pub(crate) lease_left: Option<Duration>,
+    pub(crate) mode: Mode,
+    pub(crate) value: Option<Arc<str>>,
+}
+
+impl HolderInfo {
+    /// Its process.
+    pub fn holder(&self) -> Option<&Holder> {
+        self.process.as_ref()
+    }
+
+    /// The fencing token of its grant.
     pub fn fencing_token(&self) -> Option<u64> {
         self.token
     }
 
-    /// How many places are taken in the store's queue: one for each waiting client, and one for
-    /// each `fair` caller.
-    pub fn waiters(&self) -> Option<usize> {
-        self.waiters
+    /// How long it keeps its part of the lock unless it renews or releases.
+    pub fn lease_left(&self) -> Option<Duration> {
+        self.lease_left
+    }
+
+    /// Its limit: 1 for the plain lock, and `None` for a shared holder.
+    pub fn limit(&self) -> Option<u32> {
+        self.mode.limit()
+    }
+
+    /// Its weight, which is 1 unless it asked for more.
+    pub fn weight(&self) -> u32 {
+        self.mode.weight()
     }
 }
 

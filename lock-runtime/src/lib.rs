@@ -23,6 +23,10 @@
 //! [`current`] gives a body its [`LockHandle`]. Code with no async runtime has `blocking = true`,
 //! [`init_blocking`] and [`LockRequest::run_blocking`].
 //!
+//! With [`shared`](LockRequest::shared) a key has many readers or one writer, and with
+//! [`limit`](LockRequest::limit) up to so many holders. [`LockClient::leader`] elects one process
+//! to run a job, and another if that one fails.
+//!
 //! # What a lock can't do
 //!
 //! No lease can stop a paused process from finishing a write that it had begun, or call back work
@@ -56,6 +60,7 @@ mod error;
 mod info;
 mod key;
 mod limits;
+mod mode;
 mod process;
 mod report;
 mod retry;
@@ -71,11 +76,11 @@ pub mod __private;
 pub use lock_macros::distributed_lock;
 
 pub use crate::api::{
-    ClientBuilder, LockClient, LockGuard, LockHandle, LockPages, LockRequest, current,
-    default_client, held, init, init_blocking,
+    Campaign, ClientBuilder, Leader, LockClient, LockGuard, LockHandle, LockPages, LockRequest,
+    Observer, current, default_client, held, init, init_blocking,
 };
 pub use crate::call::{OnLost, ReleaseMode};
 pub use crate::credentials::Credentials;
 pub use crate::error::{ErrorKind, LockError};
-pub use crate::info::{Holder, LockInfo};
+pub use crate::info::{Holder, HolderInfo, LockInfo};
 pub use crate::retry::Retry;

@@ -4,11 +4,13 @@
 //! Everything listens on loopback, and stops when it is dropped or this process dies. The methods
 //! block, may be called from inside a Tokio runtime, and panic on failure.
 
+pub mod admission;
 mod background;
 pub mod deployment;
 pub mod faults;
 mod folder;
 pub mod memory;
+mod mode;
 pub mod operations;
 mod port;
 mod process;
@@ -25,6 +27,7 @@ mod worker;
 pub use self::background::block_on;
 pub use self::deployment::{Deployment, Form};
 pub use self::folder::Folder;
+pub use self::mode::Mode;
 pub use self::port::Port;
 pub use self::process::Process;
 pub use self::proxy::Proxy;

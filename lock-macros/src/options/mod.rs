@@ -1,5 +1,6 @@
 //! Reads and checks what stands between the attribute's parentheses.
 
+mod mode;
 mod with;
 mod written;
 
@@ -9,6 +10,7 @@ use proc_macro2::Span;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, Ident, LitStr, Path, Result, parse_quote};
 
+use self::mode::Mode;
 pub(crate) use self::with::NamedValue;
 use self::written::Written;
 use crate::duration::DurationValue;
@@ -24,6 +26,7 @@ pub(crate) struct Options {
     pub(crate) with: Vec<NamedValue>,
     pub(crate) when: Option<Expr>,
     pub(crate) waiting: Waiting,
+    pub(crate) mode: Mode,
     pub(crate) ttl: Option<DurationValue>,
     pub(crate) wait: Option<Wait>,
     pub(crate) watchdog: Option<bool>,
@@ -94,6 +97,7 @@ impl Parse for Options {
             with,
             when: get("when").map(Written::condition).transpose()?,
             waiting,
+            mode: Mode::new(get("shared"), get("limit"), get("weight"))?,
             ttl: duration("ttl", SHORTEST_TTL)?,
             wait: get("wait").map(Written::wait).transpose()?,
             watchdog: get("watchdog").map(Written::flag).transpose()?,
@@ -165,6 +169,8 @@ mod tests {
             r#"ttl = "24h", wait = "0s", fair = true"#,
             r#"min_hold = "1m 30s", max_hold = "1.5m""#,
             r#"watchdog = false, max_hold = "30s""#,
+            "limit = 65_536, weight = 65536u32, shared = false",
+            "limit = 1, weight = known_at_run_time",
             r#"watchdog = false, max_hold = "1h", ttl = known_at_run_time"#,
         ] {
             let error = parse(&format!("key = \"k\", {options}")).err();

@@ -13,11 +13,14 @@ use crate::literal::{literal, ungrouped};
 use crate::spelling::{nearest, one_of};
 
 /// Every option, with a value for messages to show.
-const OPTIONS: [(&str, &str); 17] = [
+const OPTIONS: [(&str, &str); 20] = [
     ("key", "\"order:<id>\""),
     ("with", "id = order.id()"),
     ("when", "order.is_open()"),
     ("blocking", "true"),
+    ("shared", "true"),
+    ("limit", "5"),
+    ("weight", "2"),
     ("ttl", "\"30s\""),
     ("wait", "\"5s\""),
     ("watchdog", "false"),
@@ -102,7 +105,7 @@ impl Written {
         )
     }
 
-    fn takes(&self, what: &str) -> Error {
+    pub(super) fn takes(&self, what: &str) -> Error {
         let Self {
             name,
             example,

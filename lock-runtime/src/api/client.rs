@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{ClientBuilder, LockPages, LockRequest, default};
+use super::{Campaign, ClientBuilder, LockPages, LockRequest, Observer, default};
 use crate::call::{Keys, WaitingCalls};
 use crate::engine::Engine;
 use crate::error::LockError;
 use crate::info::LockInfo;
 use crate::key::{Key, PING_PREFIX};
-use crate::report::{MANUAL, PING};
+use crate::report::{LEADER, MANUAL, PING};
 use crate::retry::Retry;
 use crate::store::Kind;
 use crate::url::StoreUrl;
@@ -116,7 +116,24 @@ impl LockClient {
         LockRequest::new(Ok(self.clone()), Keys::list(keys), MANUAL)
     }
 
-    /// Frees the lock whoever holds it, and says whether anyone did. It is for operators, and for
+    /// A campaign to lead `key`. Of all the processes that [`run`](Campaign::run) one, one leads at a
+    /// time, and another takes over when it stops or fails.
+    pub fn leader(&self, key: impl AsRef<str>) -> Campaign {
+        Campaign::new(self.clone(), key.as_ref())
+    }
+
+    /// The request for one term of a leader.
+    pub(super) fn leadership(&self, key: &str, value: &str) -> LockRequest {
+        let request = LockRequest::new(Ok(self.clone()), Keys::one(key), LEADER);
+        request.for_leader(value).wait_forever().reentrant(false)
+    }
+
+    /// Follows who [leads](Self::leader) `key`, without being a candidate.
+    pub fn observe(&self, key: impl AsRef<str>) -> Observer {
+        Observer::new(self.clone(), key.as_ref())
+    }
+
+    /// Frees the lock of all its holders, and says whether it had any. It is for operators, and for
     /// testing how a holder copes with a loss.
     ///
     /// A holder in another client may run on until its next renewal, beside the next holder. Only a
@@ -187,9 +204,10 @@ impl LockClient {
 
     /// Shuts down this client and its clones.
     ///
-    /// Waiters and new calls fail with `Closed`. Holders get `grace` to finish, and may still
-    /// re-enter. What is held after that is marked lost and left to expire, never freed under a
-    /// running body. Then pending releases and log lines are flushed, within the client's `timeout`.
+    /// Waiters and new calls fail with `Closed`, and leaders resign at once. Other holders get `grace`
+    /// to finish, and may still re-enter. What is held after that is marked lost and left to expire,
+    /// never freed under a running body. Then pending releases and log lines are flushed, within the
+    /// client's `timeout`.
     ///
     /// # Cancel safety
     ///

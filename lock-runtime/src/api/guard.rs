@@ -31,6 +31,39 @@ impl LockGuard {
         LockHandle::of(&self.keys.scope, key.as_ref())
     }
 
+    /// Turns the plain lock into a [shared](crate::LockRequest::shared) one, with nobody getting in
+    /// between. The readers that are next in the queue enter, and writers stay out.
+    ///
+    /// The token stays the same, and the lease is renewed as by [`refresh`](LockHandle::refresh). It
+    /// first waits for the nested calls that are running and are not shared. If the store does not
+    /// answer, the guard is still returned: it then keeps readers out too, until its next renewal
+    /// gets through. A guard that is shared already comes back as it is. There is no upgrade.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {
+    /// # let client = lock_runtime::LockClient::connect("memory://").await?;
+    /// let writer = client.lock("catalogue").await?;
+    /// let reader = writer.downgrade().await?;
+    /// let another = client.try_lock("catalogue").shared(true).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Lost` if the lock is no longer ours. `Config` if the guard has a `limit` above 1, or the store
+    /// can't honour `shared`. `Deadlock` inside a nested call that it would wait for. After an error
+    /// the lock is released.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this future is dropped, the lock is released in the background.
+    pub async fn downgrade(self) -> Result<Self, LockError> {
+        self.check()?;
+        self.keys.downgrade().await?;
+        self.check()?;
+        Ok(self)
+    }
+
     /// Releases the lock, and waits for the store's answer. If a nested call is still running, the
     /// lock stays held until that ends.
     ///

@@ -63,7 +63,8 @@ impl LockHandle {
     }
 
     /// A number that rises strictly from one holder of this key to the next. It stays the same on
-    /// re-entry, and fits in 53 bits.
+    /// re-entry, and fits in 53 bits. Among holders that may be inside together, such as readers, the
+    /// order of tokens means nothing, and two may be equal.
     ///
     /// No lease can stop a paused process from finishing a write that it had begun. Send the token
     /// with each read and write, and have the resource refuse any below the highest it has seen.
@@ -106,7 +107,7 @@ impl LockHandle {
     }
 
     /// Lets the calls in `future` re-enter this lock, as in a spawned task. They exclude each other
-    /// and the holder's other nested calls, but not the holder itself.
+    /// and the holder's other nested calls, unless both are shared, but not the holder itself.
     ///
     /// It does not keep the lock held, and does not cancel `future` on a loss. Once the holder has
     /// ended, re-entry fails with `Lost`. An enclosing [`LockClient::scope`](crate::LockClient::scope)

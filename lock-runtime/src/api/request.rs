@@ -13,6 +13,7 @@ use crate::call::{Begun, Call, CallGuard, Keys, OnLost, ReleaseMode, Run};
 use crate::engine::Terms;
 use crate::error::LockError;
 use crate::limits;
+use crate::mode::{Mode, ModeOptions};
 use crate::retry::Retry;
 
 /// A request for one lock or a list of them. Await it to get a [`LockGuard`], or
@@ -20,7 +21,8 @@ use crate::retry::Retry;
 ///
 /// Waiters in one client are served in order of arrival, and clients take turns; see
 /// [`fair`](Self::fair) for one strict order. A request that is nested in a holder of its key
-/// re-enters: it keeps the outer lease, so of its options only `wait` and `on_lost` matter.
+/// re-enters if it asks for no more than that holder has, and fails with `Deadlock` otherwise. It
+/// keeps the outer lease, so the options of a lease, such as `ttl`, don't apply to it.
 ///
 /// # Errors
 ///
@@ -37,6 +39,8 @@ pub struct LockRequest {
     target: Result<(LockClient, Keys), LockError>,
     template: &'static str,
     terms: Terms,
+    /// They give the mode in `terms`, unless they contradict each other.
+    mode: ModeOptions,
     /// `None` is for ever.
     wait: Option<Duration>,
     reentrant: bool,
@@ -61,6 +65,7 @@ impl LockRequest {
                 Err(error) => Err(error.with_key(keys.first())),
             }),
             template,
+            mode: ModeOptions::default(),
             wait: Some(Duration::from_secs(60)),
             reentrant: true,
             on_lost: OnLost::default(),
@@ -130,6 +135,55 @@ impl LockRequest {
     #[inline]
     pub fn fair(mut self, fair: bool) -> Self {
         self.terms.fair = fair;
+        self
+    }
+
+    /// Whether to hold the key beside other shared holders, as a reader. The plain lock is their
+    /// writer. Off by default.
+    ///
+    /// Readers and writers are served in order of arrival, so a reader waits behind a writer that is
+    /// waiting, and neither kind can starve the other. MySQL's row mode and ZooKeeper with
+    /// `layout=curator` refuse it.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {
+    /// # let client = lock_runtime::LockClient::connect("memory://").await?;
+    /// let first = client.lock("catalogue").shared(true).await?;
+    /// let second = client.lock("catalogue").shared(true).await?;
+    /// assert!(client.try_lock("catalogue").await.is_err());
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn shared(self, shared: bool) -> Self {
+        self.with_mode(|mode| mode.shared = shared)
+    }
+
+    /// Admits up to this many holders at once, over all processes: 1 to 65,536. With 1 it is the
+    /// plain lock. Callers are served in order of arrival.
+    ///
+    /// Nothing is set up beforehand, and callers may differ in their limits, as in a rolling deploy.
+    /// One enters when its [`weight`](Self::weight) and the holders' together fit the smallest limit
+    /// among them and it. Redlock, MySQL's row mode and ZooKeeper with a `layout` refuse a limit above 1.
+    #[inline]
+    pub fn limit(self, limit: u32) -> Self {
+        self.with_mode(|mode| mode.limit = Some(limit))
+    }
+
+    /// How much of its [`limit`](Self::limit) this holder takes: from 1, the default, to all of it.
+    #[inline]
+    pub fn weight(self, weight: u32) -> Self {
+        self.with_mode(|mode| mode.weight = Some(weight))
+    }
+
+    #[inline]
+    fn with_mode(mut self, change: impl FnOnce(&mut ModeOptions)) -> Self {
+        change(&mut self.mode);
+        self.terms.mode = self.mode.mode().unwrap_or_default();
+        self
+    }
+
+    pub(super) fn for_leader(mut self, value: &str) -> Self {
+        self.terms.leader = Some(value.into());
         self
     }
 
@@ -210,22 +264,23 @@ impl LockRequest {
     }
 
     fn check_options(&self, client: &LockClient, keys: &Keys) -> Result<(), LockError> {
+        let mode = self.mode.mode()?;
         self.terms.check()?;
         limits::WAIT.check("`wait`", self.wait.unwrap_or_default())?;
         let abilities = client.0.engine.abilities;
+        let has_min_hold = self.terms.min_hold.is_some();
         for (asked, honoured, name) in [
             (self.terms.fair, abilities.fair, "fair"),
+            (has_min_hold, abilities.min_hold, "min_hold"),
+            (mode == Mode::Shared, abilities.shared, "shared"),
             (
-                self.terms.min_hold.is_some(),
-                abilities.min_hold,
-                "min_hold",
+                matches!(mode, Mode::Limited { .. }),
+                abilities.limit,
+                "limit",
             ),
         ] {
             if asked && !honoured {
-                let store = client.store_name();
-                return Err(LockError::config(format!(
-                    "the {store} store can't honour `{name}`: drop the option, or use another store"
-                )));
+                return Err(client.0.engine.refusal_of(name));
             }
         }
         let wanted = keys.count();

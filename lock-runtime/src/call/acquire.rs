@@ -40,7 +40,7 @@ impl Call<'_> {
             let is_nested = self.reentrant && probe.is_none_or(|probe| probe.is(waker));
             is_nested.then(|| parent.guard().ok())?
         });
-        let child = parent??.try_child().ok()?;
+        let child = parent??.try_child(self.terms.mode).ok()??;
         Some(CallGuard::new(self.engine, [child].into(), 0, Span::none()))
     }
 
@@ -49,15 +49,22 @@ impl Call<'_> {
     pub(crate) fn acquire(
         &self,
     ) -> Result<impl Future<Output = Result<CallGuard, LockError>> + use<>, LockError> {
-        let span = report::span(self.keys.first(), self.engine.labels(self.template));
+        let span = report::span(
+            self.keys.first(),
+            self.engine.labels(self.template, self.terms.mode),
+        );
         let mut taking = self.waiting.register(self.plan())?;
         let reentrant = self.reentrant;
         Ok(async move {
             let taken = take_keys(&mut taking, reentrant).await;
             let Plan {
-                engine, keys, wait, ..
+                engine,
+                keys,
+                wait,
+                terms,
+                ..
             } = taking.plan();
-            let (now, labels) = (engine.clock.now(), engine.labels(wait.template));
+            let (now, labels) = (engine.clock.now(), engine.labels(wait.template, terms.mode));
             let waited = now.since(wait.since);
             let mut taken =
                 taken.inspect_err(|error| report::refused(&span, labels, error, waited))?;

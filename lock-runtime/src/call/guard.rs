@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use smallvec::SmallVec;
 use tracing::Span;
 
 use super::key_guard::KeyGuard;
 use super::plan::KeyGuards;
 use super::scope::{Scope, ScopeKey};
+use super::stack;
 use crate::engine::Engine;
 use crate::error::LockError;
 
@@ -39,6 +41,23 @@ impl CallGuard {
         });
         let span = (!span.is_disabled()).then(|| Box::new(span));
         Self { scope, keys, span }
+    }
+
+    /// Makes the call a shared holder of all its keys.
+    pub(crate) async fn downgrade(&self) -> Result<(), LockError> {
+        let engine = &self.scope.engine;
+        let is_inside_child = |key: &KeyGuard| {
+            let is_child = |inner: &ScopeKey, _: Option<&_>| {
+                Arc::ptr_eq(&inner.hold, &key.hold) && inner.depth > key.depth
+            };
+            stack::enclosing(engine, &key.hold.key, is_child).unwrap_or(false)
+        };
+        let downgrade = async |key: &Arc<KeyGuard>| {
+            let outcome = key.downgrade(engine, is_inside_child(key)).await;
+            outcome.map_err(|error| error.with_key(&key.hold.key))
+        };
+        try_join_all(Vec::from_iter(self.keys.iter().map(downgrade))).await?;
+        Ok(())
     }
 
     /// Gives the keys back now. Returns the wait for the store's answers, unless there is nothing to

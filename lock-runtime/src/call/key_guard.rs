@@ -1,11 +1,17 @@
 //! What keeps one key held for one call.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::engine::{Engine, Hold, Moment, Receipt, Usage};
+use crate::error::{ErrorKind, LockError};
+use crate::mode::Mode;
 use crate::report;
+
+/// A shared child takes one of its parent's permits, and any other takes them all.
+const ALL_PERMITS: u32 = 1 << 28;
 
 /// A call's use of one key, which ends when this drops.
 ///
@@ -15,8 +21,11 @@ pub(super) struct KeyGuard {
     pub hold: Arc<Hold>,
     /// How many calls on this hold it is nested in.
     pub depth: u32,
-    /// It has one permit, so the calls that are nested in this one take turns. Most calls have none,
-    /// so it is made by the first.
+    /// What the call asked for. In a nested call that may be less than the hold has.
+    asked: Mode,
+    is_downgraded: AtomicBool,
+    /// Has the calls that are nested in this one take turns, unless they are shared. Most calls have
+    /// none, so it is made by the first.
     children: OnceLock<Box<Semaphore>>,
     /// `None` once the key has been given back.
     source: Option<Source>,
@@ -29,48 +38,112 @@ enum Source {
         /// When the body started, if it has.
         used_since: Option<Moment>,
     },
-    /// The enclosing call, whose permit this one has.
+    /// The enclosing call, whose permits this one has.
     Parent(Arc<KeyGuard>),
 }
 
 impl KeyGuard {
-    fn new(hold: Arc<Hold>, depth: u32, source: Source) -> Self {
+    fn new(hold: Arc<Hold>, depth: u32, asked: Mode, source: Source) -> Self {
         Self {
             hold,
             depth,
+            asked,
+            is_downgraded: AtomicBool::new(false),
             children: OnceLock::new(),
             source: Some(source),
         }
     }
 
     pub(super) fn granted(engine: Arc<Engine>, hold: Arc<Hold>) -> Self {
-        let used_since = None;
-        Self::new(hold, 0, Source::Engine { engine, used_since })
+        let (mode, used_since) = (hold.mode, None);
+        Self::new(hold, 0, mode, Source::Engine { engine, used_since })
+    }
+
+    fn mode(&self) -> Mode {
+        match self.is_downgraded.load(Ordering::Acquire) {
+            true => Mode::Shared,
+            false => self.asked,
+        }
     }
 
     fn children(&self) -> &Semaphore {
-        self.children.get_or_init(|| Box::new(Semaphore::new(1)))
+        (self.children).get_or_init(|| Box::new(Semaphore::new(ALL_PERMITS as usize)))
     }
 
-    /// Re-enters, unless another child has the turn.
-    pub(super) fn try_child(self: Arc<Self>) -> Result<Self, Arc<Self>> {
-        match self.children().try_acquire().map(|permit| permit.forget()) {
-            Ok(()) => Ok(self.child_with_permit()),
-            Err(_) => Err(self),
-        }
+    /// Re-enters, unless that must wait for other children.
+    pub(super) fn try_child(self: &Arc<Self>, mode: Mode) -> Result<Option<Self>, LockError> {
+        self.check_covers(mode)?;
+        let turn = self.children().try_acquire_many(permits(mode)).ok();
+        turn.map(|turn| self.child_in(turn, mode)).transpose()
     }
 
     /// Re-enters after the earlier children, in order of arrival.
-    pub(super) async fn child(self: Arc<Self>) -> Self {
-        // Only a closed semaphore fails, and this one is never closed.
-        if let Ok(permit) = self.children().acquire().await {
-            permit.forget();
-        }
-        self.child_with_permit()
+    pub(super) async fn child(self: &Arc<Self>, mode: Mode) -> Result<Self, LockError> {
+        self.child_in(self.turn(mode).await, mode)
     }
 
-    fn child_with_permit(self: Arc<Self>) -> Self {
-        Self::new(self.hold.clone(), self.depth + 1, Source::Parent(self))
+    async fn turn(&self, mode: Mode) -> SemaphorePermit<'_> {
+        let turn = self.children().acquire_many(permits(mode)).await;
+        turn.expect("it is never closed")
+    }
+
+    fn child_in(
+        self: &Arc<Self>,
+        turn: SemaphorePermit<'_>,
+        mode: Mode,
+    ) -> Result<Self, LockError> {
+        // A downgrade may have had its turn first.
+        self.check_covers(mode)?;
+        turn.forget();
+        let parent = Source::Parent(self.clone());
+        Ok(Self::new(self.hold.clone(), self.depth + 1, mode, parent))
+    }
+
+    fn check_covers(&self, nested: Mode) -> Result<(), LockError> {
+        match self.mode().covers(nested) {
+            true => Ok(()),
+            false => {
+                Err(LockError::new(ErrorKind::Deadlock, ASKS_FOR_MORE).with_key(&self.hold.key))
+            }
+        }
+    }
+
+    /// Makes an exclusive call a shared one, once only shared children are left.
+    pub(super) async fn downgrade(
+        &self,
+        engine: &Engine,
+        is_inside_child: bool,
+    ) -> Result<(), LockError> {
+        match self.mode() {
+            Mode::Shared => return Ok(()),
+            Mode::Limited { .. } => return Err(LockError::config(ONLY_EXCLUSIVE)),
+            Mode::Exclusive if !engine.abilities.shared => return Err(engine.refusal_of("shared")),
+            Mode::Exclusive => {}
+        }
+        let turn = match self.children().try_acquire() {
+            Ok(turn) => turn,
+            Err(_) if is_inside_child => return Err(LockError::new(ErrorKind::Deadlock, IN_CHILD)),
+            Err(_) => tokio::select! {
+                turn = self.turn(Mode::Shared) => turn,
+                () = self.hold.ended(&engine.clock) => return self.hold.check(engine.clock.now()),
+            },
+        };
+        self.is_downgraded.store(true, Ordering::Release);
+        drop(turn);
+        // Only the call that got the key from the store changes it there.
+        if let Some(Source::Parent(parent)) = &self.source {
+            parent.children().add_permits(ALL_PERMITS as usize - 1);
+            return Ok(());
+        }
+        match engine.downgrade(&self.hold).await {
+            // An exclusive lock has all that a shared one has, so the holder loses nothing.
+            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn end_turn(&self, parent: &Self) {
+        parent.children().add_permits(permits(self.mode()) as usize);
     }
 
     pub(super) fn is_nested(&self) -> bool {
@@ -81,7 +154,7 @@ impl KeyGuard {
     pub(super) fn begin_use(&mut self, now: Moment) {
         if let Some(Source::Engine { engine, used_since }) = &mut self.source {
             *used_since = Some(now);
-            report::hold_began(engine.labels(self.hold.template));
+            report::hold_began(engine.labels(self.hold.template, self.hold.mode));
         }
     }
 
@@ -93,7 +166,7 @@ impl KeyGuard {
                 guard.end_use(&engine, used_since, Engine::release_with_receipt)
             }
             Source::Parent(parent) => {
-                parent.children().add_permits(1);
+                guard.end_turn(&parent);
                 parent.release()
             }
         }
@@ -108,7 +181,7 @@ impl KeyGuard {
         let usage = since.map_or(Usage::Unused, |_| Usage::Used);
         let released = release(engine, &self.hold, usage);
         if let Some(since) = since {
-            report::hold_ended(engine.labels(self.hold.template), || {
+            report::hold_ended(engine.labels(self.hold.template, self.hold.mode), || {
                 engine.clock.now().since(since)
             });
         }
@@ -122,8 +195,24 @@ impl Drop for KeyGuard {
             Some(Source::Engine { engine, used_since }) => {
                 self.end_use(&engine, used_since, Engine::release);
             }
-            Some(Source::Parent(parent)) => parent.children().add_permits(1),
+            Some(Source::Parent(parent)) => self.end_turn(&parent),
             None => {}
         }
     }
 }
+
+fn permits(mode: Mode) -> u32 {
+    match mode {
+        Mode::Shared => 1,
+        Mode::Exclusive | Mode::Limited { .. } => ALL_PERMITS,
+    }
+}
+
+const ASKS_FOR_MORE: &str = "an enclosing call holds less of it than this call asks for, as with a \
+                             write inside a read, and there is no upgrade: have the outer call ask \
+                             for as much, or make this one after it has ended";
+
+const ONLY_EXCLUSIVE: &str = "only the plain lock can be downgraded, and this guard has a `limit`";
+
+const IN_CHILD: &str = "a downgrade waits for the calls that are nested in its guard, and it was \
+                        made inside one of them: make it after that call has ended";

@@ -131,16 +131,17 @@ impl Plan {
         Ok(KeyGuard::granted(self.engine.clone(), hold))
     }
 
-    /// Re-enters a key, after the other calls that are nested in its holder.
+    /// Re-enters a key, after the other calls that are nested in its holder and conflict with it.
     async fn take_turn(&self, parent: &Arc<KeyGuard>, wait: &Wait) -> Result<KeyGuard, LockError> {
-        let child = match parent.clone().try_child() {
-            Ok(child) => Some(child),
-            Err(busy) => {
+        let mode = self.terms.mode;
+        let child = match parent.try_child(mode)? {
+            Some(child) => Some(child),
+            None => {
                 let wait_ends =
                     OptionFuture::from(wait.until.map(|it| self.engine.sleep_until(it)));
                 tokio::select! {
                     biased;
-                    child = busy.child() => Some(child),
+                    child = parent.child(mode) => Some(child?),
                     () = parent.hold.ended(&self.engine.clock) => None,
                     Some(()) = wait_ends => None,
                 }

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use super::clock::{Clock, Moment};
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::store::Owner;
 
 /// Why a hold is over.
@@ -51,6 +52,8 @@ pub(crate) struct Hold {
     pub key: Key,
     pub token: u64,
     pub template: &'static str,
+    /// As it was granted. A downgrade does not change it.
+    pub mode: Mode,
     pub(super) owner: Owner,
     /// Until when the holder may rely on the lock. Whoever sees it pass sets it to [`OVER`], so that
     /// a renewal whose answer comes late can't bring the lock back.
@@ -70,12 +73,14 @@ impl Hold {
         owner: Owner,
         token: u64,
         template: &'static str,
+        mode: Mode,
         deadline: Moment,
     ) -> Self {
         Self {
             key,
             token,
             template,
+            mode,
             owner,
             deadline: AtomicU64::new(deadline.bits()),
             limit: AtomicU64::new(UNLIMITED),

@@ -8,19 +8,20 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot};
-use tokio::time::{Sleep, timeout};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::{Instant, Sleep, timeout, timeout_at};
 
 use super::background::{self, contain};
 use super::clock::{Clock, Moment};
 use super::hold::{End, Hold};
 use super::replies::{Admission, Confirmation, Delivery, Replies};
 use super::settings::Settings;
-use super::state::{CallerId, Life, State, Usage};
+use super::state::{CallerId, Life, Renewal, State, Usage};
 use super::terms::Terms;
 use super::wait::Wait;
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::process::Origin;
 use crate::report::{self, Labels, Reporter, Trouble};
 use crate::store::{Abilities, Store, StoreError};
@@ -31,6 +32,7 @@ pub(crate) struct Engine {
     pub clock: Clock,
     /// Where the driver runs: on the background thread, unless the clock is a runtime's.
     pub runtime: Handle,
+    pub unavailable_after: Option<Duration>,
     pub(super) timeout: Duration,
     /// `None` once the driver has stopped.
     pub(super) store: Mutex<Option<Arc<dyn Store>>>,
@@ -39,6 +41,8 @@ pub(crate) struct Engine {
     inner: Mutex<Inner>,
     /// Tells `shutdown` that the state has changed.
     changed: Notify,
+    /// Whether a shutdown has begun. Each leader has a receiver until it has resigned.
+    closing: watch::Sender<bool>,
     store_name: &'static str,
     reporter: Reporter,
     origin: Origin,
@@ -62,26 +66,40 @@ impl Engine {
             kind,
             abilities,
             timeout,
-            ..
+            unavailable_after,
         } = settings;
         Self {
             abilities,
             clock,
             runtime: Handle::current(),
+            unavailable_after,
             timeout,
             store: Mutex::new(Some(store)),
             work: Notify::new(),
             inner: Mutex::new(Ok((State::new(settings), Replies::default()))),
             changed: Notify::new(),
+            closing: watch::Sender::new(false),
             store_name: kind.name(),
             reporter: Reporter::new(),
             origin: Origin::here(),
         }
     }
 
-    pub(crate) fn labels(&self, template: &'static str) -> Labels {
-        let store = self.store_name;
-        Labels { template, store }
+    pub(crate) fn labels(&self, template: &'static str, mode: Mode) -> Labels {
+        Labels {
+            template,
+            store: self.store_name,
+            mode: mode.name(),
+        }
+    }
+
+    /// The error for an option that the store has not declared among its abilities.
+    pub(crate) fn refusal_of(&self, option: &str) -> LockError {
+        LockError::config(format!(
+            "the {} store can't honour `{option}` as its URL sets it up: drop the option, or use \
+             another store",
+            self.store_name
+        ))
     }
 
     /// Whether this process got the engine through `fork`. Its thread did not come along, and may
@@ -150,7 +168,7 @@ impl Engine {
                     trouble,
                     &hold.key,
                     hold.token,
-                    self.labels(hold.template),
+                    self.labels(hold.template, hold.mode),
                     cause,
                 );
             }
@@ -238,7 +256,17 @@ impl Engine {
 
     /// Renews now, and waits for the store's answer.
     pub(crate) async fn refresh(&self, hold: &Hold) -> Result<(), LockError> {
-        let receipt = self.with_receipt(|state, caller| state.refresh(hold, caller));
+        self.renew_now(hold, Renewal::AsItIs).await
+    }
+
+    /// As [`refresh`](Self::refresh), and makes an exclusive holder a shared one. If the store does
+    /// not confirm that, each later renewal asks for it again.
+    pub(crate) async fn downgrade(&self, hold: &Hold) -> Result<(), LockError> {
+        self.renew_now(hold, Renewal::AsShared).await
+    }
+
+    async fn renew_now(&self, hold: &Hold, renewal: Renewal) -> Result<(), LockError> {
+        let receipt = self.with_receipt(|state, caller| state.refresh(hold, renewal, caller));
         let outcome = match receipt {
             Some(receipt) => receipt.outcome().await,
             None => Ok(()),
@@ -301,20 +329,30 @@ impl Engine {
         tokio::time::sleep(moment.since(self.clock.now()))
     }
 
-    /// Turns new callers away, gives holders `grace` to finish, and flushes releases and reports.
+    /// Tells a leader when a shutdown begins. The shutdown in turn waits until this is dropped.
+    pub(crate) fn closing(&self) -> watch::Receiver<bool> {
+        self.closing.subscribe()
+    }
+
+    /// Turns new callers away, has leaders resign, gives the other holders `grace` to finish, and
+    /// flushes releases and reports.
     pub(crate) async fn shutdown(self: &Arc<Self>, grace: Duration) {
         if self.update(|state, _| state.begin_closing()).is_err() {
             return;
         }
+        self.closing.send_replace(true);
         let engine = self.clone();
         let closing = self.runtime.spawn(async move {
             let _ = timeout(grace, engine.until(State::has_no_leases)).await;
+            let deadline = Instant::now() + engine.timeout;
+            // However short the grace, a leader's task gets the time to drop its body.
+            let _ = timeout(engine.timeout / 2, engine.closing.closed()).await;
             drop(engine.update(|state, _| state.abandon_leases()));
             let flush = async {
                 engine.until(State::is_flushed).await;
                 engine.flush_reports().await;
             };
-            let _ = timeout(engine.timeout, flush).await;
+            let _ = timeout_at(deadline, flush).await;
             drop(engine.update(|state, _| state.close()));
         });
         let _ = closing.await;

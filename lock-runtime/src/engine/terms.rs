@@ -1,16 +1,23 @@
 //! What a caller asks for, and the lease arithmetic that follows from it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::Moment;
 use crate::error::LockError;
 use crate::limits;
+use crate::mode::Mode;
 use crate::retry::Retry;
+
+const MOST_VALUE_BYTES: usize = 1024;
 
 /// The options that say how a lock is to be got and kept. A grant can pass from one local caller
 /// to the next only if their terms are equal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
+    pub mode: Mode,
+    /// For a leader, its value, which may be empty.
+    pub leader: Option<Arc<str>>,
     pub ttl: Duration,
     pub watchdog: bool,
     pub renew_every: Option<Duration>,
@@ -23,6 +30,8 @@ pub(crate) struct Terms {
 impl Default for Terms {
     fn default() -> Self {
         Self {
+            mode: Mode::Exclusive,
+            leader: None,
             ttl: Duration::from_secs(30),
             watchdog: true,
             renew_every: None,
@@ -38,6 +47,13 @@ impl Terms {
     pub(crate) fn check(&self) -> Result<(), LockError> {
         let conflict = |message: &'static str| Err(LockError::config(message));
         limits::TTL.check("`ttl`", self.ttl)?;
+        if let Some(bytes) = self.leader.as_deref().map(str::len)
+            && bytes > MOST_VALUE_BYTES
+        {
+            return Err(LockError::config(format!(
+                "the leader's value has {bytes} bytes, but may have {MOST_VALUE_BYTES} at most"
+            )));
+        }
         if let Some(min_hold) = self.min_hold {
             limits::SPAN.check("`min_hold`", min_hold)?;
         }
@@ -60,6 +76,17 @@ impl Terms {
             }
         }
         self.retry.as_ref().map_or(Ok(()), Retry::check)
+    }
+
+    /// The value for the store to keep with the grant.
+    pub(super) fn value(&self) -> Option<Arc<str>> {
+        self.leader.clone().filter(|value| !value.is_empty())
+    }
+
+    /// Whether a grant may go from one local caller to the next. A leader's may not, since observers
+    /// read its term from the store.
+    pub(super) fn may_pass_on(&self) -> bool {
+        self.min_hold.is_none() && self.leader.is_none()
     }
 
     /// Whether some option counts time from the grant.

@@ -35,10 +35,11 @@ fn describe() {
     describe_counter!(RELEASE_FAILURES, Count, "Releases that failed at first.");
 }
 
-fn pair(labels: Labels) -> [Label; 2] {
+fn series(labels: Labels) -> [Label; 3] {
     [
         Label::from_static_parts("template", labels.template),
         Label::from_static_parts("store", labels.store),
+        Label::from_static_parts("mode", labels.mode),
     ]
 }
 
@@ -47,14 +48,14 @@ pub(super) fn request(labels: Labels, outcome: &'static str, waited: Duration) {
     static DESCRIBED: Once = Once::new();
     DESCRIBED.call_once(describe);
 
-    histogram!(WAIT, pair(labels).to_vec()).record(waited);
-    let [template, store] = pair(labels);
+    histogram!(WAIT, series(labels).to_vec()).record(waited);
+    let [template, store, mode] = series(labels);
     let outcome = Label::from_static_parts("outcome", outcome);
-    counter!(REQUESTS, vec![template, store, outcome]).increment(1);
+    counter!(REQUESTS, vec![template, store, mode, outcome]).increment(1);
 }
 
 pub(crate) fn hold_began(labels: Labels) {
-    gauge!(HELD, pair(labels).to_vec()).increment(1);
+    gauge!(HELD, series(labels).to_vec()).increment(1);
 }
 
 pub(crate) fn hold_ended(labels: Labels, held: impl FnOnce() -> Duration) {
@@ -105,11 +106,11 @@ impl Backlog for Measurements {
                     Trouble::RenewalFailed => RENEWAL_FAILURES,
                     Trouble::ReleaseFailed => RELEASE_FAILURES,
                 };
-                counter!(name, pair(labels).to_vec()).increment(count);
+                counter!(name, series(labels).to_vec()).increment(count);
             }
             Measurement::HoldEnded(labels, held) => {
-                gauge!(HELD, pair(labels).to_vec()).decrement(1);
-                histogram!(HOLD, pair(labels).to_vec()).record(held);
+                gauge!(HELD, series(labels).to_vec()).decrement(1);
+                histogram!(HOLD, series(labels).to_vec()).record(held);
             }
         }
     }

@@ -23,13 +23,14 @@ use tracing::field::Empty;
 use self::log::{Line, LockWarning};
 pub(crate) use self::metrics::{hold_began, hold_ended};
 pub(crate) use self::mute::mute_this_thread;
-pub(crate) use self::subject::{Labels, MANUAL, PING, Trouble};
+pub(crate) use self::subject::{LEADER, Labels, MANUAL, PING, Trouble};
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
 
 /// The span that covers a call's wait and hold.
 pub(crate) fn span(key: &str, labels: Labels) -> Span {
-    tracing::info_span!(target: "lock_runtime", "lock", key, store = labels.store, token = Empty)
+    let Labels { store, mode, .. } = labels;
+    tracing::info_span!(target: "lock_runtime", "lock", key, store, mode, token = Empty)
 }
 
 pub(crate) fn acquired(span: &Span, labels: Labels, token: u64, waited: Duration) {

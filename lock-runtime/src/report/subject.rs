@@ -5,6 +5,7 @@
 pub(crate) struct Labels {
     pub template: &'static str,
     pub store: &'static str,
+    pub mode: &'static str,
 }
 
 /// The template of a lock that was taken without the attribute.
@@ -12,6 +13,9 @@ pub(crate) const MANUAL: &str = "manual";
 
 /// The template of the lock that a ping takes.
 pub(crate) const PING: &str = "ping";
+
+/// The template of a leader's lock.
+pub(crate) const LEADER: &str = "leader";
 
 /// Something that went wrong under a holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -16,7 +16,8 @@ use super::plan::{Mishap, Plan, Step, Style};
 use super::time::{self, ms};
 use super::world::World;
 use crate::engine::Moment;
-use crate::{ErrorKind, LockError, LockHandle, OnLost};
+use crate::mode::Mode;
+use crate::{ErrorKind, LockError, LockHandle};
 
 /// Timers round up to a whole millisecond.
 const ROUNDING: Duration = ms(2);
@@ -31,6 +32,8 @@ pub(super) struct Caller {
     pauses: bool,
     /// Its options let it lose a lock with no fault.
     fragile: bool,
+    /// Some call around it holds less than the exclusive lock, or may come to.
+    is_under_less: bool,
 }
 
 /// The payload of a body's panic.
@@ -64,12 +67,15 @@ impl Caller {
             path: vec![number],
             pauses: false,
             fragile: false,
+            is_under_less: false,
         }
     }
 
-    fn child(&self, step: usize, number: usize) -> Self {
+    fn child(&self, parent: &Plan, step: usize, number: usize) -> Self {
         let mut child = self.clone();
         child.path.extend([step, number]);
+        child.is_under_less |=
+            !parent.terms.mode.is_exclusive() || parent.style == Style::Downgraded;
         child
     }
 
@@ -93,9 +99,14 @@ impl Caller {
     }
 
     async fn lock_and_work(&self, plan: &Plan, progress: &Progress) -> Result<(), LockError> {
-        let request = plan.request(&self.world.clients[self.client]);
+        let client = &self.world.clients[self.client];
         let claims = self.claim(plan);
-        let body = self.body(plan, claims, progress);
+        let request = match plan.style {
+            Style::Leader => return self.lead(plan, progress).await,
+            Style::Downgraded => return self.work_and_downgrade(plan, claims, progress).await,
+            _ => plan.request(client),
+        };
+        let body = async move { self.body(plan, &claims, progress).await };
         if let Style::Run(on_lost) = plan.style {
             return request.on_lost(on_lost).run(body).await;
         }
@@ -109,15 +120,73 @@ impl Caller {
         Ok(())
     }
 
+    async fn lead(&self, plan: &Plan, progress: &Progress) -> Result<(), LockError> {
+        let (key, value) = (plan.keys[0], format!("{:?}", self.path));
+        let term = async |term: LockHandle| {
+            saw(progress
+                .started
+                .get()
+                .map_or("a leader", |_| "a second term"));
+            let lease = self.world.server.lease(key);
+            let stored = lease.as_ref().map(|it| (it.fencing_token(), it.value()));
+            let is_stored = stored == Some((Some(term.fencing_token()), Some(&value)));
+            require(
+                Rule::Leased,
+                is_stored || self.world.is_meddled_with(),
+                format_args!("the store has {stored:?} for the leader {value}"),
+            );
+            self.body(plan, &self.claim(plan), progress).await;
+        };
+        let campaign = self.world.clients[self.client].leader(key);
+        campaign
+            .value(&value)
+            .ttl(plan.terms.ttl)
+            .run(|it| term(it))
+            .await
+    }
+
+    async fn work_and_downgrade(
+        &self,
+        plan: &Plan,
+        claims: Claims<'_>,
+        progress: &Progress,
+    ) -> Result<(), LockError> {
+        let guard = plan.request(&self.world.clients[self.client]).await?;
+        // The claims must go before the guard does.
+        let (guard, claims) = (guard, claims);
+        guard.scope(self.body(plan, &claims, progress)).await;
+        // A downgrade that fails, or is cancelled, releases the lock.
+        drop(claims);
+        let mut shared = plan.clone();
+        shared.terms.mode = Mode::Shared;
+        let waiting = self.claim(&shared);
+        match guard.downgrade().await {
+            Ok(guard) if guard.check().is_ok() => {
+                saw("a downgrade");
+                let (reader, claims) = (self.child(plan, usize::MAX, 0), waiting);
+                let again = Progress::default();
+                guard.scope(reader.body(&shared, &claims, &again)).await;
+            }
+            Ok(_) => {}
+            Err(error) => self.check_cause(plan, &error),
+        }
+        Ok(())
+    }
+
     fn claim(&self, plan: &Plan) -> Claims<'_> {
         let claim = Claim {
             path: self.path.clone(),
             client: self.client,
             since: time::now(),
-            plain_wait: self.path.len() == 1 && plan.keys.len() == 1 && !self.pauses,
+            mode: plan.terms.mode,
+            plain_wait: self.path.len() == 1
+                && plan.keys.len() == 1
+                && !self.pauses
+                && plan.style != Style::Leader
+                && (plan.style != Style::Downgraded || plan.terms.mode.is_exclusive()),
             fair: plan.terms.fair,
             min_hold: plan.terms.min_hold,
-            cancels: plan.style == Style::Run(OnLost::Cancel) && !self.pauses,
+            cancels: plan.cancels() && !self.pauses,
             handle: None,
         };
         let mut ledger = self.world.server.ledger.lock();
@@ -129,7 +198,7 @@ impl Caller {
         )
     }
 
-    async fn body(&self, plan: &Plan, claims: Claims<'_>, progress: &Progress) {
+    async fn body(&self, plan: &Plan, claims: &Claims<'_>, progress: &Progress) {
         let held = |(key, _): &(&str, _)| crate::held(key).expect("the body is under its keys");
         let handles: Vec<_> = claims.1.iter().map(held).collect();
         note(format_args!("call {:?} enters with {handles:?}", self.path));
@@ -155,17 +224,17 @@ impl Caller {
                     panic::resume_unwind(Box::new(Planned));
                 }
                 Step::Join(plans) => {
-                    let call = |(n, plan): (_, &Plan)| self.child(index, n).call(plan.clone());
+                    let call = |(n, it): (_, &Plan)| self.child(plan, index, n).call(it.clone());
                     join_all(plans.iter().enumerate().map(call)).await;
                 }
-                Step::Spawn(plan) => {
-                    let mut child = self.child(index, 0);
+                Step::Spawn(spawned) => {
+                    let mut child = self.child(plan, index, 0);
                     child.pauses = false;
                     self.world
-                        .spawn(handles[0].scope(child.call((**plan).clone())));
+                        .spawn(handles[0].scope(child.call((**spawned).clone())));
                 }
             }
-            self.work(&handles, plan.style == Style::Run(OnLost::Cancel));
+            self.work(&handles, plan.cancels());
         }
         progress.ended.get_or_init(time::now);
     }
@@ -209,7 +278,8 @@ impl Caller {
             Ok(Err(error)) => {
                 note(format_args!("call {path:?} fails: {error}"));
                 check(Rule::Outcome, ended.is_none(), "lost its body's result");
-                let lost = error.kind() == ErrorKind::Lost;
+                // A leader goes on after a loss, and a shutdown cancels its body.
+                let lost = error.kind() == ErrorKind::Lost || plan.style == Style::Leader;
                 check(
                     Rule::Outcome,
                     lost || started.is_none(),
@@ -235,6 +305,7 @@ impl Caller {
             let decided = started.copied().unwrap_or(now);
             let in_time = plan.wait.is_none_or(|wait| decided <= since + wait + limit);
             check(Rule::Bounded, in_time, "outstayed its wait");
+            let ended = ended.filter(|_| plan.style != Style::Downgraded);
             let in_time = ended.is_none_or(|ended| now <= *ended + limit);
             check(Rule::Bounded, in_time, "took too long to release");
         }
@@ -256,9 +327,11 @@ impl Caller {
             }
             ErrorKind::Config => ("Config", self.world.server.ledger.lock().misconfigured),
             ErrorKind::Closed => ("Closed", self.world.is_meddled_with()),
-            ErrorKind::InvalidKey | ErrorKind::NotInitialized | ErrorKind::Deadlock => {
-                ("another error", false)
-            }
+            ErrorKind::Deadlock => (
+                "Deadlock",
+                self.is_under_less && plan.terms.mode != Mode::Shared,
+            ),
+            ErrorKind::InvalidKey | ErrorKind::NotInitialized => ("another error", false),
         };
         saw(sort);
         let path = &self.path;

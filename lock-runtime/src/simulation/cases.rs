@@ -21,6 +21,8 @@ pub(super) const USUAL: Setup = Setup {
     abilities: Abilities {
         fair: true,
         min_hold: true,
+        shared: true,
+        limit: true,
         most_held: None,
         batch: 256,
         window: 4096,

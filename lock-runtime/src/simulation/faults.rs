@@ -117,6 +117,8 @@ impl Faults {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flaw {
     GrantsTwice,
+    /// It takes each limit for one more than it is.
+    AdmitsOneTooMany,
     /// It confirms renewals that it has not made.
     FeignsRenewals,
     /// It says that it has freed locks that it has not.

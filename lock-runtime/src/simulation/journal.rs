@@ -9,7 +9,7 @@ use super::time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rule {
-    /// Bodies on one key overlap only where one is nested in the other.
+    /// Bodies on one key overlap only where one is nested in the other, or their modes fit together.
     Exclusion,
     /// A body that may rely on its lock has a lease in the store.
     Leased,

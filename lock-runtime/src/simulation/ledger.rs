@@ -9,6 +9,8 @@ use super::time::{self, ms};
 use crate::LockHandle;
 use crate::engine::Moment;
 use crate::info::LockInfo;
+use crate::mode::Mode;
+use crate::store::admission::Load;
 use crate::store::{Acquire, Grant, Owner};
 
 /// Time for a request to reach the store when nothing goes wrong, also from behind other requests.
@@ -37,13 +39,16 @@ struct KeyRecord {
     claims: BTreeMap<u64, Claim>,
     /// When each client last had a claim.
     last_claimed: BTreeMap<usize, Moment>,
-    /// The highest token that a body has started with, and that body.
-    latest: Option<(u64, Path)>,
-    kept_until: Moment,
+    /// The first body that started with each token.
+    entered: BTreeMap<u64, Path>,
+    /// The highest of those tokens that an exclusive grant covered.
+    latest_exclusive: u64,
+    /// Until when `min_hold` keeps the room of each token.
+    kept: BTreeMap<u64, Moment>,
     /// When the store's lease ends, or ended.
     leased_until: Moment,
-    /// The number, client and start of each fair call that has entered.
-    served: Vec<(u64, usize, Moment)>,
+    /// Each call with a place of its own that has entered, by its number.
+    served: Vec<(u64, Claim)>,
     forced: bool,
     /// By client, when a lease would have ended that was released by force with no notice. Until then
     /// its holder may not know, and that client's waiters stand behind it.
@@ -56,6 +61,7 @@ pub(super) struct Claim {
     pub path: Path,
     pub client: usize,
     pub since: Moment,
+    pub mode: Mode,
     /// It waits for this key alone, from the store, and is polled when woken.
     pub plain_wait: bool,
     pub fair: bool,
@@ -71,8 +77,19 @@ struct GrantRecord {
     owner: Owner,
     tokens: Range<u64>,
     made: Moment,
+    asked: Mode,
+    is_downgraded: bool,
     /// Released by force, so its holder may run on beside the next.
     ousted: bool,
+}
+
+impl GrantRecord {
+    fn mode(&self) -> Mode {
+        match self.is_downgraded {
+            true => Mode::Shared,
+            false => self.asked,
+        }
+    }
 }
 
 impl Claim {
@@ -115,6 +132,8 @@ impl Ledger {
             owner: request.owner,
             tokens: grant.token..grant.token + u64::from(grant.tokens),
             made: time::now(),
+            asked: request.mode,
+            is_downgraded: false,
             ousted: false,
         });
     }
@@ -127,20 +146,30 @@ impl Ledger {
         };
     }
 
-    /// The store is about to release this lease by force, and will not tell its holder.
+    pub(super) fn downgraded(&mut self, token: u64) {
+        (self.grants.entry(token)).and_modify(|grant| grant.is_downgraded = true);
+    }
+
+    /// The store is about to release these leases by force, and will not tell their holders.
     pub(super) fn forcing_silently(&mut self, key: &str, lease: Option<LockInfo>) {
-        if let Some((token, left)) = lease.and_then(|lease| lease.token.zip(lease.lease_left)) {
-            let client = grant_of(&self.grants, token).client;
-            (self.key(key).unaware_until).insert(client, time::now() + left);
+        let holders = lease.iter().flat_map(LockInfo::holders);
+        for (token, left) in holders.filter_map(|it| it.token.zip(it.lease_left)) {
+            let (client, ends) = (grant_of(&self.grants, token).client, time::now() + left);
+            let until = self.key(key).unaware_until.entry(client).or_insert(ends);
+            *until = ends.max(*until);
         }
     }
 
     pub(super) fn forced(&mut self, key: &str, lease: Option<LockInfo>) {
         let record = self.key(key);
-        (record.forced, record.kept_until) = (true, Moment::START);
-        let token = lease.and_then(|lease| lease.token);
-        if let Some(grant) = token.and_then(|token| self.grants.get_mut(&token)) {
-            grant.ousted = true;
+        record.forced = true;
+        record.kept.clear();
+        for token in lease
+            .iter()
+            .flat_map(LockInfo::holders)
+            .filter_map(|it| it.token)
+        {
+            self.grants.entry(token).and_modify(|it| it.ousted = true);
         }
     }
 
@@ -212,31 +241,29 @@ impl Ledger {
         let claim = record.claims[&number].clone();
         let (path, grant) = (&claim.path, grant_of(&self.grants, token));
         if !grant.ousted {
-            record.check_exclusion(path, token, &self.grants);
-            match &record.latest {
-                Some((latest, outer)) if token <= *latest => {
-                    saw("a re-entry");
-                    require(
-                        Rule::TokensRise,
-                        token == *latest && path.starts_with(outer),
-                        format_args!("call {path:?} got token {token} for {key}, after {latest}"),
-                    );
-                }
-                _ => {
-                    require(
-                        Rule::MinHold,
-                        now >= record.kept_until,
-                        format_args!("call {path:?} entered {key} within a `min_hold`"),
-                    );
-                    record.kept_until = grant.made + claim.min_hold.unwrap_or_default();
-                    record.latest = Some((token, path.clone()));
-                }
+            record.check_exclusion(&claim, token, &self.grants);
+            if let Some(outer) = record.entered.get(&token) {
+                saw("a re-entry");
+                let otherwise = format_args!("call {path:?} got token {token} for {key} again");
+                require(Rule::TokensRise, path.starts_with(outer), otherwise);
+            } else {
+                record.check_new_token(path, token, &self.grants);
+                record.kept.retain(|_, until| *until > now);
+                let kept = record
+                    .kept
+                    .keys()
+                    .map(|it| grant_of(&self.grants, *it).mode());
+                let fits = kept.fold(Load::of(grant.mode()), Load::with).fits();
+                let otherwise = format_args!("call {path:?} entered {key} within a `min_hold`");
+                require(Rule::MinHold, fits, otherwise);
+                (record.kept).insert(token, grant.made + claim.min_hold.unwrap_or_default());
             }
         }
         if token > grant.tokens.start {
             saw("a local turn");
         }
-        if claim.fair && claim.plain_wait && self.calm_from.is_none() && !record.forced {
+        let has_place = claim.fair || !claim.mode.is_exclusive();
+        if has_place && claim.plain_wait && self.calm_from.is_none() && !record.forced {
             record.check_order(number, &claim);
         }
         record
@@ -249,43 +276,95 @@ impl Ledger {
     pub(super) fn work(&self, handle: &LockHandle, lease: Option<LockInfo>) {
         let (key, token) = (handle.key(), handle.fencing_token());
         let grant = grant_of(&self.grants, token);
+        let mut holders = lease.iter().flat_map(LockInfo::holders);
         require(
             Rule::Leased,
-            grant.ousted || lease.and_then(|lease| lease.token) == Some(grant.tokens.start),
+            grant.ousted || holders.any(|it| it.token == Some(grant.tokens.start)),
             format_args!("a body ran on {key} with token {token}, which has no lease"),
         );
     }
 }
 
 impl KeyRecord {
-    fn check_exclusion(&self, path: &Path, token: u64, grants: &BTreeMap<u64, GrantRecord>) {
+    fn check_exclusion(&self, claim: &Claim, token: u64, grants: &BTreeMap<u64, GrantRecord>) {
+        let (path, grant) = (&claim.path, grant_of(grants, token));
+        let otherwise = format_args!("call {path:?} entered with more than its holder has");
+        require(Rule::Exclusion, grant.mode().covers(claim.mode), otherwise);
+
+        // What each token stands for. A downgrade counts only once all its bodies are shared.
+        let needs = |claim: &Claim, grant: &GrantRecord| match claim.mode {
+            Mode::Shared => grant.mode(),
+            _ => grant.asked,
+        };
+        let mut inside = BTreeMap::from([(token, needs(claim, grant))]);
         for other in self.claims.values() {
             let Some(theirs) = other.handle.as_ref().map(LockHandle::fencing_token) else {
                 continue;
             };
-            let encloses = theirs == token && path.starts_with(&other.path);
             let runs_on_knowingly = !other.cancels && other.relies_on().is_none();
-            require(
-                Rule::Exclusion,
-                encloses || runs_on_knowingly || grant_of(grants, theirs).ousted,
-                format_args!("call {path:?} entered beside call {:?}", other.path),
-            );
+            if runs_on_knowingly || grant_of(grants, theirs).ousted {
+                continue;
+            }
+            let mode = inside.entry(theirs).or_insert(Mode::Shared);
+            if *mode == Mode::Shared {
+                *mode = needs(other, grant_of(grants, theirs));
+            }
+            if theirs == token && !path.starts_with(&other.path) {
+                saw("shared children side by side");
+                let are_shared = [claim.mode, other.mode] == [Mode::Shared; 2];
+                let otherwise = format_args!("call {path:?} entered beside call {:?}", other.path);
+                require(Rule::Exclusion, are_shared, otherwise);
+            }
+        }
+        if inside.len() > 1 {
+            saw(if grant.mode() == Mode::Shared {
+                "readers together"
+            } else {
+                "permits together"
+            });
+        }
+        let fits = inside.values().copied().fold(Load::NONE, Load::with).fits();
+        require(
+            Rule::Exclusion,
+            fits,
+            format_args!("call {path:?} entered, making {inside:?}"),
+        );
+    }
+
+    /// An exclusive holder's token is above all earlier ones, and any other's above those of the
+    /// earlier exclusive holders.
+    fn check_new_token(&mut self, path: &Path, token: u64, grants: &BTreeMap<u64, GrantRecord>) {
+        let is_exclusive = grant_of(grants, token).asked.is_exclusive();
+        let latest = match is_exclusive {
+            true => self.entered.keys().next_back().copied().unwrap_or(0),
+            false => self.latest_exclusive,
+        };
+        let otherwise = format_args!("call {path:?} got token {token}, after {latest}");
+        require(Rule::TokensRise, token > latest, otherwise);
+        self.entered.insert(token, path.clone());
+        if is_exclusive {
+            self.latest_exclusive = token;
         }
     }
 
     fn check_order(&mut self, number: u64, claim: &Claim) {
-        for &(earlier, client, since) in &self.served {
+        // Calls that fit together may start in any order.
+        let conflicts = |(_, other): &&(_, Claim)| !Load::of(claim.mode).with(other.mode).fits();
+        for (earlier, other) in self.served.iter().filter(conflicts) {
             saw("fair calls in turn");
-            let came_later = match client == claim.client {
-                true => earlier > number,
-                false => since > claim.since + TRANSIT,
+            let came_later = match other.client == claim.client {
+                true => *earlier > number,
+                false => other.since > claim.since + TRANSIT,
             };
             require(
                 Rule::FairOrder,
                 !came_later,
-                format_args!("the fair call {:?} was overtaken", claim.path),
+                format_args!(
+                    "call {:?} was overtaken by call {:?}",
+                    claim.path, other.path
+                ),
             );
         }
-        self.served.push((number, claim.client, claim.since));
+        self.served.push((number, claim.clone()));
     }
 }

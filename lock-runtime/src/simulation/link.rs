@@ -19,6 +19,7 @@ use super::setup::Setup;
 use super::time::ms;
 use crate::info::LockInfo;
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::store::{
     Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew,
     Renewed, Request, Store, StoreError, Table,
@@ -176,15 +177,18 @@ impl Link {
 
     fn apply_acquire(&self, request: &Acquire) -> Acquired {
         let lease = self.server.clamp(request.lease);
-        let request = &Acquire {
+        let mut clamped = Acquire {
             lease,
             ..request.clone()
         };
+        if let Mode::Limited { limit, .. } = &mut clamped.mode {
+            *limit += u32::from(self.server.setup.flaw == Some(Flaw::AdmitsOneTooMany));
+        }
         self.change(&request.key, |table, ledger| {
             if self.server.setup.flaw == Some(Flaw::GrantsTwice) {
                 table.force_release(&self.context, &request.key);
             }
-            let mut answer = table.acquire(&self.context, request);
+            let mut answer = table.acquire(&self.context, &clamped);
             match &mut answer {
                 Acquired::Granted(grant) => ledger.granted(self.client, request, *grant),
                 Acquired::Taken(taken) => taken.pushed = self.server.setup.pushed,
@@ -199,9 +203,14 @@ impl Link {
             lease,
             ..request.clone()
         };
-        self.change(&request.key, |table, _| match self.server.setup.flaw {
-            Some(Flaw::FeignsRenewals) => Renewed::For(request.lease),
-            _ => table.renew(&self.context, request),
+        self.change(&request.key, |table, ledger| {
+            if request.downgrade {
+                ledger.downgraded(request.token);
+            }
+            match self.server.setup.flaw {
+                Some(Flaw::FeignsRenewals) => Renewed::For(request.lease),
+                _ => table.renew(&self.context, request),
+            }
         })
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::random::{one_in, pick};
 use super::time::ms;
 use crate::engine::Terms;
+use crate::mode::Mode;
 use crate::{LockClient, LockRequest, OnLost, ReleaseMode, Retry};
 
 pub(super) const KEYS: [&str; 3] = ["a", "b", "c"];
@@ -27,6 +28,10 @@ pub(super) enum Style {
     Run(OnLost),
     GuardReleased,
     GuardDropped,
+    /// The body runs, the guard is downgraded, and the body runs again.
+    Downgraded,
+    /// The body runs in each term that a campaign wins, until it ends.
+    Leader,
 }
 
 #[derive(Clone, Debug)]
@@ -57,13 +62,31 @@ pub(super) enum Mishap {
 pub(super) struct Habits {
     keys: &'static [&'static str],
     terms: Terms,
+    /// Only a schedule with some mode besides the exclusive one has downgrades and leaders.
+    modes: &'static [Mode],
 }
+
+const fn limited(limit: u32, weight: u32) -> Mode {
+    Mode::Limited { limit, weight }
+}
+
+const MIXES: [&[Mode]; 4] = [
+    &[Mode::Exclusive, Mode::Shared, Mode::Shared],
+    &[limited(2, 1)],
+    &[limited(2, 1), limited(3, 1), limited(3, 2), limited(3, 3)],
+    &[Mode::Exclusive, Mode::Shared, limited(2, 1), limited(3, 2)],
+];
 
 impl Habits {
     pub(super) fn random() -> Self {
         Self {
             keys: &KEYS[..pick(&[1, 1, 2, 3])],
             terms: random_terms(),
+            modes: if one_in(2) {
+                &[Mode::Exclusive]
+            } else {
+                pick(&MIXES)
+            },
         }
     }
 
@@ -76,7 +99,7 @@ impl Habits {
         fastrand::shuffle(&mut keys);
         // Calls that wait while they hold can deadlock, and rely on their `wait` to end that.
         let for_ever = depth == 0 && keys.len() == 1 && one_in(4);
-        Plan {
+        let mut plan = Plan {
             keys,
             terms: if one_in(3) {
                 random_terms()
@@ -99,7 +122,19 @@ impl Habits {
                 2 => Mishap::DroppedAfter(ms(pick(&[1, 2, 4, 30, 200]))),
                 _ => Mishap::Paused(fastrand::u32(1..4), ms(pick(&[5, 150, 400, 1100]))),
             }),
+        };
+        plan.terms.mode = pick(self.modes);
+        if self.modes != [Mode::Exclusive] && one_in(6) {
+            (plan.terms.mode, plan.style) = (Mode::Exclusive, Style::Downgraded);
+        } else if self.modes != [Mode::Exclusive] && depth == 0 && one_in(6) {
+            plan.keys.truncate(1);
+            (plan.style, plan.wait) = (Style::Leader, None);
+            plan.terms = Terms {
+                ttl: plan.terms.ttl,
+                ..Terms::default()
+            };
         }
+        plan
     }
 
     fn step(&self, depth: u32) -> Step {
@@ -129,10 +164,16 @@ fn random_terms() -> Terms {
         min_hold: min_hold.filter(|min| max_hold.is_none_or(|max| *min <= max)),
         fair: one_in(3),
         retry: one_in(4).then(|| pick(&[retry, retry.max_attempts(1), retry.max_attempts(4)])),
+        ..Terms::default()
     }
 }
 
 impl Plan {
+    /// Whether its body is dropped when its lock is lost.
+    pub(super) fn cancels(&self) -> bool {
+        matches!(self.style, Style::Run(OnLost::Cancel) | Style::Leader)
+    }
+
     pub(super) fn request(&self, client: &LockClient) -> LockRequest {
         let terms = &self.terms;
         let mut request = (client.lock_all(&self.keys))
@@ -141,6 +182,11 @@ impl Plan {
             .fair(terms.fair)
             .release(self.release)
             .wait_forever();
+        request = match terms.mode {
+            Mode::Exclusive => request,
+            Mode::Shared => request.shared(true),
+            Mode::Limited { limit, weight } => request.limit(limit).weight(weight),
+        };
         type Setter = fn(LockRequest, Duration) -> LockRequest;
         let durations: [(_, Setter); 4] = [
             (self.wait, LockRequest::wait),

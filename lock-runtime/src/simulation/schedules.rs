@@ -18,7 +18,7 @@ use super::world::{World, simulate};
 use crate::engine::Moment;
 use crate::store::Abilities;
 
-const DEFAULT_SEEDS: u64 = 1000;
+const DEFAULT_SEEDS: u64 = 2000;
 
 #[derive(Clone, Copy)]
 enum Sort {
@@ -33,6 +33,8 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
         abilities: Abilities {
             fair: true,
             min_hold: true,
+            shared: true,
+            limit: true,
             most_held: None,
             batch: pick(&[1, 2, 256]),
             window: pick(&[1, 3, 4096]),
@@ -164,6 +166,12 @@ fn explore(sort: Sort, test: &str, reached: &[&str]) {
         "a cancelled wait",
         "a cancelled body",
         "a cancelled release",
+        "readers together",
+        "permits together",
+        "shared children side by side",
+        "a downgrade",
+        "a leader",
+        "Deadlock",
         "Busy",
         "Lost",
         "Closed",
@@ -180,7 +188,12 @@ fn the_promises_hold_without_faults() {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let reached = ["Unavailable", "Config", "an owner forgotten"];
+    let reached = [
+        "Unavailable",
+        "Config",
+        "an owner forgotten",
+        "a second term",
+    ];
     explore(Sort::Faulty, "hold_under_faults", &reached);
 }
 
@@ -202,6 +215,11 @@ fn is_caught(flaw: Flaw, rule: Rule) -> bool {
 #[test]
 fn a_store_that_grants_twice_is_caught() {
     assert!(is_caught(Flaw::GrantsTwice, Rule::Exclusion));
+}
+
+#[test]
+fn a_store_that_admits_one_too_many_is_caught() {
+    assert!(is_caught(Flaw::AdmitsOneTooMany, Rule::Exclusion));
 }
 
 #[test]

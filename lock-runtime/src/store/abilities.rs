@@ -8,6 +8,11 @@ pub(crate) struct Abilities {
     /// It can keep a key taken after the holder has gone. If not, a call with `min_hold` fails
     /// with `Config`.
     pub min_hold: bool,
+    /// It has shared holders, and can make an exclusive holder one. If not, `shared` and
+    /// `downgrade` fail with `Config`.
+    pub shared: bool,
+    /// It can count weights against a limit. If not, a `limit` above 1 fails with `Config`.
+    pub limit: bool,
     /// The most locks that one client can hold at once, if its URL's `connections` limits that. A
     /// longer list fails with `Config`.
     pub most_held: Option<usize>,
@@ -18,12 +23,13 @@ pub(crate) struct Abilities {
     pub window: usize,
     /// The most acquires in flight, beside those, that only poll or try again after a failure.
     pub polls: usize,
-    /// The most owners that have a renewal in flight, besides a small reserve. The rest wait in the engine, the most urgent
-    /// first. A request that hangs keeps its room until the time-out, so a store of which a part can
-    /// stall alone, such as one shard, needs enough for all the locks on that part.
+    /// The most owners that have a renewal in flight, besides a small reserve. The rest wait in the
+    /// engine, the most urgent first. A request that hangs keeps its room until the time-out, so a
+    /// store of which a part can stall alone, such as one shard, needs enough for all the locks on
+    /// that part.
     pub renewals: usize,
     /// It applies the requests on one key in the order sent, a call's releases before its
     /// acquires. If not, an owner's first acquire waits for the earlier requests on its key, unless
-    /// those are of fair callers with the same options.
+    /// those are of callers that keep their order of arrival, and have the same options.
     pub ordered: bool,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::LoginSource;
+use super::{LoginSource, suffix};
 use crate::info::Holder;
 
 /// The identity under which a client waits for one key and then holds it. Numbers rise within a
@@ -51,8 +51,10 @@ impl Context {
         format!("{}-{}", self.client, owner.0)
     }
 
-    /// The reverse of [`owner_id`](Self::owner_id), or `None` for another client's owner.
+    /// The reverse of [`owner_id`](Self::owner_id), with or without a [`suffix`]. It gives `None`
+    /// for another client's owner.
     pub(crate) fn own_owner(&self, id: &str) -> Option<Owner> {
+        let (id, _) = suffix::split(id);
         let number = id.strip_prefix(&*self.client)?.strip_prefix('-')?;
         number.parse().ok().map(Owner)
     }

@@ -14,6 +14,7 @@
 //! | `dial` | One attempt to connect, shared by all who wait for it |
 //! | `login` | The user name and password for each new connection |
 //! | `race` | Asking several servers until one answers |
+//! | `suffix` | How a stored owner gives its mode |
 //! | `timeouts` | How much of the client's time-out a store may use |
 
 // Each store uses its own share of what this module offers.
@@ -29,7 +30,7 @@
 )]
 
 mod abilities;
-mod admission;
+pub(crate) mod admission;
 mod callback;
 mod calls;
 mod context;
@@ -49,6 +50,7 @@ mod redis;
 mod request;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
+mod suffix;
 mod task;
 mod timeouts;
 #[cfg(feature = "zookeeper")]
@@ -105,7 +107,7 @@ pub(crate) trait Connector: Send + Sync + 'static {
 ///
 /// - Each acquire keeps all of this client's places in that key's queue alive.
 /// - It calls [`Context::wake`] for any of them that needs to ask: its turn has come, or it has
-///   lost its place or its watch.
+///   lost its place or its watch. Several can have their turns at once.
 ///
 /// For example, owners 1, 2 and 3 wait, and only 1 polls. If the client is paused until all three
 /// places expire, the next acquire of 1 queues it again, and the store wakes 2 and 3 to do the same.
@@ -133,7 +135,7 @@ pub(crate) trait Admin: Send + Sync + 'static {
     /// of the page before.
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError>;
 
-    /// Frees the lock, whoever holds it, and lets the next waiter in. Says whether it was held. A
+    /// Frees the lock of all its holders, and lets the next waiters in. Says whether it was held. A
     /// value in an unknown format is left alone, and is [`Failure::Config`].
     async fn force_release(&self, key: &Key) -> Result<bool, StoreError>;
 

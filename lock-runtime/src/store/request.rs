@@ -1,10 +1,12 @@
 //! What the engine asks of a store, and what a store answers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Owner;
 use crate::info::Holder;
 use crate::key::Key;
+use crate::mode::Mode;
 
 /// A request, tied to the type of its answer.
 pub(crate) trait Request: Send + Sync + 'static {
@@ -15,7 +17,7 @@ pub(crate) trait Request: Send + Sync + 'static {
 ///
 /// The engine repeats this with the same owner after a wake-up, a poll interval or a failure. An
 /// owner that already holds the lock gets [`Acquired::Granted`] again, with a full lease from now.
-/// A free lock goes to the first live owner in the queue, never to one that came later.
+/// Others are admitted by [the rule](super::admission), so none passes a live owner that waits.
 ///
 /// It also keeps alive the places of this client's other owners that wait for the key, because
 /// they don't poll: see [`Store`](super::Store#waiters).
@@ -23,6 +25,10 @@ pub(crate) trait Request: Send + Sync + 'static {
 pub(crate) struct Acquire {
     pub key: Key,
     pub owner: Owner,
+    pub mode: Mode,
+    /// A leader's value, which operators and observers must see with the grant. It is never empty,
+    /// and comes only with the exclusive mode.
+    pub value: Option<Arc<str>>,
     /// The lease to ask for. A store may round or clamp it.
     pub lease: Duration,
     /// How many consecutive tokens the engine could use. One will always do.
@@ -57,7 +63,8 @@ pub(crate) enum Acquired {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grant {
-    /// The first token. It is above every token that an earlier grant of the key covered.
+    /// The first token. It is above every token that an earlier grant of the key covered, unless
+    /// the two grants may hold the key together.
     pub token: u64,
     /// How many consecutive tokens the grant covers: at least one.
     pub tokens: u32,
@@ -86,6 +93,12 @@ pub(crate) struct Taken {
 pub(crate) struct Renew {
     pub key: Key,
     pub owner: Owner,
+    /// As in the acquire, unless the holder has been downgraded since.
+    pub mode: Mode,
+    pub value: Option<Arc<str>>,
+    /// The store may still have the owner as an exclusive holder. It must then make it a shared one,
+    /// with the same token and nobody in between, and let the next waiters in.
+    pub downgrade: bool,
     /// The first token of the grant.
     pub token: u64,
     pub lease: Duration,
@@ -111,6 +124,9 @@ pub(crate) enum Renewed {
 pub(crate) struct Release {
     pub key: Key,
     pub owner: Owner,
+    /// As in the owner's last request. If that was a downgrade, it may not have had its effect.
+    pub mode: Mode,
+    pub value: Option<Arc<str>>,
     /// Keep others out for this much longer (`min_hold`). A late renewal must not change that.
     pub keep: Option<Duration>,
 }

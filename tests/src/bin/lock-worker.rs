@@ -10,6 +10,8 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use futures_util::future::{join_all, try_join_all};
 use lock_runtime::{LockClient, LockError, distributed_lock};
+use lock_tests::Mode;
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 #[derive(Parser)]
@@ -32,6 +34,23 @@ enum Job {
         id: u32,
         ttl: humantime::Duration,
         wait: humantime::Duration,
+        #[arg(long, default_value = "1")]
+        limit: u32,
+    },
+    /// Takes turns as a writer and in the `mode` given as JSON. Each body appends its mode to the
+    /// journal twice: with its token when it begins, and with `null` when it ends.
+    Share {
+        journal: PathBuf,
+        mode: String,
+        tasks: usize,
+        rounds: usize,
+    },
+    /// Campaigns for `job:<id>`. In each term it says `entered TOKEN UNIX_TIME`, `ran on` once a
+    /// line has come, and `deposed` when its body is dropped.
+    Lead {
+        id: u32,
+        ttl: humantime::Duration,
+        value: String,
     },
     /// Says `waiting`, and waits for a key with many callers on each of several clients.
     Wait {
@@ -67,12 +86,46 @@ async fn main() -> Result<()> {
             try_join_all((0..tasks).map(|_| task())).await?;
             println!("done");
         }
-        Job::Hold { id, ttl, wait } => {
+        Job::Hold {
+            id,
+            ttl,
+            wait,
+            limit,
+        } => {
             lock_runtime::init(url).await?;
-            match hold(id, *ttl, *wait).await {
+            match hold(id, *ttl, *wait, limit).await {
                 Ok(()) => println!("done"),
                 Err(error) => println!("{:?}", error.kind()),
             }
+        }
+        Job::Share {
+            journal,
+            mode,
+            tasks,
+            rounds,
+        } => {
+            let (journal, mode) = (&journal, serde_json::from_str(&mode)?);
+            lock_runtime::init(url).await?;
+            println!("ready");
+            next_line().await;
+            let task = async |task: usize| {
+                for round in 0..rounds {
+                    match mode {
+                        _ if (task + round) % 5 == 4 => write(journal).await?,
+                        Mode::Exclusive => write(journal).await?,
+                        Mode::Shared => read(journal).await?,
+                        Mode::Limited(limit, weight) => take_part(journal, limit, weight).await?,
+                    }
+                }
+                anyhow::Ok(())
+            };
+            try_join_all((0..tasks).map(task)).await?;
+            println!("done");
+        }
+        Job::Lead { id, ttl, value } => {
+            let client = LockClient::connect(url).await?;
+            let campaign = client.leader(format!("job:{id}")).value(value).ttl(*ttl);
+            campaign.run(|_| lead()).await?;
         }
         Job::Wait {
             key,
@@ -118,14 +171,55 @@ async fn append(id: u64, file: &Path) -> Result<()> {
     Ok(fs::write(file, format!("{before}{token}\n"))?)
 }
 
-#[distributed_lock(key = "job:<id>", ttl = ttl, wait = wait)]
-async fn hold(id: u32, ttl: Duration, wait: Duration) -> Result<(), LockError> {
-    let token = lock_runtime::current().map_or(0, |handle| handle.fencing_token());
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    println!("entered {token} {now}");
+#[distributed_lock(key = "job:<id>", ttl = ttl, wait = wait, limit = limit)]
+async fn hold(id: u32, ttl: Duration, wait: Duration, limit: u32) -> Result<(), LockError> {
+    announce_entry();
     next_line().await;
     println!("ran on");
     Ok(())
+}
+
+async fn lead() {
+    struct Term;
+    impl Drop for Term {
+        fn drop(&mut self) {
+            println!("deposed");
+        }
+    }
+    let _term = Term;
+    announce_entry();
+    next_line().await;
+    println!("ran on");
+}
+
+fn announce_entry() {
+    let token = lock_runtime::current().map_or(0, |handle| handle.fencing_token());
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    println!("entered {token} {now}");
+}
+
+#[distributed_lock(key = "catalogue")]
+async fn write(journal: &Path) -> Result<()> {
+    visit(journal, Mode::Exclusive).await
+}
+
+#[distributed_lock(key = "catalogue", shared = true)]
+async fn read(journal: &Path) -> Result<()> {
+    visit(journal, Mode::Shared).await
+}
+
+#[distributed_lock(key = "catalogue", limit = limit, weight = weight)]
+async fn take_part(journal: &Path, limit: u32, weight: u32) -> Result<()> {
+    visit(journal, Mode::Limited(limit, weight)).await
+}
+
+/// Each line is one write in append mode, so the journal has all processes' lines in their true order.
+async fn visit(journal: &Path, mode: Mode) -> Result<()> {
+    let token = lock_runtime::current().context("no lock")?.fencing_token();
+    let mut file = fs::File::options().append(true).open(journal)?;
+    file.write_all(format!("{}\n", json!((mode, token))).as_bytes())?;
+    tokio::time::sleep(Duration::from_millis(30)).await;
+    Ok(file.write_all(format!("{}\n", json!((mode, None::<u64>))).as_bytes())?)
 }
 
 async fn reveal(url: &str) -> Result<(), LockError> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_tests::Form;
+use lock_tests::{Form, Mode};
 
 /// The facts of one form of store.
 #[derive(Clone, Copy)]
@@ -13,6 +13,10 @@ pub struct Facts {
     pub fair: bool,
     /// It honours `min_hold`. If not, that is `Config`.
     pub min_hold: bool,
+    /// It honours `shared`. If not, that is `Config`.
+    pub shared: bool,
+    /// It honours a `limit` above 1. If not, that is `Config`.
+    pub limit: bool,
     /// The shortest lease that the test server grants.
     pub shortest_lease: Duration,
     /// How long after a lease's end the test server may take to free the lock.
@@ -34,11 +38,21 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The modes with several holders that it has: shared, and a limit of three.
+    pub fn modes_for_several(&self) -> impl Iterator<Item = Mode> + use<> {
+        let shared = self.shared.then_some(Mode::Shared);
+        shared
+            .into_iter()
+            .chain(self.limit.then_some(Mode::Limited(3, 1)))
+    }
+
     pub fn of(form: Form) -> Self {
         let usual = Self {
             name: "redis",
             fair: true,
             min_hold: true,
+            shared: true,
+            limit: true,
             shortest_lease: Duration::from_millis(100),
             expiry_lag: Duration::ZERO,
             dead_waiters_last_a_lease: false,
@@ -72,6 +86,7 @@ impl Facts {
             Form::Redlock => Self {
                 name: "redlock",
                 fair: false,
+                limit: false,
                 shows_waiters: false,
                 ..usual
             },
@@ -83,6 +98,8 @@ impl Facts {
             Form::MySqlRow => Self {
                 name: "mysql-row",
                 min_hold: false,
+                shared: false,
+                limit: false,
                 expiry_lag: second,
                 connection_per_hold: true,
                 ..usual

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lock_runtime::{ErrorKind, LockClient, LockError, LockGuard};
 use lock_tests::wait::{PATIENCE, eventually};
-use lock_tests::{Form, Proxy, Worker};
+use lock_tests::{Form, Mode, Proxy, Worker};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
@@ -149,7 +149,20 @@ pub fn failure<T>(result: Result<T, LockError>) -> Option<ErrorKind> {
 
 /// Starts waiting for a key in a task of its own.
 pub fn spawn_waiter(client: &LockClient, key: &str) -> JoinHandle<Result<LockGuard, LockError>> {
-    tokio::spawn(client.lock(key).into_future())
+    spawn_as(Mode::Exclusive, client, key)
+}
+
+pub fn spawn_as(
+    mode: Mode,
+    client: &LockClient,
+    key: &str,
+) -> JoinHandle<Result<LockGuard, LockError>> {
+    tokio::spawn(mode.ask(client.lock(key)).into_future())
+}
+
+/// The guard of a spawned waiter, which must enter well before a default ttl ends.
+pub async fn entered(waiter: JoinHandle<Result<LockGuard, LockError>>) -> LockGuard {
+    soon(waiter).await.unwrap().unwrap()
 }
 
 /// The result of a future that must end well before a default ttl does.
@@ -160,10 +173,14 @@ pub async fn soon<F: IntoFuture>(future: F) -> F::Output {
 }
 
 pub async fn assert_held(rival: &LockClient, key: &str) {
+    assert_kept_out(Mode::Exclusive, rival, key).await;
+}
+
+pub async fn assert_kept_out(mode: Mode, rival: &LockClient, key: &str) {
     assert_eq!(
-        failure(rival.try_lock(key).await),
+        failure(mode.ask(rival.try_lock(key)).await),
         Some(ErrorKind::Busy),
-        "{key:?} is held"
+        "{key:?} has no room for {mode:?}"
     );
 }
 

@@ -44,10 +44,23 @@ macro_rules! tests_of_any_store {
             a_blocked_log_costs_no_lock_and_delays_no_notice_of_loss
             a_waker_that_panics_stops_no_other_lock
         );
+        topic!($form, run, holders:
+            a_live_holder_keeps_no_dead_ones_place_and_a_late_release_frees_nobody
+            the_last_release_at_any_point_of_a_writers_arrival_lets_it_in
+            calls_that_are_dropped_while_they_acquire_leak_no_room
+            an_operator_sees_every_holder_and_frees_them_all
+            a_list_and_the_other_options_work_in_each_mode
+            min_hold_keeps_only_its_own_room
+        );
         topic!($form, run, keys:
             look_alike_keys_are_separate_locks
             odd_keys_queue_and_hand_over
             an_odd_prefix_is_data_too
+        );
+        topic!($form, run, leaders:
+            one_candidate_leads_and_the_next_takes_over_when_it_stops
+            a_leader_outlasts_its_ttl_and_campaigns_again_after_a_loss
+            an_observer_gives_the_present_state_and_then_each_change
         );
         topic!($form, run, lease:
             the_watchdog_keeps_a_lock_past_its_ttl
@@ -60,6 +73,14 @@ macro_rules! tests_of_any_store {
             min_hold_keeps_everyone_out_past_the_ttl_or_is_refused
             min_hold_returns_at_once_and_outlasts_its_client_or_is_refused
             min_hold_does_not_lengthen_a_longer_hold_or_is_refused
+        );
+        topic!($form, run, limits:
+            a_limit_admits_that_many_or_is_refused
+            callers_that_differ_in_their_limits_keep_to_the_smallest
+            single_attempts_that_start_together_never_exceed_the_limit
+            a_heavy_waiter_enters_once_enough_is_free_and_light_ones_wait_behind_it
+            all_modes_and_weights_contend_within_the_rule
+            a_nested_call_takes_no_second_permit_and_may_not_ask_for_more
         );
         topic!($form, run, lists:
             a_list_holds_each_key_once_and_frees_them_all
@@ -81,6 +102,16 @@ macro_rules! tests_of_any_store {
             list_gives_the_held_keys_under_a_literal_prefix
             a_long_listing_misses_nothing
             force_release_lets_the_next_waiter_in
+        );
+        topic!($form, run, readers:
+            readers_hold_together_and_keep_a_writer_out_or_are_refused
+            overlapping_readers_do_not_starve_a_writer_nor_writers_a_reader
+            the_readers_next_in_the_queue_enter_together_and_no_later_one
+            a_reader_enters_once_the_writer_ahead_of_it_gives_up
+            a_downgrade_lets_the_next_readers_in_and_keeps_a_queued_writer_out
+            a_lost_lock_is_not_downgraded
+            while_a_writer_waits_a_nested_read_enters_and_a_nested_write_fails
+            many_readers_outlast_their_ttl_and_leave_nothing
         );
         topic!($form, run, reentry:
             a_nested_call_keeps_the_token_and_only_the_outermost_releases
@@ -142,6 +173,19 @@ macro_rules! tests_of_a_server {
         );
         topic!($form, run, fork:
             a_forked_child_connects_anew_and_what_it_inherits_fails_at_once
+        );
+        topic!($form, run, holder_faults:
+            processes_share_a_key_within_the_rule
+            a_killed_holders_permit_returns_and_a_slow_one_keeps_its_own
+            an_acquire_whose_reply_is_lost_takes_one_part_and_its_release_no_other
+            a_waiter_whose_place_has_expired_is_not_admitted_by_it
+            a_downgrade_that_is_not_answered_still_keeps_writers_out
+            renewals_stop_when_the_readers_have_left
+        );
+        topic!($form, run, leader_faults:
+            a_leader_that_wakes_after_its_lease_never_resumes_its_term
+            a_silent_store_stops_the_leader_before_another_begins
+            a_campaign_and_an_observer_wait_through_an_outage
         );
         topic!($form, run, long_lists:
             a_list_of_free_keys_needs_fewer_round_trips_than_it_has_keys

@@ -1,14 +1,12 @@
 //! The SQL stores decide each case of the admission rule as the rule does.
 
-#[path = "../../../lock-runtime/src/store/admission/cases.rs"]
-mod cases;
-
 use std::time::Duration;
 
 use lock_runtime::{ErrorKind, LockClient, Retry};
+use lock_tests::Mode;
+use lock_tests::admission::{Asks, CASES, Case, Outcome, Stored, Waiter, Who, other_owner};
 use lock_tests::wait::PATIENCE;
 
-use self::cases::{CASES, Case, Outcome, Stored, Waiter, Who};
 use crate::database::Database;
 
 on! { [mysql, mysql_row, postgres]:
@@ -28,21 +26,29 @@ async fn next_owner(db: &Database, client: &LockClient) -> String {
     format!("{id}-{}", number.parse::<u64>().unwrap() + 1)
 }
 
-/// Writes the case's state in the stored format of the manual.
+const NO_LIMIT: u64 = (1 << 53) - 1;
+
+/// Writes the case's state in the stored format of the manual. No token is above `token`, which is
+/// that of every holder.
 fn arrange(db: &Database, case: &Case, key: &str, asker: &str, token: u64) {
-    let other = |client: usize| format!("{client:032x}-1");
-    let id = |who| match who {
+    let id = |who, number, asks| match who {
         Who::Asker => asker.to_owned(),
-        Who::Other => other(0),
+        Who::Other => other_owner(100 + number, asks),
     };
-    let lease = match case.stored {
-        Stored::Nothing if case.queue.is_empty() => None,
+    let is_live = |stored: &Stored| !matches!(stored, Stored::Expired(..));
+    let ends = match case.stored.iter().any(is_live) {
+        true => NEVER,
+        false => 1,
+    };
+    const X: Asks = Asks::Exclusive;
+    let lease = match *case.stored {
+        [] if case.queue.is_empty() => None,
         // A key with waiters keeps its row when it is released.
-        Stored::Nothing => Some((1, String::new(), 0)),
-        Stored::Held(who) => Some((1, id(who), NEVER)),
-        Stored::Expired(who) => Some((1, id(who), 1)),
-        Stored::Kept(_) => Some((1, String::new(), NEVER)),
-        Stored::Foreign => Some((2, other(0), 0)),
+        [] => Some((1, String::new(), 0)),
+        [Stored::Held(who, X) | Stored::Expired(who, X)] => Some((1, id(who, 0, X), ends)),
+        [Stored::Kept(_, X)] => Some((1, String::new(), NEVER)),
+        [Stored::Foreign] => Some((2, other_owner(0, X), 0)),
+        _ => Some((1, "several".to_owned(), ends)),
     };
     let queued_until = if case.queue.is_empty() { 0 } else { NEVER };
     let mut rows = vec![match lease {
@@ -56,11 +62,27 @@ fn arrange(db: &Database, case: &Case, key: &str, asker: &str, token: u64) {
     for (waiter, joined_at) in case.queue.iter().zip(1..) {
         let (owner, expires_at) = match waiter {
             Waiter::Asker => (asker.to_owned(), NEVER),
-            Waiter::Live => (other(joined_at), NEVER),
-            Waiter::Dead => (other(joined_at), 1),
+            Waiter::Live(asks) => (other_owner(joined_at, *asks), NEVER),
+            Waiter::Dead(asks) => (other_owner(joined_at, *asks), 1),
         };
         rows.push(format!(
             "INSERT INTO lock_waiters VALUES ('lock:{key}','{owner}',1,{joined_at},{expires_at})"
+        ));
+    }
+    // An exclusive owner must do without these rows, as its user may have no right to them.
+    for (number, stored) in case.stored.iter().enumerate().filter(|_| case.asks != X) {
+        let (who, asks, kept, ends) = match *stored {
+            Stored::Held(_, X) | Stored::Expired(_, X) | Stored::Kept(_, X) => continue,
+            Stored::Foreign => continue,
+            Stored::Held(who, asks) => (who, asks, 0, NEVER),
+            Stored::Expired(who, asks) => (who, asks, 0, 1),
+            Stored::Kept(who, asks) => (who, asks, 1, NEVER),
+        };
+        let (owner, mode) = (id(who, number, asks), Mode::from(asks));
+        let (weight, limit) = (mode.weight(), mode.limit().map_or(NO_LIMIT, u64::from));
+        rows.push(format!(
+            "INSERT INTO lock_holders VALUES \
+             ('lock:{key}','{owner}',1,'1@host',{token},{weight},{limit},{kept},{ends},'')"
         ));
     }
     db.query(&rows.join(";"));
@@ -69,19 +91,35 @@ fn arrange(db: &Database, case: &Case, key: &str, asker: &str, token: u64) {
 async fn assert_each_case(db: &Database, wait: Duration) {
     let client = db.client().await;
     db.await_count("lock_sweeps", 1).await;
-    for (case, number) in CASES.iter().zip(0..) {
+    // This makes `lock_holders`, except in row mode, which has only the plain lock.
+    let has_modes = client
+        .lock("probe")
+        .shared(true)
+        .run(async {})
+        .await
+        .is_ok();
+    assert_eq!(has_modes, client.store_name() != "mysql-row");
+    let applies = |case: &&Case| has_modes || case.asks == Asks::Exclusive;
+    for (case, number) in CASES.iter().filter(applies).zip(0..) {
+        let mode = Mode::from(case.asks);
         // Far ahead of the clock, and of every earlier case's token that a sweep may have seen.
         let token = (1 << 52) + 1000 * number;
-        let (key, asker) = (format!("k{number}"), next_owner(db, &client).await);
+        let key = format!("k{number}");
+        let asker = next_owner(db, &client).await + &mode.suffix();
         arrange(db, case, &key, &asker, token);
 
         let once = Retry::fixed(PATIENCE).max_attempts(1);
-        let outcome = match client.lock(&key).wait(wait).retry(once).await {
+        let outcome = match mode.ask(client.lock(&key)).wait(wait).retry(once).await {
             Ok(guard) => {
                 let granted = guard.fencing_token();
                 assert!(granted >= token, "{case:?}");
-                let owner = format!("SELECT owner FROM lock_leases WHERE name='lock:{key}'");
-                assert_eq!(db.query(&owner), [[&*asker]], "{case:?}");
+                let table = match mode {
+                    Mode::Exclusive => "lock_leases",
+                    _ => "lock_holders",
+                };
+                let own = format!("name='lock:{key}' AND owner='{asker}'");
+                let stored = db.query(&format!("SELECT token FROM {table} WHERE {own}"));
+                assert_eq!(stored, [[granted.to_string()]], "{case:?}");
                 guard.release().await.unwrap();
                 match granted == token {
                     true => Outcome::SameGrant,

@@ -1,5 +1,6 @@
 //! An owner's first stage: asking the store for the key, until it is granted or nobody wants it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::agenda::Agenda;
@@ -14,8 +15,10 @@ pub(super) struct Acquisition {
     /// `None` if its waiter left while a request was in flight. The answer is then undone.
     pub waiter: Option<CallerId>,
     pub step: Step,
-    /// If the store may have a place or a lease of this owner's, the lease that was asked for.
-    pub may_have_left: Option<Duration>,
+    /// Those of each waiter that it asks for.
+    pub terms: Arc<Terms>,
+    /// Whether the store may have a place or a lease of this owner's.
+    pub may_have_left: bool,
     pub failures: Streak,
     polls: Streak,
 }
@@ -46,11 +49,12 @@ impl Step {
 }
 
 impl Acquisition {
-    pub(super) fn new(waiter: CallerId, step: Step, failures: Streak) -> Self {
+    pub(super) fn new(waiter: CallerId, terms: Arc<Terms>, step: Step, failures: Streak) -> Self {
         Self {
             waiter: Some(waiter),
             step,
-            may_have_left: None,
+            terms,
+            may_have_left: false,
             failures,
             polls: Streak::default(),
         }
@@ -82,24 +86,15 @@ impl Acquisition {
         request: &Acquire,
         outcome: &Result<Acquired, StoreError>,
     ) {
-        let may_have_left = match outcome {
+        self.may_have_left |= match outcome {
             Ok(Acquired::Granted(_)) => true,
             Ok(Acquired::Taken(_)) => request.queue,
             Err(error) => error.failure != Failure::NotApplied,
         };
-        if may_have_left {
-            self.may_have_left = Some(request.lease);
-        }
     }
 
     /// Takes in a refusal, and returns how soon the key must be polled.
-    pub(super) fn refused(
-        &mut self,
-        owner: Owner,
-        taken: &Taken,
-        terms: &Terms,
-        agenda: &mut Agenda,
-    ) -> Duration {
+    pub(super) fn refused(&mut self, owner: Owner, taken: &Taken, agenda: &mut Agenda) -> Duration {
         let woken = self.step == Step::Sent { woken: true };
         self.failures = Streak::default();
         self.step = Step::Refused {
@@ -111,12 +106,12 @@ impl Acquisition {
         }
         match taken.pushed {
             true => taken.ask_within,
-            false => (terms.between_polls().pause(self.polls.extend())).min(taken.ask_within),
+            false => (self.terms.between_polls().pause(self.polls.extend())).min(taken.ask_within),
         }
     }
 
-    pub(super) fn back_off(&mut self, terms: &Terms, agenda: &Agenda) {
-        let pause = terms.after_errors().pause(self.failures.extend());
+    pub(super) fn back_off(&mut self, agenda: &Agenda) {
+        let pause = self.terms.after_errors().pause(self.failures.extend());
         // The store gets several chances before `unavailable_after` ends the call.
         let longest = agenda.unavailable_after.map_or(pause, |limit| limit / 4);
         let until = agenda.now + pause.min(longest);

@@ -30,7 +30,7 @@ pub(super) enum Event<'a> {
     /// A call has the last key of its list, of which this owner holds one.
     ListCompleted(Owner),
     /// A holder wants a renewal now.
-    Refreshed(Owner, CallerId),
+    Refreshed(Owner, Renewal, CallerId),
     /// A holder is done. If a caller is given, it waits for the store's answer.
     Released(Owner, Usage, Option<CallerId>),
 
@@ -60,6 +60,14 @@ pub(in crate::engine) struct Answer<'a, R: Request> {
     /// The request did not reach the store before this moment.
     pub sent: Moment,
     pub outcome: Result<R::Answer, StoreError>,
+}
+
+/// The renewal that a holder asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::engine) enum Renewal {
+    AsItIs,
+    /// A downgrade.
+    AsShared,
 }
 
 /// Whether a body ran under the hold that is being released. If none did, `min_hold` does not apply.

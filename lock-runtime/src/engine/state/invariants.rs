@@ -33,7 +33,11 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
         live.eq(state.holders.keys()),
         "the holders are the live leases"
     );
-    invariant!(state.holders.len() <= 1, "a key has one holder at most");
+    let is_exclusive = |holder| state.owners.lease(holder).terms.mode.is_exclusive();
+    invariant!(
+        state.holders.len() <= 1 || !state.holders.keys().any(is_exclusive),
+        "an exclusive holder is alone"
+    );
 
     for (owner, stage) in owners.iter() {
         let listed = agenda.directory.keys.get(&owner) == Some(&state.owners.key);
@@ -44,6 +48,8 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                     let waiter = state.queue.as_ref().and_then(|it| it.waiters.get(caller));
                     let mutual = waiter.is_some_and(|waiter| waiter.owner == Some(owner));
                     invariant!(mutual, "an owner and its waiter name each other");
+                    let alike = waiter.is_some_and(|waiter| waiter.terms == acquisition.terms);
+                    invariant!(alike, "an owner has its waiter's terms");
                 }
                 None => {
                     let is_sent = acquisition.step.is_in_flight();
@@ -87,16 +93,19 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
 fn check_queue(state: &KeyState, queue: &WaitQueue) {
     let waiters = || queue.waiters.iter();
     invariant!(!queue.waiters.is_empty(), "an empty queue is dropped");
-    let plain = waiters().filter(|(_, waiter)| !waiter.terms.fair);
-    invariant!(
-        plain.map(|(caller, _)| caller).eq(queue.plain.keys()),
-        "the plain waiters are listed"
-    );
-    let fair = waiters().filter(|(_, waiter)| waiter.terms.fair);
-    invariant!(
-        fair.map(|(caller, _)| caller).eq(queue.fair.keys()),
-        "the fair waiters are listed"
-    );
+    for (caller, waiter) in waiters() {
+        let (is_plain, is_placed) = (queue.plain.contains(caller), queue.placed.contains(caller));
+        invariant!(is_plain != is_placed, "a waiter is plain or placed");
+        let is_exclusive = waiter.terms.mode.is_exclusive();
+        invariant!(
+            is_placed || is_exclusive && !waiter.terms.fair,
+            "a plain waiter is exclusive, and not fair"
+        );
+        invariant!(
+            is_exclusive || queue.plain.first().is_none_or(|plain| plain > caller),
+            "a waiter in another mode passes no plain one"
+        );
+    }
     let awaits_answer = |caller| {
         let step = queue
             .waiter(caller)
@@ -113,7 +122,8 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
         owners.into_iter().eq(queue.owners.keys()),
         "the waiters' owners are listed"
     );
-    let mut listed = queue.ready.keys().chain(queue.overdue.keys());
+    let sets = [&queue.plain, &queue.placed, &queue.ready, &queue.overdue];
+    let mut listed = sets.into_iter().flat_map(|set| set.keys());
     invariant!(
         listed.all(|caller| queue.waiters.get(caller).is_some()),
         "only waiters are listed"
@@ -122,14 +132,17 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
     for (caller, waiter) in waiters() {
         let is_first = queue.plain.first() == Some(caller);
         let ways_to_ask = u8::from(waiter.owner.is_some()) + u8::from(queue.ready.contains(caller));
-        let allowed = match (waiter.terms.fair || is_first && !state.is_held(), is_first) {
+        let allowed = match (
+            queue.placed.contains(caller) || is_first && !state.is_held(),
+            is_first,
+        ) {
             (true, _) => 1..=1,
             (false, true) => 0..=1,
             (false, false) => 0..=0,
         };
         invariant!(
             allowed.contains(&ways_to_ask),
-            "fair waiters ask, and of the rest the first"
+            "placed waiters ask, and of the rest the first"
         );
     }
     let is_blocked = !state.in_the_way.is_empty() || !queue.entering.is_empty() || state.forces > 0;
@@ -137,7 +150,7 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
         is_blocked || queue.ready.is_empty(),
         "a waiter asks as soon as it may"
     );
-    let is_known = state.is_held() || queue.last_refusal.is_some();
+    let is_known = !state.holders.is_empty() || queue.last_refusal.is_some();
     invariant!(
         !is_known || queue.overdue.is_empty(),
         "an overdue waiter leaves at the first news"
@@ -230,6 +243,8 @@ mod tests {
         let abilities = Abilities {
             fair: true,
             min_hold: true,
+            shared: true,
+            limit: true,
             most_held: None,
             batch: 1,
             window: 1,

@@ -33,7 +33,7 @@ pub(super) struct KeyState {
     /// Boxed, since most keys that are held have no waiters.
     pub queue: Option<Box<WaitQueue>>,
     /// The owners whose next answer must come before a new owner may ask. If its request overtook
-    /// theirs, it could find the key taken by our own last holder, or jump ahead of a fair waiter.
+    /// theirs, it could find the key taken by our own last holder, or jump ahead of a placed waiter.
     pub in_the_way: SmallSet<Owner>,
     /// How many forced releases are under way. No new owner asks meanwhile, or the force could hit
     /// the next holder.
@@ -57,9 +57,21 @@ impl KeyState {
         self.owners.all().is_empty() && self.queue.is_none() && self.forces == 0
     }
 
-    /// Whether local callers keep out the next waiter, so that it need not ask the store.
+    /// Whether a local caller has the key to itself, so that no plain waiter need ask the store.
     pub(super) fn is_held(&self) -> bool {
-        !self.holders.is_empty()
+        let mode = |holder| self.owners.lease(holder).terms.mode;
+        self.holders
+            .first()
+            .is_some_and(|it| mode(it).is_exclusive())
+    }
+
+    /// Whether local holders alone are enough to refuse this waiter.
+    fn keeps_out(&self, caller: CallerId) -> bool {
+        let queue = self.queue.as_ref().expect("the key has a waiter");
+        match queue.waiter(caller).terms.mode.is_exclusive() {
+            true => !self.holders.is_empty(),
+            false => self.is_held(),
+        }
     }
 
     pub(super) fn handle(&mut self, event: Event<'_>, agenda: &mut Agenda) {
@@ -79,8 +91,9 @@ impl KeyState {
             Event::ListCompleted(owner) => {
                 (self.owners).change_lease(owner, agenda, |it, at| it.list_completed(at.now));
             }
-            Event::Refreshed(owner, caller) => {
-                (self.owners).change_lease(owner, agenda, |it, at| it.refresh(caller, at.now));
+            Event::Refreshed(owner, renewal, caller) => {
+                (self.owners)
+                    .change_lease(owner, agenda, |it, at| it.refresh(renewal, caller, at.now));
             }
             Event::Released(owner, usage, caller) => self.release(owner, usage, caller, agenda),
             Event::WaiterTimerFired(caller) => self.end_wait(caller, agenda),
@@ -124,7 +137,7 @@ impl KeyState {
     fn advance(&mut self, agenda: &mut Agenda) {
         let is_held = self.is_held();
         while let Some(queue) = &self.queue
-            && (is_held || queue.last_refusal.is_some())
+            && (!self.holders.is_empty() || queue.last_refusal.is_some())
             && let Some(caller) = queue.overdue.first()
         {
             self.give_up(caller, agenda);
@@ -146,7 +159,9 @@ impl KeyState {
             if !is_together && !queue.entering.is_empty() {
                 break;
             }
-            let acquisition = Acquisition::new(caller, Step::Due(Lane::Call), Streak::default());
+            let terms = queue.waiter(caller).terms.clone();
+            let acquisition =
+                Acquisition::new(caller, terms, Step::Due(Lane::Call), Streak::default());
             let owner = self.owners.add(acquisition, agenda);
             queue.assign(caller, owner);
             agenda.outbox.acquires.due.push_back(owner);
@@ -199,7 +214,7 @@ impl KeyState {
     // Waiting.
 
     fn end_wait(&mut self, caller: CallerId, agenda: &mut Agenda) {
-        if self.is_held() || !self.queue().make_overdue(caller, agenda) {
+        if self.keeps_out(caller) || !self.queue().make_overdue(caller, agenda) {
             self.give_up(caller, agenda);
         }
     }
@@ -227,7 +242,7 @@ impl KeyState {
     }
 
     fn give_up(&mut self, caller: CallerId, agenda: &mut Agenda) {
-        let refusal = match self.is_held() {
+        let refusal = match self.keeps_out(caller) {
             true => Refusal::HeldHere,
             false => self.queue().refusal(caller, agenda),
         };
@@ -277,13 +292,16 @@ impl KeyState {
         let queue = self.queue();
         queue.excuse_delay(agenda);
         let Waiter { terms, wait, .. } = queue.waiter(caller);
-        let passes_on = !terms.fair && terms.min_hold.is_none() && queue.plain.len() > 1;
+        let passes_on =
+            queue.plain.len() > 1 && queue.plain.contains(caller) && terms.may_pass_on();
         let request = Acquire {
             key,
             owner,
+            mode: terms.mode,
+            value: terms.value(),
             lease: terms.first_lease(),
             tokens: if passes_on { TOKENS_TO_PASS_ON } else { 1 },
-            queue: !wait.is_over(agenda.now) || may_have_left.is_some(),
+            queue: !wait.is_over(agenda.now) || may_have_left,
             priority: wait.priority,
         };
         let step = match request.queue {
@@ -308,6 +326,7 @@ impl KeyState {
             return self.undo(owner, agenda);
         };
         self.queue().entering.remove(caller);
+        self.queue().waiter_mut(caller).is_answered = true;
         let outcome = match answer.outcome {
             Ok(Acquired::Granted(grant)) => {
                 match self.granted(caller, request, answer.sent, grant, agenda) {
@@ -355,13 +374,15 @@ impl KeyState {
                 format!("a grant took {took:.1?} to arrive, too much of its {counted:?} lease");
             return Err(StoreError::new(Failure::Void, message));
         }
-        let is_later = |holder| self.owners.lease(holder).hold.token > grant.token;
-        if self.holders.keys().any(is_later) {
-            let message = "a grant arrived after a later one, so the store has dropped it";
-            return Err(StoreError::new(Failure::Void, message));
+        // The store would not have granted the key if it still had a lease that conflicts.
+        if self.keeps_out(caller) {
+            let is_later = |holder| self.owners.lease(holder).hold.token > grant.token;
+            if self.holders.keys().any(is_later) {
+                let message = "a grant arrived after a later one, so the store has dropped it";
+                return Err(StoreError::new(Failure::Void, message));
+            }
+            self.lose_all(End::Dropped, agenda);
         }
-        // The store would not have granted the key if it still had a local holder's lease.
-        self.lose_all(End::Dropped, agenda);
 
         let caller = self.yield_to_earlier(caller, owner, agenda);
         let (waiter, hold) = self.admit(caller, owner, grant.token, deadline, agenda);
@@ -372,7 +393,7 @@ impl KeyState {
         Ok(())
     }
 
-    /// Says who gets the grant of `owner`. If an earlier fair waiter can use it, the two swap owners,
+    /// Says who gets the grant of `owner`. If an earlier placed waiter can use it, the two swap owners,
     /// and with them their places in the store's queue.
     fn yield_to_earlier(
         &mut self,
@@ -380,7 +401,7 @@ impl KeyState {
         owner: Owner,
         agenda: &mut Agenda,
     ) -> CallerId {
-        let Some((first, its_owner)) = self.queue().first_in_line(caller) else {
+        let Some((first, its_owner)) = self.queue().first_in_line(caller, agenda.now) else {
             return caller;
         };
         if self.owners.acquisition(its_owner).step == Step::SentOnce {
@@ -411,6 +432,7 @@ impl KeyState {
             owner,
             token,
             waiter.wait.template,
+            waiter.terms.mode,
             deadline,
         );
         let hold = Arc::new(hold);
@@ -429,27 +451,30 @@ impl KeyState {
         // The waiter goes on with a new owner, which a late undo of the old one can't touch. It need
         // not wait for that undo, because it backs off first.
         if let Err(Failure::Void) = outcome {
-            let failures = self.owners.acquisition(owner).failures;
-            self.retire(caller, owner, agenda);
+            let Acquisition {
+                terms, failures, ..
+            } = self.owners.acquisition(owner);
             let step = Step::BackingOff { until: agenda.now };
-            owner = (self.owners).add(Acquisition::new(caller, step, failures), agenda);
+            let next = Acquisition::new(caller, terms.clone(), step, *failures);
+            self.retire(caller, owner, agenda);
+            owner = self.owners.add(next, agenda);
             self.queue().assign(caller, owner);
         }
         let waiter = self.queue().waiter_mut(caller);
         waiter.attempts = waiter.attempts.saturating_add(1);
-        let (terms, attempts) = (waiter.terms.clone(), waiter.attempts);
+        let is_spent = (waiter.terms.retry).is_some_and(|it| it.is_spent_by(waiter.attempts));
+        // A waiter whose wait has ended has stayed only for this answer.
+        let is_last = is_spent || waiter.wait.is_over(agenda.now);
         match outcome {
             Ok(taken) => {
                 let pause = (self.owners).change_acquisition(owner, agenda, |it, agenda| {
-                    it.refused(owner, &taken, &terms, agenda)
+                    it.refused(owner, &taken, agenda)
                 });
                 self.queue().next_poll = agenda.now + pause;
             }
-            Err(_) => {
-                (self.owners).change_acquisition(owner, agenda, |it, at| it.back_off(&terms, at))
-            }
+            Err(_) => (self.owners).change_acquisition(owner, agenda, |it, at| it.back_off(at)),
         }
-        if terms.retry.is_some_and(|retry| retry.is_spent_by(attempts)) {
+        if is_last {
             self.give_up(caller, agenda);
         }
     }
@@ -463,13 +488,14 @@ impl KeyState {
     /// Ends an acquisition, and removes whatever it may have left in the store.
     fn undo(&mut self, owner: Owner, agenda: &mut Agenda) {
         self.in_the_way.remove(owner);
-        match self.owners.acquisition(owner).may_have_left {
-            Some(lease) => {
-                let undo = PendingRelease::new(Purpose::Undo, agenda.now + lease, None, agenda);
-                self.begin_release(owner, undo, agenda);
-            }
-            None => self.owners.remove(owner, agenda),
+        let acquisition = self.owners.acquisition(owner);
+        if !acquisition.may_have_left {
+            return self.owners.remove(owner, agenda);
         }
+        let terms = acquisition.terms.clone();
+        let expiry = agenda.now + terms.first_lease();
+        let undo = PendingRelease::new(Purpose::Undo, terms, expiry, None, agenda);
+        self.begin_release(owner, undo, agenda);
     }
 
     // Holding.
@@ -535,14 +561,14 @@ impl KeyState {
             return confirm(caller, agenda);
         }
         let purpose = Purpose::Release {
-            terms: lease.terms.clone(),
             kept_until: lease.kept_until().filter(|_| usage == Usage::Used),
             intact: loss.is_none().then(|| lease.hold.clone()),
         };
         // A store that has let the lease run out is not worth waiting for.
         let mut caller = caller;
         confirm(caller.take_if(|_| loss == Some(End::Expired)), agenda);
-        let release = PendingRelease::new(purpose, lease.expiry, caller, agenda);
+        let release =
+            PendingRelease::new(purpose, lease.terms.clone(), lease.expiry, caller, agenda);
         self.begin_release(owner, release, agenda);
     }
 

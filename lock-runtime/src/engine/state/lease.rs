@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::agenda::Agenda;
-use super::event::{Answer, CallerId, Effect};
+use super::event::{Answer, CallerId, Effect, Renewal};
 use crate::engine::clock::{Moment, earliest};
 use crate::engine::hold::{End, Hold};
 use crate::engine::terms::{self, Terms};
 use crate::engine::wait::Start;
 use crate::error::LockError;
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::report::Trouble;
 use crate::retry::Streak;
 use crate::store::{Grant, Owner, Renew, Renewed};
@@ -38,6 +39,8 @@ pub(super) struct Lease {
     next_renewal: Option<Moment>,
     /// Whether a renewal is in the outbox, waiting for room.
     awaits_room: bool,
+    /// Whether the store has yet to confirm a downgrade.
+    is_downgrading: bool,
     failures: Streak,
     refreshes: Option<Box<Refreshes>>,
 }
@@ -77,6 +80,7 @@ impl Lease {
             interval: terms.renewal_interval(counted),
             next_renewal: None,
             awaits_room: false,
+            is_downgrading: false,
             failures: Streak::default(),
             refreshes: None,
             terms,
@@ -220,6 +224,9 @@ impl Lease {
         let renewal = Renew {
             key: key.clone(),
             owner,
+            mode: self.terms.mode,
+            value: self.terms.value(),
+            downgrade: self.is_downgrading,
             token: self.first_token,
             lease,
             unanswered_for: unanswered
@@ -237,12 +244,14 @@ impl Lease {
     ) -> Result<(), End> {
         let (sent, now) = (answer.sent, agenda.now);
         match answer.outcome {
+            // It was sent before a downgrade, and may have arrived after it.
+            _ if answer.request.mode != self.terms.mode => {}
             Ok(Renewed::NotOwner) => return Err(End::Dropped),
             Ok(Renewed::For(granted)) => {
                 let counted = self.terms.counted(answer.request.lease, granted);
                 self.deadline = self.deadline.max(terms::deadline(sent, counted));
                 self.expiry = self.expiry.max(now + granted);
-                self.failures = Streak::default();
+                (self.failures, self.is_downgrading) = (Streak::default(), false);
                 self.hold.extend(now, self.deadline)?;
                 self.settle_refreshes(sent, agenda, || Ok(()));
             }
@@ -270,7 +279,11 @@ impl Lease {
         }
     }
 
-    pub(super) fn refresh(&mut self, caller: CallerId, now: Moment) {
+    pub(super) fn refresh(&mut self, renewal: Renewal, caller: CallerId, now: Moment) {
+        if renewal == Renewal::AsShared && self.terms.mode.is_exclusive() {
+            Arc::make_mut(&mut self.terms).mode = Mode::Shared;
+            self.is_downgrading = true;
+        }
         let refreshes = self.refreshes.get_or_insert_default();
         refreshes.0.push((now, caller));
         self.next_renewal = Some(now);

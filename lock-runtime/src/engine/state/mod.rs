@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 use self::agenda::Agenda;
 pub(crate) use self::event::Usage;
-pub(super) use self::event::{Answer, CallerId, Effect};
+pub(super) use self::event::{Answer, CallerId, Effect, Renewal};
 use self::event::{Event, KeyId};
 use self::key_state::confirm;
 use self::key_table::KeyTable;
@@ -176,11 +176,11 @@ impl State {
         }
     }
 
-    pub(super) fn refresh(&mut self, hold: &Hold, caller: CallerId) {
+    pub(super) fn refresh(&mut self, hold: &Hold, renewal: Renewal, caller: CallerId) {
         if hold.end(self.agenda.now).is_some() {
             return confirm(Some(caller), &mut self.agenda);
         }
-        let event = Event::Refreshed(hold.owner, caller);
+        let event = Event::Refreshed(hold.owner, renewal, caller);
         self.dispatch(self.key_of_known(hold.owner), event);
     }
 
@@ -196,7 +196,7 @@ impl State {
     /// were any. [`end_force`](Self::end_force) must follow.
     pub(super) fn begin_force(&mut self, key: &Key) -> bool {
         let id = self.keys.open(key);
-        let was_held = self.keys[id].is_held();
+        let was_held = !self.keys[id].holders.is_empty();
         self.dispatch(id, Event::ForceBegan);
         was_held
     }

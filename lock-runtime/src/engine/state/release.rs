@@ -19,6 +19,7 @@ const MOST_UNDOS: usize = 8192;
 
 pub(super) struct PendingRelease {
     purpose: Purpose,
+    terms: Arc<Terms>,
     /// When there is nothing left to release.
     expiry: Moment,
     /// Who waits for the outcome, and until when.
@@ -36,7 +37,6 @@ pub(super) enum Purpose {
     Undo,
     /// A holder is done with its lease.
     Release {
-        terms: Arc<Terms>,
         /// Until when `min_hold` keeps others out.
         kept_until: Option<Moment>,
         /// The hold to report troubles about. `None` if its loss has been reported already.
@@ -56,12 +56,14 @@ pub(super) enum Verdict {
 impl PendingRelease {
     pub(super) fn new(
         purpose: Purpose,
+        terms: Arc<Terms>,
         expiry: Moment,
         caller: Option<CallerId>,
         agenda: &Agenda,
     ) -> Self {
         Self {
             purpose,
+            terms,
             expiry,
             caller: caller.map(|caller| (caller, agenda.now + agenda.timeout)),
             retry_at: None,
@@ -83,6 +85,8 @@ impl PendingRelease {
         Release {
             key: key.clone(),
             owner,
+            mode: self.terms.mode,
+            value: self.terms.value(),
             keep: kept_until.map(|until| until.since(now)),
         }
     }
@@ -130,7 +134,7 @@ impl PendingRelease {
         let retry = match &self.purpose {
             Purpose::Undo if is_crowded || error.failure == Failure::Config => None,
             Purpose::Undo => Some(Retry::AFTER_ERRORS),
-            Purpose::Release { terms, .. } => Some(terms.after_errors()),
+            Purpose::Release { .. } => Some(self.terms.after_errors()),
         };
         let Some(retry) = retry.filter(|_| agenda.now < self.expiry) else {
             self.tell_caller(key, Err(error.into()), agenda);

@@ -1,7 +1,11 @@
 //! The calls of this client that wait for one key.
 //!
-//! Not every waiter asks the store. Each fair one does, because its place in the store's queue is
-//! its order of arrival. Of the rest only the first does, and only once no local caller holds the key.
+//! Not every waiter asks the store. Of the *plain* ones, which want the exclusive lock in no strict
+//! order, only the first does, and only once no local caller has that lock. Any other is *placed*: it
+//! gets a place of its own in the store's queue, which is its order of arrival among all processes.
+//!
+//! A plain waiter becomes a placed one when a reader, or a caller with a limit, arrives after it.
+//! Otherwise that caller would pass it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +17,7 @@ use super::timers::Timer;
 use crate::engine::clock::Moment;
 use crate::engine::terms::Terms;
 use crate::engine::wait::{Refusal, Wait};
+use crate::mode::Mode;
 use crate::store::Owner;
 
 pub(super) struct Waiter {
@@ -22,6 +27,8 @@ pub(super) struct Waiter {
     pub owner: Option<Owner>,
     /// How many of its requests the store has refused or failed.
     pub attempts: u32,
+    /// Whether any request of its own has been answered.
+    pub is_answered: bool,
     /// When it gives up, if ever. This is the end of its wait, unless it is overdue.
     pub timer: Option<Moment>,
     /// When it gives up if it is overdue.
@@ -32,17 +39,17 @@ pub(super) struct WaitQueue {
     pub key: KeyId,
     /// It and each of the sets below are in order of arrival.
     pub waiters: SmallMap<CallerId, Waiter>,
-    /// The waiters that are not fair.
     pub plain: SmallSet<CallerId>,
-    pub fair: SmallSet<CallerId>,
+    pub placed: SmallSet<CallerId>,
     /// The waiters that get an owner as soon as no earlier request is in the way.
     pub ready: SmallSet<CallerId>,
-    /// The waiters whose wait ended before anything was known of the key, as every `wait = "0s"`
-    /// does. They stay for the store's first answer.
+    /// The exclusive waiters whose wait ended before anything was known of the key, as every
+    /// `wait = "0s"` does. They stay for the store's first answer, whoever it is for. A waiter in
+    /// another mode may fit where others don't, so it stays for its own answer, and is not listed.
     pub overdue: SmallSet<CallerId>,
     /// The owners that ask the store for these waiters. The oldest polls for them all.
     pub owners: SmallSet<Owner>,
-    /// The fair waiters whose first acquires are on their way to an unordered store together. They
+    /// The placed waiters whose first acquires are on their way to an unordered store together. They
     /// have equal terms.
     pub entering: SmallSet<CallerId>,
     /// When the oldest owner must next poll.
@@ -66,7 +73,7 @@ impl WaitQueue {
             key,
             waiters: SmallMap::Empty,
             plain: SmallSet::Empty,
-            fair: SmallSet::Empty,
+            placed: SmallSet::Empty,
             ready: SmallSet::Empty,
             entering: SmallSet::Empty,
             overdue: SmallSet::Empty,
@@ -94,18 +101,26 @@ impl WaitQueue {
         wait: Wait,
         agenda: &mut Agenda,
     ) {
-        match terms.fair {
-            true => {
-                self.fair.add(caller);
-                self.ready.add(caller);
+        let is_exclusive = terms.mode.is_exclusive();
+        while !is_exclusive && let Some(earlier) = self.plain.first() {
+            self.plain.remove(earlier);
+            self.placed.add(earlier);
+            if self.waiter(earlier).owner.is_none() {
+                self.ready.add(earlier);
             }
-            false => self.plain.add(caller),
+        }
+        if is_exclusive && !terms.fair {
+            self.plain.add(caller);
+        } else {
+            self.placed.add(caller);
+            self.ready.add(caller);
         }
         let waiter = Waiter {
             terms,
             wait,
             owner: None,
             attempts: 0,
+            is_answered: false,
             timer: None,
             first_attempt_ends: wait.until.map(|until| first_attempt_ends(until, agenda)),
         };
@@ -119,7 +134,7 @@ impl WaitQueue {
         (agenda.timers).reset(Timer::Waiter(self.key, caller), waiter.timer, None);
         for set in [
             &mut self.plain,
-            &mut self.fair,
+            &mut self.placed,
             &mut self.ready,
             &mut self.overdue,
             &mut self.entering,
@@ -167,10 +182,14 @@ impl WaitQueue {
 
     /// Lets a waiter whose wait has ended stay for the store's first answer. Says whether it may.
     pub(super) fn make_overdue(&mut self, caller: CallerId, agenda: &mut Agenda) -> bool {
-        let ends = self.waiter(caller).first_attempt_ends;
-        let may_stay = self.last_refusal.is_none() && ends.is_some_and(|ends| agenda.now < ends);
+        let waiter = self.waiter(caller);
+        let (ends, is_exclusive) = (waiter.first_attempt_ends, waiter.terms.mode.is_exclusive());
+        let is_known = waiter.is_answered || is_exclusive && self.last_refusal.is_some();
+        let may_stay = !is_known && ends.is_some_and(|ends| agenda.now < ends);
         if may_stay {
-            self.overdue.add(caller);
+            if is_exclusive {
+                self.overdue.add(caller);
+            }
             self.set_timer(caller, ends, agenda);
         }
         may_stay
@@ -198,14 +217,26 @@ impl WaitQueue {
     pub(super) fn may_enter_together(&self, caller: CallerId, now: Moment) -> bool {
         let Waiter { terms, wait, .. } = self.waiter(caller);
         let is_alike = |other| self.waiter(other).terms == *terms;
-        terms.fair && !wait.is_over(now) && self.entering.first().is_none_or(is_alike)
+        // One answer serves all the exclusive callers that try only once.
+        let needs_own_answer = !wait.is_over(now) || !terms.mode.is_exclusive();
+        self.placed.contains(caller)
+            && needs_own_answer
+            && self.entering.first().is_none_or(is_alike)
     }
 
-    /// An earlier fair waiter that could use this fair waiter's grant, with its own owner.
-    pub(super) fn first_in_line(&self, caller: CallerId) -> Option<(CallerId, Owner)> {
-        let first = self.fair.first().filter(|first| *first < caller)?;
-        let Waiter { terms, owner, .. } = self.waiter(first);
-        (*terms == self.waiter(caller).terms).then_some((first, (*owner)?))
+    /// An earlier placed waiter that should get this placed waiter's grant, with its own owner.
+    pub(super) fn first_in_line(&self, caller: CallerId, now: Moment) -> Option<(CallerId, Owner)> {
+        let Waiter { terms, wait, .. } = self.waiter(caller);
+        let keeps_grant = match terms.mode {
+            Mode::Exclusive => !self.placed.contains(caller),
+            // The earlier reader gets a grant of its own.
+            Mode::Shared => true,
+            // It can't wait for the other's turn to come.
+            Mode::Limited { .. } => wait.is_over(now),
+        };
+        let first = (self.placed.first()).filter(|first| *first < caller && !keeps_grant)?;
+        let earlier = self.waiter(first);
+        (earlier.terms == *terms).then_some((first, earlier.owner?))
     }
 
     /// The first plain waiter, if it has no owner yet.
@@ -213,16 +244,24 @@ impl WaitQueue {
         (self.plain.first()).filter(|caller| self.waiter(*caller).owner.is_none())
     }
 
-    /// The waiter that can take over a place or a lease that was got on these `terms`.
+    /// The waiter that can take over a place or a lease that was got on these `terms`. It never
+    /// passes a placed waiter that came before it.
     pub(super) fn successor(&self, terms: &Arc<Terms>) -> Option<CallerId> {
-        self.next_plain()
-            .filter(|caller| self.waiter(*caller).terms == *terms)
+        let is_next = |caller: &CallerId| self.placed.first().is_none_or(|placed| placed > *caller);
+        (self.next_plain().filter(is_next)).filter(|caller| self.waiter(*caller).terms == *terms)
     }
 
-    /// The best that is known of why a waiter has not got a key that no local caller holds now.
+    /// The best that is known of why a waiter has not got a key, if no local holder keeps it out.
     pub(super) fn refusal(&self, caller: CallerId, agenda: &Agenda) -> Refusal {
-        let was_held_here = self.vacated >= Some(self.waiter(caller).wait.since);
+        let waiter = self.waiter(caller);
+        let was_held_here = self.vacated >= Some(waiter.wait.since);
+        // What others were told says nothing about a waiter that may fit where they don't.
+        let fits_elsewhere = !waiter.terms.mode.is_exclusive();
         match &self.last_refusal {
+            None | Some(Refusal::Taken(_)) if fits_elsewhere && !waiter.is_answered => {
+                Refusal::TimedOut(agenda.timeout)
+            }
+            None if fits_elsewhere => Refusal::Taken(None),
             Some(refusal) => refusal.clone(),
             None if was_held_here => Refusal::HeldHere,
             None => Refusal::TimedOut(agenda.timeout),

@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, GetOptions, StatusResponse, Txn, TxnOp};
+use etcd_client::{
+    Compare, CompareOp, GetOptions, GetResponse, KeyValue, StatusResponse, Txn, TxnOp,
+};
 use futures_util::future::try_join_all;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::error::Refusal;
 use super::layout;
 use super::link::Link;
-use crate::info::LockInfo;
+use crate::info::{HolderInfo, LockInfo};
 use crate::store::queue::{self, format};
 use crate::store::{Context, Failure, Page, StoreError};
 
 /// A history of this many revisions should have been compacted.
 const LONG_HISTORY: i64 = 10_000;
+
+/// Each holder's time left takes a request, so it is not read for a lock with more holders than this.
+const MOST_LEASES_READ: usize = 64;
 
 /// The oldest major and minor version that the locks are known to work on.
 const OLDEST_VERSION: [u32; 2] = [3, 4];
@@ -62,30 +67,51 @@ pub(super) async fn check_rights(link: &Link, context: &Context) -> Result<(), S
     Ok(())
 }
 
+/// The entries that hold the lock, and how many wait.
+async fn holders(link: &Link, queue: &str) -> Result<(Vec<KeyValue>, usize), StoreError> {
+    let listing = |read: &GetResponse| {
+        Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry)))
+    };
+    let mut read = link.get(queue, Some(layout::oldest(1))).await?;
+    if read.more() && !listing(&read).iter().any(|it| it.mode.is_exclusive()) {
+        read = link.get(queue, Some(layout::all())).await?;
+    }
+    let holding = queue::holding(&listing(&read)).len();
+    let all = usize::try_from(read.count()).unwrap_or_default();
+    Ok((read.kvs()[..holding].to_vec(), all.saturating_sub(holding)))
+}
+
 pub(super) async fn inspect(
     link: &Link,
     context: &Context,
     key: &str,
 ) -> Result<Option<LockInfo>, StoreError> {
     let queue = layout::queue(context, key);
-    let read = link.get(&*queue, Some(layout::oldest(1))).await?;
-    let Some(entry) = read.kvs().first() else {
+    let (entries, waiters) = holders(link, &queue).await?;
+    if entries.is_empty() {
         return Ok(None);
-    };
-    let mut lease_left = None;
-    if entry.lease() != 0 {
-        let lease = link.call(|| async { link.leases().time_to_live(entry.lease(), None).await });
-        let lease = lease.await?;
-        lease_left = Some(Duration::from_secs(lease.ttl().try_into().unwrap_or(0)));
     }
-    let holder = layout::holder(&queue, entry);
-    Ok(Some(LockInfo {
-        key: key.to_owned(),
-        token: layout::position(entry).token().filter(|_| holder.is_some()),
-        holder,
-        lease_left,
-        waiters: usize::try_from(read.count().saturating_sub(1)).ok(),
-    }))
+    let lease_left = async |entry: &KeyValue| {
+        if entry.lease() == 0 || entries.len() > MOST_LEASES_READ {
+            return Ok::<_, StoreError>(None);
+        }
+        let lease = link.call(|| async { link.leases().time_to_live(entry.lease(), None).await });
+        Ok(Some(Duration::from_secs(
+            lease.await?.ttl().try_into().unwrap_or(0),
+        )))
+    };
+    let leases = try_join_all(Vec::from_iter(entries.iter().map(lease_left))).await?;
+    let describe = |(entry, lease_left): (_, &Option<Duration>)| {
+        Some(HolderInfo {
+            lease_left: *lease_left,
+            ..layout::holder_info(&queue, entry)?
+        })
+    };
+    let holders = entries.iter().zip(&leases).filter_map(describe);
+    let mut info = LockInfo::new(key, holders.collect(), Some(waiters));
+    // It is known for another program's entry too.
+    info.lease_left = leases.into_iter().max().flatten();
+    Ok(Some(info))
 }
 
 /// The cursor is the etcd key to start from, percent-encoded.
@@ -127,15 +153,22 @@ pub(super) async fn force_release(
     key: &str,
 ) -> Result<bool, StoreError> {
     let queue = layout::queue(context, key);
-    let read = link.get(&*queue, Some(layout::oldest(1))).await?;
-    let Some(entry) = read.kvs().first() else {
-        return Ok(false);
+    let (entries, _) = holders(link, &queue).await?;
+    if (entries.iter()).any(|entry| layout::holder(&queue, entry).is_none()) {
+        return Err(format::unknown_holder());
+    }
+    // Each etcd key names one owner, so this can't delete a later holder's entry.
+    let delete = |entry: &KeyValue| {
+        let name = entry.key().to_vec();
+        link.call(move || {
+            let name = name.clone();
+            async move { link.kv().delete(name, None).await }
+        })
     };
-    layout::holder(&queue, entry).ok_or_else(format::unknown_holder)?;
-    // The etcd key names one owner, so this can't delete a later holder's entry.
-    let delete = || async { link.kv().delete(entry.key(), None).await };
-    link.call(delete).await?;
-    Ok(true)
+    for some in entries.chunks(queue::PAGE) {
+        try_join_all(Vec::from_iter(some.iter().map(delete))).await?;
+    }
+    Ok(!entries.is_empty())
 }
 
 pub(super) async fn diagnose(link: &Link, context: &Context) -> Result<Vec<String>, StoreError> {

@@ -17,9 +17,9 @@ use super::links::Links;
 use super::queue::{Coverage, EntryId, Queue, Queues};
 use super::watches::Watches;
 use super::{batch, layout};
-use crate::store::admission::Claim;
+use crate::mode::Mode;
 use crate::store::queue::{
-    Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal, format,
+    Ahead, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen, Until, format,
 };
 use crate::store::{Acquire, Context, Failure, StoreError};
 
@@ -44,6 +44,9 @@ pub(super) struct EtcdEntry {
     queue: Arc<Queue>,
     /// The etcd key.
     name: Arc<[u8]>,
+    mode: Mode,
+    /// A leader's.
+    value: Option<Arc<str>>,
     position: OnceLock<Position>,
     /// We choose the id, so that it is known even if the answer to the lease's grant is lost.
     lease_id: i64,
@@ -81,12 +84,18 @@ impl Entry for EtcdEntry {
         };
         let position = own.position;
         self.position.get_or_init(|| position);
-        let ahead = match saw_queue {
-            true => Some(self.ahead_in_newest(&read)),
-            false => self.behind_known_entry(own),
+        let ahead = match (self.mode, saw_queue) {
+            (Mode::Exclusive, true) => Some(self.ahead_in_newest(&read)),
+            (Mode::Exclusive, false) => self.behind_known_entry(own),
+            (_, true) => Some(self.describe(read.kvs().get(1), None)),
+            (_, false) => None,
         };
         // A lease that an earlier call made may be nearly over, so it needs a keep-alive first.
         Ok(Entered::At(position, ahead.filter(|_| is_fresh)))
+    }
+
+    fn name(&self) -> Option<Vec<u8>> {
+        Some(self.name.to_vec())
     }
 
     async fn ahead(&self, own: Position, _watched: Option<&[u8]>) -> Result<Ahead, StoreError> {
@@ -110,23 +119,52 @@ impl Entry for EtcdEntry {
         self.ahead_in_front(&own).await
     }
 
-    async fn watch(&self, older: &Older) -> Result<(), StoreError> {
+    async fn list(&self) -> Result<Vec<Listed>, StoreError> {
+        let queue = &*self.queue.prefix;
+        let read = |link: Arc<Link>| async move { Ok(link.get(queue, Some(layout::all())).await?) };
+        let read = self.shared.links.run(None, read).await?;
+        Ok(Vec::from_iter(
+            read.kvs().iter().map(|entry| layout::listed(queue, entry)),
+        ))
+    }
+
+    async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
         let entry = EntryId {
             position: older.seen_at.expect("this store always gives it"),
             name: older.name[..].into(),
         };
-        self.shared.watches.deletion(entry.clone()).await;
-        self.queue.note_gone(&entry);
-        Ok(())
+        let seen = self.shared.watches.watch(entry.clone(), until).await;
+        if seen == Seen::Gone {
+            self.queue.note_gone(&entry);
+        }
+        Ok(seen)
     }
 
     async fn removal(&self, own: Position) -> Result<(), StoreError> {
-        self.shared.watches.deletion(self.id(own)).await;
+        self.shared.watches.watch(self.id(own), Until::Gone).await;
         Ok(())
     }
 
     async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError> {
-        Ok(self.ahead(own, None).await?.confirmed)
+        self.confirm_and_read(&self.id(own), Vec::new()).await?;
+        Ok(Some(self.ttl()))
+    }
+
+    async fn downgrade(&self, own: Position) -> Result<(), StoreError> {
+        let data = format::downgraded_data(&self.shared.context.holder);
+        // It stays on whichever lease it has, in case this arrives after a release with `min_hold`.
+        let put = TxnOp::put(
+            &*self.name,
+            data,
+            Some(PutOptions::new().with_ignore_lease()),
+        );
+        let txn = Txn::new().when([self.is_at(own)]).and_then([put]);
+        let write = |link: Arc<Link>| {
+            let txn = txn.clone();
+            async move { Ok(link.txn(txn).await?.succeeded()) }
+        };
+        let was_there = self.shared.links.run(None, write).await?;
+        was_there.then_some(()).ok_or_else(gone)
     }
 
     fn lease_id(&self) -> i64 {
@@ -179,12 +217,14 @@ impl Entry for EtcdEntry {
 impl EtcdEntry {
     pub(super) fn new(shared: Arc<Shared>, request: &Acquire) -> Self {
         let queue = layout::queue(&shared.context, &request.key);
-        let name = format!("{queue}{}", format::entry(&shared.context, request.owner));
+        let name = queue.clone() + &format::entry(&shared.context, request.owner, request.mode);
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self {
             queue: shared.queues.get(&queue),
             shared,
             name: name.as_bytes().into(),
+            mode: request.mode,
+            value: request.value.clone(),
             position: OnceLock::new(),
             // Positive, and not 0 even with its last bit flipped: 0 asks etcd to choose.
             lease_id: ((high ^ low) >> 1) as i64 | 2,
@@ -232,9 +272,11 @@ impl EtcdEntry {
             true => TxnOp::get(queue, Some(layout::newest(NEAREST + 1))),
             false => own(),
         };
+        let data = format::data(&self.shared.context.holder, self.value.as_deref());
+        let on_lease = PutOptions::new().with_lease(self.lease_id);
         let txn = Txn::new()
             .when([absent])
-            .and_then([self.put(self.lease_id), read])
+            .and_then([TxnOp::put(&*self.name, data, Some(on_lease)), read])
             .or_else([otherwise]);
         let response = Refusal::NoLease.to_none(link.txn(txn).await)?;
         let response = response.ok_or_else(gone)?;
@@ -260,11 +302,10 @@ impl EtcdEntry {
         let EntryId { position, name } = nearest?;
         let older = Older {
             name: name.to_vec(),
-            claim: Claim::Other,
             seen_at: Some(position),
         };
         Some(Ahead {
-            older: vec![older],
+            older: Some(older),
             ..Ahead::default()
         })
     }
@@ -290,15 +331,9 @@ impl EtcdEntry {
 
     /// A majority must have confirmed the entry, just after its lease was granted or kept alive.
     fn describe(&self, nearest: Option<&KeyValue>, holder: Option<&KeyValue>) -> Ahead {
-        let process = |entry| layout::holder(&self.queue.prefix, entry);
-        let describe = |entry| Older {
-            claim: process(entry).map_or(Claim::Foreign, |_| Claim::Other),
-            name: entry.key().to_vec(),
-            seen_at: Some(layout::position(entry)),
-        };
         Ahead {
-            older: Vec::from_iter(nearest.map(describe)),
-            holder: holder.and_then(process),
+            older: nearest.map(layout::older),
+            holder: holder.and_then(|entry| layout::holder(&self.queue.prefix, entry)),
             confirmed: Some(self.ttl()),
         }
     }
@@ -336,8 +371,9 @@ impl EtcdEntry {
         // A repeated release must arrive at the same id.
         let new_id = self.lease_id ^ 1;
         link.grant_lease(new_id, keep).await?;
-        let ours = Compare::create_revision(&*self.name, CompareOp::Equal, own.0);
-        let txn = Txn::new().when([ours]).and_then([self.put(new_id)]);
+        let moved = PutOptions::new().with_lease(new_id).with_ignore_value();
+        let put = TxnOp::put(&*self.name, "", Some(moved));
+        let txn = Txn::new().when([self.is_at(own)]).and_then([put]);
         let expired = || StoreError::new(Failure::Unknown, "the lease for `min_hold` expired");
         let moved = Refusal::NoLease.to_none(link.txn(txn).await)?;
         let moved = moved.ok_or_else(expired)?.succeeded();
@@ -347,9 +383,8 @@ impl EtcdEntry {
         Ok(moved)
     }
 
-    fn put(&self, lease_id: i64) -> TxnOp {
-        let (holder, options) = (self.shared.context.holder.to_string(), PutOptions::new());
-        TxnOp::put(&*self.name, holder, Some(options.with_lease(lease_id)))
+    fn is_at(&self, own: Position) -> Compare {
+        Compare::create_revision(&*self.name, CompareOp::Equal, own.0)
     }
 
     fn ttl(&self) -> Duration {

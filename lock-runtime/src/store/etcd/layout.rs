@@ -2,9 +2,10 @@
 
 use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
 
-use crate::info::Holder;
+use crate::info::{Holder, HolderInfo};
+use crate::mode::Mode;
 use crate::store::Context;
-use crate::store::queue::{Position, format};
+use crate::store::queue::{Listed, Older, Position, format};
 
 /// What all entries of a key's queue start with, and no other key's.
 pub(super) fn queue(context: &Context, key: &str) -> String {
@@ -30,10 +31,36 @@ pub(super) fn range(text: &str) -> (Vec<u8>, Vec<u8>) {
     (text.into(), end)
 }
 
+/// The mode of an entry of this queue, if its name is in our format.
+fn own_mode(queue: &str, entry: &KeyValue) -> Option<Mode> {
+    match format::entry_mode(entry.key_str().ok()?.strip_prefix(queue)?)? {
+        Mode::Exclusive if format::is_downgraded(entry.value()) => Some(Mode::Shared),
+        mode => Some(mode),
+    }
+}
+
 /// The process behind an entry of this queue, if the entry is in our format.
 pub(super) fn holder(queue: &str, entry: &KeyValue) -> Option<Holder> {
-    let name = entry.key_str().ok()?.strip_prefix(queue)?;
-    format::holder(entry.value()).filter(|_| format::is_entry(name))
+    own_mode(queue, entry).and_then(|_| format::holder(entry.value()))
+}
+
+/// Describes an entry that holds the lock, if it is in our format.
+pub(super) fn holder_info(queue: &str, entry: &KeyValue) -> Option<HolderInfo> {
+    format::holder_info(own_mode(queue, entry)?, entry.value(), position(entry))
+}
+
+pub(super) fn older(entry: &KeyValue) -> Older {
+    Older {
+        name: entry.key().to_vec(),
+        seen_at: Some(position(entry)),
+    }
+}
+
+pub(super) fn listed(queue: &str, entry: &KeyValue) -> Listed {
+    Listed {
+        entry: older(entry),
+        mode: own_mode(queue, entry).unwrap_or(Mode::Exclusive),
+    }
 }
 
 pub(super) fn position(entry: &KeyValue) -> Position {
@@ -43,6 +70,12 @@ pub(super) fn position(entry: &KeyValue) -> Position {
 /// Reads the oldest entries, the holder's first.
 pub(super) fn oldest(count: usize) -> GetOptions {
     by_age(SortOrder::Ascend, count)
+}
+
+/// Reads every entry, the oldest first.
+pub(super) fn all() -> GetOptions {
+    // To etcd a limit of 0 means none.
+    oldest(0)
 }
 
 /// Reads the newest entries, the newest first.

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
-use etcd_client::{WatchFilterType, WatchOptions, WatchResponse};
+use etcd_client::{EventType, KeyValue, WatchResponse};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::sleep;
@@ -16,6 +16,7 @@ use super::link::{Link, MOST_READS};
 use super::links::Links;
 use super::queue::EntryId;
 use crate::retry::{Retry, Streak};
+use crate::store::queue::{Seen, Until, format};
 use crate::store::task::Task;
 use crate::store::{Failure, StoreError};
 
@@ -46,8 +47,15 @@ struct Table {
 struct Watch {
     entry: EntryId,
     id: Option<i64>,
-    /// Dropping it tells the watcher.
-    _deleted: oneshot::Sender<()>,
+    until: Until,
+    watcher: oneshot::Sender<Seen>,
+}
+
+impl Watch {
+    /// Whether the entry, as a read or an event shows it, ends the watch though it is still there.
+    fn is_ended_by(&self, entry: &KeyValue) -> bool {
+        self.until == Until::GoneOrDowngraded && format::is_downgraded(entry.value())
+    }
 }
 
 impl Watches {
@@ -57,21 +65,27 @@ impl Watches {
         Self { state, _serving }
     }
 
-    /// Returns once the entry is certain to be gone, also if it went before this call.
-    pub(super) async fn deletion(&self, entry: EntryId) {
+    /// Returns once what it waits for has happened to the entry, also if that was before this call.
+    pub(super) async fn watch(&self, entry: EntryId, until: Until) -> Seen {
         struct Registered<'a>(&'a State, u64);
 
         impl Drop for Registered<'_> {
             fn drop(&mut self) {
-                self.0.table.lock().end(self.1);
+                self.0.table.lock().remove(self.1);
                 self.0.changed.notify_one();
             }
         }
 
-        let (sender, deleted) = oneshot::channel();
-        let _registered = Registered(&self.state, self.state.table.lock().add(entry, sender));
+        let (watcher, seen) = oneshot::channel();
+        let watch = Watch {
+            entry,
+            id: None,
+            until,
+            watcher,
+        };
+        let _registered = Registered(&self.state, self.state.table.lock().add(watch));
         self.state.changed.notify_one();
-        let _ = deleted.await;
+        seen.await.unwrap_or(Seen::Change)
     }
 }
 
@@ -99,12 +113,11 @@ impl State {
             // A stream keeps the token that it began with. This gets a new one if need be.
             link.probe().await?;
         }
-        let options = || Some(WatchOptions::new().with_filters([WatchFilterType::NoPut]));
         let mut round = self.table.lock().next_round(1);
         let Some((_, first)) = round.first() else {
             return Ok(());
         };
-        let open = || async { link.watches().watch(&*first.name, options()).await };
+        let open = || async { link.watches().watch(&*first.name, None).await };
         let (mut requests, mut responses) = link.call(open).await?.split();
         let confirmed = Semaphore::new(0);
 
@@ -122,7 +135,7 @@ impl State {
                 if !round.is_empty() {
                     let all = confirmed.acquire_many(round.len() as u32).await;
                     all.expect("it is never closed").forget();
-                    self.end_those_gone(link, &round).await?;
+                    self.end_those_overtaken(link, &round).await?;
                     *failures = Streak::default();
                 } else {
                     self.changed.notified().await;
@@ -133,7 +146,7 @@ impl State {
                 }
                 round = self.table.lock().next_round(MOST_READS);
                 for (_, entry) in &round {
-                    requests.watch(&*entry.name, options()).await?;
+                    requests.watch(&*entry.name, None).await?;
                 }
             }
         };
@@ -143,7 +156,8 @@ impl State {
         }
     }
 
-    async fn end_those_gone(
+    /// Ends the watches whose event came before the server had them.
+    async fn end_those_overtaken(
         &self,
         link: &Link,
         round: &[(u64, EntryId)],
@@ -152,8 +166,12 @@ impl State {
         let answers = link.get_all(&reads).await?;
         let mut table = self.table.lock();
         for ((number, entry), answer) in round.iter().zip(&answers) {
-            if entry.find_in(answer).is_none() {
-                table.end(*number);
+            match (entry.find_in(answer), table.watches.get(number)) {
+                (None, _) => table.end(*number, Seen::Gone),
+                (Some(found), Some(watch)) if watch.is_ended_by(found) => {
+                    table.end(*number, Seen::Change);
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -161,23 +179,26 @@ impl State {
 }
 
 impl Table {
-    fn add(&mut self, entry: EntryId, _deleted: oneshot::Sender<()>) -> u64 {
+    fn add(&mut self, watch: Watch) -> u64 {
         self.last_number += 1;
-        let watch = Watch {
-            entry,
-            id: None,
-            _deleted,
-        };
         self.watches.insert(self.last_number, watch);
         self.unsent.insert(self.last_number);
         self.last_number
     }
 
-    fn end(&mut self, number: u64) {
+    fn remove(&mut self, number: u64) -> Option<Watch> {
         self.unsent.remove(&number);
-        if let Some(id) = self.watches.remove(&number).and_then(|watch| watch.id) {
+        let watch = self.watches.remove(&number)?;
+        if let Some(id) = watch.id {
             self.numbers.remove(&id);
             self.to_cancel.push(id);
+        }
+        Some(watch)
+    }
+
+    fn end(&mut self, number: u64, seen: Seen) {
+        if let Some(watch) = self.remove(number) {
+            let _ = watch.watcher.send(seen);
         }
     }
 
@@ -210,11 +231,20 @@ impl Table {
             }
         }
         if let Some(&number) = self.numbers.get(&id) {
-            // A member that lags may report the deletion of an earlier key with the same name.
-            let EntryId { position, name } = &self.watches[&number].entry;
-            let mut deleted = response.events().iter().filter_map(|event| event.kv());
-            if deleted.any(|key| key.key() == &**name && key.mod_revision() > position.0) {
-                self.end(number);
+            let watch = &self.watches[&number];
+            let EntryId { position, name } = &watch.entry;
+            let seen = response.events().iter().find_map(|event| {
+                // A member that lags may report on an earlier key with the same name.
+                let is_ours =
+                    |it: &&KeyValue| it.key() == &**name && it.mod_revision() > position.0;
+                let entry = event.kv().filter(is_ours)?;
+                match event.event_type() {
+                    EventType::Delete => Some(Seen::Gone),
+                    EventType::Put => watch.is_ended_by(entry).then_some(Seen::Change),
+                }
+            });
+            if let Some(seen) = seen {
+                self.end(number, seen);
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! `memory://`: locks with real leases, within one process.
 
+mod lock;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -64,6 +65,8 @@ impl Connector for MemoryConnector {
         Abilities {
             fair: true,
             min_hold: true,
+            shared: true,
+            limit: true,
             most_held: None,
             batch: 256,
             window: 4096,

@@ -3,170 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::lock::{Asker, Lock, Record, State};
 use crate::info::LockInfo;
-use crate::store::admission::{self, Admission, Claim};
-use crate::store::{
-    Acquire, Acquired, Context, Grant, Owner, Release, Released, Renew, Renewed, Taken,
-};
-
-/// How often a waiter asks again.
-const POLL: Duration = Duration::from_millis(500);
-/// How long a client's places last after its latest acquire on their key.
-const PLACE_LASTS: Duration = Duration::from_secs(2);
-/// How long a free lock is reserved for the first waiter. Any acquire keeps all of its client's
-/// places alive, so without this limit a place that the client has forgotten would block the queue.
-const RESERVATION_LASTS: Duration = Duration::from_secs(1);
+use crate::store::{Acquire, Acquired, Context, Grant, Release, Released, Renew, Renewed};
 
 pub(crate) struct Table {
     /// By prefix and key.
-    locks: BTreeMap<String, Lock>,
+    pub(super) locks: BTreeMap<String, Lock>,
     last_token: u64,
-}
-
-#[derive(Default)]
-struct Lock {
-    holder: Option<HolderRecord>,
-    /// By the number of each place, which rises in order of arrival.
-    queue: BTreeMap<u64, ClientOwner>,
-    /// The number of each waiter's place, by its client and owner.
-    places: HashMap<(Arc<str>, Owner), u64>,
-    last_place: u64,
-    /// When each client with places in the queue was last heard from.
-    heard: HashMap<Arc<str>, Instant>,
-    reservation: Option<Reservation>,
-}
-
-struct HolderRecord {
-    owner: ClientOwner,
-    token: u64,
-    expires: Instant,
-    /// Released, but kept for `min_hold`.
-    kept: bool,
-}
-
-/// The place whose waiter was last told that the lock is free for it.
-#[derive(Clone, Copy)]
-struct Reservation {
-    place: u64,
-    expires: Instant,
-}
-
-/// An owner, with the client that it belongs to.
-#[derive(Clone)]
-struct ClientOwner {
-    context: Arc<Context>,
-    owner: Owner,
-}
-
-impl ClientOwner {
-    fn new(context: &Arc<Context>, owner: Owner) -> Self {
-        let context = context.clone();
-        Self { context, owner }
-    }
-
-    fn is(&self, context: &Context, owner: Owner) -> bool {
-        self.owner == owner && self.context.client == context.client
-    }
-
-    fn wake(&self) {
-        self.context.wake(self.owner);
-    }
-}
-
-impl Lock {
-    /// Drops an expired lease, and the waiters at the front whose client is silent or whose
-    /// reservation has ended. It wakes them, because only a client's oldest waiter polls.
-    fn expire(&mut self, now: Instant) {
-        self.holder.take_if(|holder| holder.expires <= now);
-        while let Some((&place, waiter)) = self.queue.first_key_value() {
-            let heard = self.heard.get(&waiter.context.client);
-            let silent = heard.is_none_or(|heard| *heard + PLACE_LASTS <= now);
-            let ended = |it: Reservation| it.place == place && it.expires <= now;
-            if !silent && !self.reservation.is_some_and(ended) {
-                return;
-            }
-            let waiter = waiter.clone();
-            self.leave(&waiter.context, waiter.owner);
-            waiter.wake();
-        }
-    }
-
-    /// Applies the admission rule. [`expire`](Self::expire) has removed what no longer counts.
-    fn admission(&self, context: &Context, owner: Owner) -> Admission {
-        let holder = self.holder.as_ref().map(|holder| match holder {
-            _ if holder.kept => Claim::Kept,
-            _ if holder.owner.is(context, owner) => Claim::Own,
-            _ => Claim::Other,
-        });
-        let ahead = (self.queue.values()).take_while(|waiter| !waiter.is(context, owner));
-        admission::decide(holder, ahead.map(|_| Claim::Other))
-    }
-
-    fn held_by(&mut self, context: &Context, owner: Owner) -> Option<&mut HolderRecord> {
-        self.holder
-            .as_mut()
-            .filter(|holder| !holder.kept && holder.owner.is(context, owner))
-    }
-
-    /// Takes a place at the back of the queue, unless the owner has one.
-    fn join(&mut self, context: &Arc<Context>, owner: Owner, now: Instant) {
-        self.heard.insert(context.client.clone(), now);
-        self.places
-            .entry((context.client.clone(), owner))
-            .or_insert_with(|| {
-                self.last_place += 1;
-                self.queue
-                    .insert(self.last_place, ClientOwner::new(context, owner));
-                self.last_place
-            });
-    }
-
-    fn leave(&mut self, context: &Context, owner: Owner) {
-        if let Some(place) = self.places.remove(&(context.client.clone(), owner)) {
-            self.queue.remove(&place);
-        }
-    }
-
-    /// If the lock is free, reserves it for the first waiter and wakes that waiter, once.
-    fn reserve_for_first(&mut self, now: Instant) {
-        if self.holder.is_none()
-            && let Some((&place, waiter)) = self.queue.first_key_value()
-            && self.reservation.is_none_or(|it| it.place != place)
-        {
-            let expires = now + RESERVATION_LASTS;
-            self.reservation = Some(Reservation { place, expires });
-            waiter.wake();
-        }
-    }
-
-    fn refusal(&self, now: Instant) -> Taken {
-        let holder = self.holder.as_ref();
-        Taken {
-            holder: holder.map(|holder| holder.owner.context.holder.clone()),
-            pushed: true,
-            ask_within: holder.map_or(POLL, |holder| POLL.min(holder.expires - now)),
-        }
-    }
-
-    fn is_unused(&self) -> bool {
-        self.holder.is_none() && self.queue.is_empty()
-    }
-
-    fn info(&self, key: &str, now: Instant) -> Option<LockInfo> {
-        let holder = self.holder.as_ref().filter(|holder| holder.expires > now)?;
-        Some(LockInfo {
-            key: key.to_owned(),
-            holder: Some(holder.owner.context.holder.clone()),
-            lease_left: Some(holder.expires - now),
-            token: Some(holder.token),
-            waiters: Some(self.queue.len()),
-        })
-    }
 }
 
 impl Table {
@@ -189,7 +36,7 @@ impl Table {
         let now = Instant::now();
         lock.expire(now);
         let value = change(&mut lock, &mut self.last_token, now);
-        lock.reserve_for_first(now);
+        lock.admit_waiters(now);
         if !lock.is_unused() {
             self.locks.insert(name, lock);
         }
@@ -197,39 +44,34 @@ impl Table {
     }
 
     pub(crate) fn acquire(&mut self, context: &Arc<Context>, request: &Acquire) -> Acquired {
-        let Acquire {
-            owner,
-            lease,
-            tokens,
-            ..
-        } = *request;
+        let Acquire { lease, tokens, .. } = *request;
+        let asker = Asker {
+            context: context.clone(),
+            owner: request.owner,
+            mode: request.mode,
+            value: request.value.clone(),
+        };
         self.with_lock(context, &request.key, |lock, last_token, now| {
-            if let Some(heard) = lock.heard.get_mut(&context.client) {
-                *heard = now;
-            }
-            let (token, tokens) = match (lock.admission(context, owner), &mut lock.holder) {
-                (Admission::AlreadyHolds, Some(own)) => {
-                    own.expires = own.expires.max(now + lease);
-                    (own.token, 1)
+            lock.hear_from(context, now);
+            let (id, expires) = (asker.id(), now + lease);
+            let state = lock.record(&id).map(|record| record.state);
+            let (token, tokens) = if let Some(State::Held(token)) = state {
+                lock.change(&id, |own| own.expires = own.expires.max(expires));
+                (token, 1)
+            } else if state.map_or_else(|| lock.admits(&asker, now), |it| it == State::Reserved) {
+                let token = *last_token + 1;
+                *last_token += u64::from(tokens);
+                lock.add(Record {
+                    asker,
+                    state: State::Held(token),
+                    expires,
+                });
+                (token, tokens)
+            } else {
+                if request.queue {
+                    lock.join(asker, now);
                 }
-                (Admission::Admitted, holder) => {
-                    let token = *last_token + 1;
-                    *last_token += u64::from(tokens);
-                    *holder = Some(HolderRecord {
-                        owner: ClientOwner::new(context, owner),
-                        token,
-                        expires: now + lease,
-                        kept: false,
-                    });
-                    lock.leave(context, owner);
-                    (token, tokens)
-                }
-                _ => {
-                    if request.queue {
-                        lock.join(context, owner, now);
-                    }
-                    return Acquired::Taken(lock.refusal(now));
-                }
+                return Acquired::Taken(lock.refusal(now));
             };
             Acquired::Granted(Grant {
                 token,
@@ -240,42 +82,46 @@ impl Table {
     }
 
     pub(crate) fn renew(&mut self, context: &Context, request: &Renew) -> Renewed {
+        let id = (context.client.clone(), request.owner);
         self.with_lock(context, &request.key, |lock, _, now| {
-            match lock
-                .held_by(context, request.owner)
-                .filter(|own| own.token == request.token)
-            {
-                Some(own) => {
-                    own.expires = own.expires.max(now + request.lease);
-                    Renewed::For(request.lease)
-                }
-                None => Renewed::NotOwner,
+            if (lock.record(&id)).is_none_or(|own| own.state != State::Held(request.token)) {
+                return Renewed::NotOwner;
             }
+            lock.change(&id, |own| {
+                own.expires = own.expires.max(now + request.lease);
+                if request.downgrade {
+                    own.asker.mode = request.mode;
+                }
+            });
+            Renewed::For(request.lease)
         })
     }
 
     pub(crate) fn release(&mut self, context: &Context, request: &Release) -> Released {
+        let id = (context.client.clone(), request.owner);
         self.with_lock(context, &request.key, |lock, _, now| {
-            lock.leave(context, request.owner);
-            match (lock.held_by(context, request.owner), request.keep) {
-                (Some(own), Some(keep)) => {
-                    (own.kept, own.expires) = (true, now + keep);
+            lock.leave(&id);
+            match (lock.record(&id).map(|own| own.state), request.keep) {
+                (Some(State::Held(token)), Some(keep)) => {
+                    let kept = (State::Kept(token), now + keep);
+                    lock.change(&id, |own| (own.state, own.expires) = kept);
                     Released::Freed
                 }
-                (Some(_), None) => {
-                    lock.holder = None;
+                (Some(State::Held(_)), None) => {
+                    lock.remove(&id);
                     Released::Freed
                 }
-                (None, _) => Released::NotOwner,
+                (Some(State::Reserved), _) => {
+                    lock.remove(&id);
+                    Released::NotOwner
+                }
+                (Some(State::Kept(_)) | None, _) => Released::NotOwner,
             }
         })
     }
 
     pub(crate) fn force_release(&mut self, context: &Context, key: &str) -> bool {
-        self.with_lock(context, key, |lock, _, _| {
-            let former = lock.holder.take();
-            former.inspect(|holder| holder.owner.wake()).is_some()
-        })
+        self.with_lock(context, key, |lock, _, _| lock.remove_holders())
     }
 
     pub(crate) fn inspect(&mut self, context: &Context, key: &str) -> Option<LockInfo> {
@@ -311,7 +157,7 @@ impl Table {
         let now = Instant::now();
         self.locks.retain(|_, lock| {
             lock.expire(now);
-            lock.heard.retain(|_, heard| *heard + PLACE_LASTS > now);
+            lock.forget_silent_clients(now);
             !lock.is_unused()
         });
     }

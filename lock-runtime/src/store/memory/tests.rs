@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::advance;
+use tokio::time::{Instant, advance};
 
 use super::Table;
+use super::lock::{Asker, Lock, Record, State};
 use crate::key::Key;
-use crate::store::admission::cases::{CASES, Case, Outcome, Stored, Waiter, Who};
+use crate::mode::Mode;
+use crate::store::admission::cases::{Asks, CASES, Case, Outcome, Stored, Waiter, Who};
 use crate::store::{Acquire, Acquired, Context, Owner, Priority, Release};
 
 const LEASE: Duration = Duration::from_secs(60);
@@ -22,10 +24,12 @@ fn key() -> Key {
 }
 
 /// Acquires, and gives the token of a grant.
-fn ask(table: &mut Table, client: &Arc<Context>, owner: Owner) -> Option<u64> {
+fn ask_as(table: &mut Table, client: &Arc<Context>, owner: Owner, mode: Mode) -> Option<u64> {
     let request = Acquire {
         key: key(),
         owner,
+        mode,
+        value: None,
         lease: LEASE,
         tokens: 1,
         queue: true,
@@ -37,44 +41,60 @@ fn ask(table: &mut Table, client: &Arc<Context>, owner: Owner) -> Option<u64> {
     }
 }
 
-fn release(table: &mut Table, client: &Context, keep: Option<Duration>) {
-    let (key, owner) = (key(), ONLY);
-    table.release(client, &Release { key, owner, keep });
+fn ask(table: &mut Table, client: &Arc<Context>, owner: Owner) -> Option<u64> {
+    ask_as(table, client, owner, Mode::Exclusive)
 }
 
-/// Brings a table into the state of a case by ordinary requests, and lets the asker ask.
-async fn outcome(case: &Case) -> Outcome {
-    let (table, asker) = (&mut Table::new(0), client());
-    let holder = match case.stored {
-        Stored::Held(Who::Asker) | Stored::Expired(Who::Asker) | Stored::Kept(Who::Asker) => {
-            asker.clone()
-        }
-        _ => client(),
+fn release(table: &mut Table, client: &Context, keep: Option<Duration>) {
+    let request = Release {
+        key: key(),
+        owner: ONLY,
+        mode: Mode::Exclusive,
+        value: None,
+        keep,
     };
-    let first_token = ask(table, &holder, ONLY).unwrap();
-    let waiters = case.queue.iter().map(|waiter| match waiter {
-        Waiter::Asker => (waiter, asker.clone()),
-        Waiter::Live | Waiter::Dead => (waiter, client()),
-    });
-    let waiters: Vec<_> = waiters.collect();
-    for (_, client) in &waiters {
-        assert_eq!(ask(table, client, ONLY), None);
+    table.release(client, &request);
+}
+
+/// Puts a table into the state of a case, and lets the asker ask.
+fn outcome(case: &Case) -> Outcome {
+    const LAST_TOKEN: u64 = 7;
+    let (asker, now, mut lock) = (client(), Instant::now(), Lock::default());
+    let owner = |who, mode: Asks| Asker {
+        context: if who == Who::Asker {
+            asker.clone()
+        } else {
+            client()
+        },
+        owner: ONLY,
+        mode: mode.into(),
+        value: None,
+    };
+    for stored in case.stored {
+        let (asker, state, expires) = match *stored {
+            Stored::Held(who, mode) => (owner(who, mode), State::Held(LAST_TOKEN), now + LEASE),
+            Stored::Kept(who, mode) => (owner(who, mode), State::Kept(LAST_TOKEN), now + LEASE),
+            Stored::Expired(who, mode) => (owner(who, mode), State::Held(LAST_TOKEN), now),
+            Stored::Foreign => unreachable!("only this version writes to the table"),
+        };
+        lock.add(Record {
+            asker,
+            state,
+            expires,
+        });
     }
-    for _ in 1..LEASE.as_secs() {
-        advance(Duration::from_secs(1)).await;
-        for (_, client) in waiters.iter().filter(|(it, _)| **it != Waiter::Dead) {
-            assert_eq!(ask(table, client, ONLY), None);
+    for waiter in case.queue {
+        match *waiter {
+            Waiter::Asker => lock.join(owner(Who::Asker, case.asks), now),
+            Waiter::Live(mode) => lock.join(owner(Who::Other, mode), now),
+            Waiter::Dead(mode) => lock.join(owner(Who::Other, mode), now - LEASE),
         }
     }
-    match case.stored {
-        Stored::Nothing => release(table, &holder, None),
-        Stored::Kept(_) => release(table, &holder, Some(LEASE)),
-        Stored::Expired(_) => advance(Duration::from_secs(1)).await,
-        Stored::Held(_) | Stored::Foreign => {}
-    }
-    match ask(table, &asker, ONLY) {
-        Some(token) if token > first_token => Outcome::NewGrant,
-        Some(token) if token == first_token => Outcome::SameGrant,
+    let mut table = Table::new(LAST_TOKEN);
+    table.locks.insert(key().to_string(), lock);
+    match ask_as(&mut table, &asker, ONLY, case.asks.into()) {
+        Some(LAST_TOKEN) => Outcome::SameGrant,
+        Some(token) if token > LAST_TOKEN => Outcome::NewGrant,
         Some(token) => panic!("the token fell to {token}: {case:?}"),
         None => Outcome::Refused,
     }
@@ -82,9 +102,9 @@ async fn outcome(case: &Case) -> Outcome {
 
 #[tokio::test(start_paused = true)]
 async fn the_table_follows_the_admission_rule() {
-    // Only this version writes to the table, so it never has a foreign value.
-    for case in CASES.iter().filter(|case| case.stored != Stored::Foreign) {
-        assert_eq!(outcome(case).await, case.outcome, "{case:?}");
+    advance(LEASE).await;
+    for case in CASES.iter().filter(|it| it.stored != [Stored::Foreign]) {
+        assert_eq!(outcome(case), case.outcome, "{case:?}");
     }
 }
 

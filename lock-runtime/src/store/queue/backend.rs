@@ -5,7 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::info::Holder;
-use crate::store::admission::Claim;
+use crate::mode::Mode;
+use crate::store::admission::{self, Load};
 use crate::store::{Acquire, Admin, StoreError};
 
 /// One client's connection to a kind of server.
@@ -29,15 +30,23 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// Creates the entry at the back of the queue, or finds the one that an earlier call created.
     async fn enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError>;
 
-    /// Reads what is ahead of the entry, and keeps its lease alive.
+    /// Its name as a listing has it, once it has entered.
+    fn name(&self) -> Option<Vec<u8>>;
+
+    /// Reads what is ahead of an exclusive entry, and keeps its lease alive.
     ///
     /// The read may be stale, provided that it misses no older entry that still exists. `watched`
     /// is the older entry that the owner watches, if that watch has not fired.
     async fn ahead(&self, own: Position, watched: Option<&[u8]>) -> Result<Ahead, StoreError>;
 
-    /// Returns when `older` may be gone, also if it went before this call. It fails if the watch
-    /// is lost.
-    async fn watch(&self, older: &Older) -> Result<(), StoreError>;
+    /// Reads the whole queue, the oldest entry first, for an entry that is not exclusive.
+    ///
+    /// The read may be stale, provided that with any entry it has every older one that still exists.
+    async fn list(&self) -> Result<Vec<Listed>, StoreError>;
+
+    /// Returns when what it waits for may have happened to `older`, also if that was before this
+    /// call. It fails if the watch is lost.
+    async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError>;
 
     /// Returns when this entry, which holds the lock, may be gone, as after a forced release.
     /// Without it the holder finds out at its next renewal.
@@ -48,6 +57,9 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// Has a majority of the servers confirm the entry, and gives the lease to grant. It gives
     /// `None` if too little of the lease is certain for now.
     async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError>;
+
+    /// Marks the data of this exclusive entry, which holds the lock, as that of a shared one.
+    async fn downgrade(&self, own: Position) -> Result<(), StoreError>;
 
     /// Entries with the same id share a lease, and are renewed together.
     fn lease_id(&self) -> i64;
@@ -81,7 +93,7 @@ impl Position {
     }
 }
 
-/// What an owner does if the queue is not empty.
+/// What an exclusive owner does if the queue is not empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfTaken {
     Wait,
@@ -100,21 +112,49 @@ pub(crate) enum Entered {
 /// What is ahead of an entry.
 #[derive(Default)]
 pub(crate) struct Ahead {
-    /// The older entries, the nearest first. Any part of them that is enough to refuse the owner
-    /// will do. The owner watches the first.
-    pub older: Vec<Older>,
+    /// The older entry for the owner to watch: the nearest that is known. It is `None` only if there
+    /// is surely none.
+    pub older: Option<Older>,
     /// The lock's holder, if the read showed it.
     pub holder: Option<Holder>,
     /// The lease to grant, if this read also did the work of [`Entry::confirm`].
     pub confirmed: Option<Duration>,
 }
 
-/// Another owner's entry, which was created before ours.
+/// An entry that an owner may have to wait for.
+#[derive(Clone)]
 pub(crate) struct Older {
     pub name: Vec<u8>,
-    pub claim: Claim,
-    /// A point in the server's history at which it existed, for a watch that needs one.
+    /// Its position, where a name alone could mean a later entry too.
     pub seen_at: Option<Position>,
+}
+
+/// An entry in a listing.
+pub(crate) struct Listed {
+    pub entry: Older,
+    /// It is shared after a downgrade, and exclusive in an unknown format.
+    pub mode: Mode,
+}
+
+/// The entries at the front of a listing that hold the lock.
+pub(crate) fn holding(listing: &[Listed]) -> &[Listed] {
+    &listing[..admission::admitted(Load::NONE, listing.iter().map(|listed| listed.mode))]
+}
+
+/// What a watch waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Until {
+    Gone,
+    GoneOrDowngraded,
+}
+
+/// How a watch has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Seen {
+    /// The entry is certain to be gone.
+    Gone,
+    /// It is worth another look.
+    Change,
 }
 
 /// The outcome of [`Entry::renew`].

@@ -2,11 +2,20 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use crate::info::Holder;
+use super::backend::Position;
+use crate::info::{Holder, HolderInfo};
+use crate::mode::Mode;
+use crate::store::suffix::{self, Suffix};
 use crate::store::{Context, Owner, StoreError};
 
 /// An exclusive entry, in version 1 of the format.
 const EXCLUSIVE: &str = "x1-";
+/// An entry whose owner ends in the suffix of its mode.
+const WITH_MODE: &str = "m1-";
+
+/// In an entry's data, these can follow the holder, on a second line.
+const DOWNGRADED: &str = "shared";
+const VALUE: &str = "value=";
 
 /// Bytes outside ASCII are escaped as well.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'/');
@@ -23,26 +32,68 @@ pub(crate) fn unescape(segment: &str) -> Option<String> {
 }
 
 /// The name of an owner's entry.
-pub(crate) fn entry(context: &Context, owner: Owner) -> String {
-    format!("{EXCLUSIVE}{}", context.owner_id(owner))
+pub(crate) fn entry(context: &Context, owner: Owner, mode: Mode) -> String {
+    let kind = if mode.is_exclusive() {
+        EXCLUSIVE
+    } else {
+        WITH_MODE
+    };
+    format!("{kind}{}{}", context.owner_id(owner), Suffix(mode))
 }
 
-/// Whether [`entry`] could have given this name, to any client.
-pub(crate) fn is_entry(name: &str) -> bool {
-    let parts = name
-        .strip_prefix(EXCLUSIVE)
-        .and_then(|id| id.split_once('-'));
-    parts.is_some_and(|(client, number)| {
-        client.len() == 32
-            && client.bytes().all(|byte| byte.is_ascii_hexdigit())
-            && !number.is_empty()
-            && number.bytes().all(|byte| byte.is_ascii_digit())
+/// The mode in a name that [`entry`] could have given, to any client.
+pub(crate) fn entry_mode(name: &str) -> Option<Mode> {
+    let (id, mode) = match name.strip_prefix(WITH_MODE) {
+        Some(id) => (
+            suffix::split(id).0,
+            Some(suffix::mode(id)).filter(|it| !it.is_exclusive())?,
+        ),
+        None => (name.strip_prefix(EXCLUSIVE)?, Mode::Exclusive),
+    };
+    let (client, number) = id.split_once('-')?;
+    let is_owner = client.len() == 32
+        && client.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && !number.is_empty()
+        && number.bytes().all(|byte| byte.is_ascii_digit());
+    is_owner.then_some(mode)
+}
+
+/// The data of a new entry.
+pub(crate) fn data(holder: &Holder, value: Option<&str>) -> String {
+    match value {
+        Some(value) => format!("{holder}\n{VALUE}{value}"),
+        None => holder.to_string(),
+    }
+}
+
+/// The data of an exclusive entry that has become a shared one. Its name and position stay.
+pub(crate) fn downgraded_data(holder: &Holder) -> String {
+    format!("{holder}\n{DOWNGRADED}")
+}
+
+fn lines(data: &[u8]) -> (&str, &str) {
+    let text = str::from_utf8(data).unwrap_or_default();
+    text.split_once('\n').unwrap_or((text, ""))
+}
+
+pub(crate) fn is_downgraded(data: &[u8]) -> bool {
+    lines(data).1 == DOWNGRADED
+}
+
+/// The process in an entry's data.
+pub(crate) fn holder(data: &[u8]) -> Option<Holder> {
+    Holder::parse(lines(data).0)
+}
+
+/// Describes an entry that holds the lock, unless its data is in an unknown format.
+pub(crate) fn holder_info(mode: Mode, data: &[u8], position: Position) -> Option<HolderInfo> {
+    Some(HolderInfo {
+        process: Some(holder(data)?),
+        token: position.token(),
+        lease_left: None,
+        mode,
+        value: lines(data).1.strip_prefix(VALUE).map(Into::into),
     })
-}
-
-/// Reads an entry's value.
-pub(crate) fn holder(value: &[u8]) -> Option<Holder> {
-    Holder::parse(str::from_utf8(value).ok()?)
 }
 
 /// The error of a `force_release` whose oldest entry is not in this format.
@@ -89,15 +140,19 @@ mod tests {
     #[test]
     fn other_kinds_and_versions_of_entry_are_not_recognised() {
         let (context, _) = Context::new("", Duration::from_secs(1));
-        let name = entry(&context, Owner(7));
-        assert!(is_entry(&name));
+        for mode in [Mode::Exclusive, Mode::Shared, Mode::limited(5, 2).unwrap()] {
+            assert_eq!(entry_mode(&entry(&context, Owner(7), mode)), Some(mode));
+        }
+        let name = entry(&context, Owner(7), Mode::Exclusive);
         for other in [
             name.replacen("x1", "x2", 1),
             name.replacen("x1", "s1", 1),
+            name.replacen("x1", "m1", 1),
+            format!("{name}.s"),
             format!("{name}/child"),
             "x1-a-7".to_owned(),
         ] {
-            assert!(!is_entry(&other), "{other}");
+            assert_eq!(entry_mode(&other), None, "{other}");
         }
     }
 }

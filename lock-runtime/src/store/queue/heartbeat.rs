@@ -53,13 +53,12 @@ impl Heartbeat {
         let first_in_queue = waiters.iter().map(|(_, status)| status.own).min();
         let mut due = Vec::new();
         for (index, (place, status)) in waiters.into_iter().enumerate() {
-            if place.owner == asker {
-                continue;
-            }
-            if status.lost_watch || index > 0 && Some(status.own) == first_in_queue {
+            let must_ask = status.lost_watch || index > 0 && Some(status.own) == first_in_queue;
+            if must_ask && place.owner != asker {
                 context.wake(place.owner);
             }
-            if status.renew_at <= now {
+            let renews_itself = place.owner == asker && place.is_exclusive();
+            if status.renew_at <= now && !renews_itself {
                 due.push((place.clone(), status.own));
             }
         }

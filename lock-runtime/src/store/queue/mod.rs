@@ -1,21 +1,24 @@
 //! The store for servers on which a lock is a queue: ZooKeeper and etcd.
 //!
-//! Each owner makes one entry in the key's queue. The oldest entry holds the lock, and each waiter
-//! watches the entry just before its own. A [`Backend`] and its [`Entry`] make the requests to one
-//! kind of server. [`QueueStore`] decides which to make, and keeps track of places and watches.
+//! Each owner makes one entry in the key's queue, and holds the lock once it fits beside all the older
+//! ones. An exclusive waiter watches the entry just before its own, and `front` serves the others. A
+//! [`Backend`] and its [`Entry`] make the requests to one kind of server. [`QueueStore`] decides which
+//! to make, and keeps track of places and watches.
 
 // Each store uses its own share of what this module offers.
 #![cfg_attr(not(all(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
 
 mod backend;
 pub(super) mod format;
+mod front;
 mod heartbeat;
 mod place;
 mod renewal;
 mod store;
 
 pub(super) use self::backend::{
-    Ahead, Backend, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal,
+    Ahead, Backend, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen, Until,
+    holding,
 };
 pub(super) use self::store::QueueStore;
 

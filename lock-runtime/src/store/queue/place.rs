@@ -6,9 +6,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::backend::{Ahead, Entered, Entry, IfTaken, Leaver, Older, Position};
+use super::backend::{Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Until};
+use super::front::{Front, Waiter};
 use crate::info::Holder;
-use crate::store::admission::{self, Admission};
 use crate::store::task::Task;
 use crate::store::{Acquire, Context, Failure, Grant, Owner, Released, StoreError};
 
@@ -28,6 +28,8 @@ pub(super) struct Place<E> {
     /// How long after one renewal of the waiting entry the next is due.
     renew_every: Duration,
     stage: Mutex<Stage>,
+    /// It decides for an owner that is not exclusive, and has its watches.
+    front: Option<Arc<Front<E>>>,
 }
 
 enum Stage {
@@ -72,7 +74,7 @@ pub(super) struct WaiterStatus {
 }
 
 impl<E: Entry> Place<E> {
-    pub(super) fn new(request: &Acquire, entry: E) -> Self {
+    pub(super) fn new(request: &Acquire, entry: E, front: Option<Arc<Front<E>>>) -> Self {
         // A renewal that is due is sent with the next poll, so up to one interval later.
         let renew_every = (request.lease / 3).min(RENEW_WITHIN);
         Self {
@@ -80,10 +82,26 @@ impl<E: Entry> Place<E> {
             entry: Arc::new(entry),
             renew_every: renew_every.saturating_sub(POLL_EVERY),
             stage: Mutex::new(Stage::Entering),
+            front,
         }
     }
 
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.front.is_none()
+    }
+
     pub(super) async fn acquire(
+        &self,
+        context: &Arc<Context>,
+        if_taken: IfTaken,
+    ) -> Result<Outcome, StoreError> {
+        match &self.front {
+            None => self.acquire_alone(context, if_taken).await,
+            Some(front) => self.acquire_beside_others(context, front, if_taken).await,
+        }
+    }
+
+    async fn acquire_alone(
         &self,
         context: &Arc<Context>,
         if_taken: IfTaken,
@@ -101,33 +119,77 @@ impl<E: Entry> Place<E> {
             holder,
             confirmed,
         } = ahead;
-        // Entries are admitted in the order of the queue, so each older one holds the lock before
-        // this one can. They all count as holders.
-        let outcome = match admission::decide(older.iter().map(|entry| entry.claim), []) {
-            Admission::Refused => Outcome::Refused(holder),
-            Admission::Admitted | Admission::AlreadyHolds => self.grant(own, confirmed).await?,
+        // An exclusive entry fits beside no other.
+        let outcome = match older {
+            Some(_) => Outcome::Refused(holder),
+            None => self.grant(context, own, confirmed).await?,
         };
-
-        let mut stage = self.stage.lock();
-        if let Outcome::Granted(_) = outcome {
-            let watch = Some(self.watch_own(context, own));
-            *stage = Stage::Holding { own, watch };
-        } else if if_taken == IfTaken::Wait {
+        if if_taken == IfTaken::Wait && !matches!(outcome, Outcome::Granted(_)) {
+            let mut stage = self.stage.lock();
             let running = match &mut *stage {
                 Stage::Waiting(waiting) => waiting.watch.take(),
                 _ => None,
             };
-            let nearest = older.into_iter().next();
             *stage = Stage::Waiting(Waiting {
                 own,
-                watch: nearest.map(|nearest| self.watch(context, nearest, running)),
+                watch: older.map(|older| self.watch(context, older, running)),
                 renew_at: began + self.renew_every,
             });
         }
         Ok(outcome)
     }
 
+    async fn acquire_beside_others(
+        &self,
+        context: &Arc<Context>,
+        front: &Arc<Front<E>>,
+        if_taken: IfTaken,
+    ) -> Result<Outcome, StoreError> {
+        let (began, is_new) = (
+            Instant::now(),
+            matches!(*self.stage.lock(), Stage::Entering),
+        );
+        // A queue that is not empty may still have room.
+        let Entered::At(own, ahead) = self.find_or_enter(IfTaken::Wait).await? else {
+            unreachable!("an owner that will wait gets an entry");
+        };
+        if is_new {
+            // From now on the heartbeat keeps the entry alive.
+            *self.stage.lock() = Stage::Waiting(Waiting {
+                own,
+                watch: None,
+                renew_at: began + self.renew_every,
+            });
+        }
+        if let Some(ahead) = ahead.filter(|ahead| ahead.older.is_none()) {
+            return self.grant(context, own, ahead.confirmed).await;
+        }
+        let waiter = Waiter {
+            owner: self.owner,
+            entry: self.entry.clone(),
+            own,
+        };
+        let will_wait = if_taken == IfTaken::Wait;
+        let is_behind_ours = is_new && will_wait && front.has_waiter_before(own);
+        if !is_behind_ours && front.admits(&waiter).await? {
+            front.stop_waiting(own);
+            return self.grant(context, own, None).await;
+        }
+        if will_wait {
+            front.wait(waiter);
+        }
+        Ok(Outcome::Refused(None))
+    }
+
+    /// The owner asks no more.
+    pub(super) fn stop_waiting(&self) {
+        if let (Some(front), Stage::Waiting(waiting)) = (&self.front, &*self.stage.lock()) {
+            front.stop_waiting(waiting.own);
+        }
+    }
+
     pub(super) async fn leave(&self, keep: Option<Duration>) -> Result<Released, StoreError> {
+        self.stop_waiting();
         let leaver = match &mut *self.stage.lock() {
             Stage::Holding { own, watch } => {
                 *watch = None;
@@ -192,6 +254,7 @@ impl<E: Entry> Place<E> {
 
     async fn grant(
         &self,
+        context: &Arc<Context>,
         own: Position,
         confirmed: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
@@ -209,6 +272,8 @@ impl<E: Entry> Place<E> {
                 own.0
             ))
         })?;
+        let watch = Some(self.watch_own(context, own));
+        *self.stage.lock() = Stage::Holding { own, watch };
         Ok(Outcome::Granted(Grant {
             token,
             tokens: 1,
@@ -245,7 +310,7 @@ impl<E: Entry> Place<E> {
                 task: Task::spawn(async move {
                     // If watches keep failing, a wake-up now would make a busy loop. The heartbeat
                     // wakes the owner of a lost watch instead.
-                    if entry.watch(&older).await.is_ok() {
+                    if entry.watch(&older, Until::Gone).await.is_ok() {
                         context.wake(owner);
                     }
                 }),

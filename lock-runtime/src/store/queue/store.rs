@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
-use super::backend::{Backend, Entry, IfTaken};
+use super::backend::{Backend, Entry, IfTaken, Position};
+use super::front::Front;
 use super::heartbeat::Heartbeat;
 use super::place::{Outcome, POLL_EVERY, Place};
 use super::renewal;
@@ -34,12 +35,19 @@ pub(crate) struct QueueStore<B: Backend> {
 struct KeyPlaces<E> {
     places: BTreeMap<Owner, Arc<Place<E>>>,
     heartbeat: Heartbeat,
+    /// It is made by the first owner that is not exclusive.
+    front: Option<Arc<Front<E>>>,
 }
+
+/// A holder's place and position, and the index of its renewal.
+type Held<E> = (Arc<Place<E>>, Position, usize);
 
 impl<B: Backend> QueueStore<B> {
     pub(crate) const ABILITIES: Abilities = Abilities {
         fair: true,
         min_hold: B::MIN_HOLD,
+        shared: true,
+        limit: true,
         most_held: None,
         batch: 128,
         window: 256,
@@ -57,7 +65,10 @@ impl<B: Backend> QueueStore<B> {
     }
 
     async fn acquire(&self, request: &Acquire) -> Result<Acquired, StoreError> {
-        if let Some(KeyPlaces { places, heartbeat }) = self.keys.lock().get_mut(&request.key) {
+        if let Some(KeyPlaces {
+            places, heartbeat, ..
+        }) = self.keys.lock().get_mut(&request.key)
+        {
             heartbeat.beat(&self.context, request.owner, places.values());
         }
         let (holder, ask_within) = loop {
@@ -107,18 +118,46 @@ impl<B: Backend> QueueStore<B> {
         Ok(released)
     }
 
+    /// Renews the leases of holders, each of which comes with the index of its request.
+    async fn renew_held(&self, held: &[Held<B::Entry>], renewals: &Calls<Renew>) {
+        let entries = held.iter();
+        let groups =
+            renewal::by_lease(entries.map(|(place, own, index)| (&*place.entry, *own, *index)));
+        let mut running = FuturesUnordered::new();
+        for group in &groups {
+            let silences = group.labels().map(|index| renewals[index].unanswered_for);
+            running.push(group.renew(silences.flatten().min()));
+        }
+        while let Some(answers) = running.next().await {
+            renewals.answer(answers);
+        }
+    }
+
+    async fn downgrade(&self, held: Held<B::Entry>, renewals: &Calls<Renew>) {
+        let (place, own, index) = &held;
+        match place.entry.downgrade(*own).await {
+            Err(error) if error.failure != Failure::Void => renewals.answer([(*index, Err(error))]),
+            // If the entry has gone, the renewal says so.
+            _ => self.renew_held(&[held], renewals).await,
+        }
+    }
+
     fn place(&self, key: &Key, owner: Owner) -> Option<Arc<Place<B::Entry>>> {
         self.keys.lock().get(key)?.places.get(&owner).cloned()
     }
 
     async fn add_place(&self, request: &Acquire) -> Result<Arc<Place<B::Entry>>, StoreError> {
         let entry = self.backend.prepare(request).await?;
-        let place = Arc::new(Place::new(request, entry));
         let mut keys = self.keys.lock();
         let on_key = keys.entry(request.key.clone()).or_insert(KeyPlaces {
             places: BTreeMap::new(),
             heartbeat: Heartbeat::default(),
+            front: None,
         });
+        let new_front = || Arc::new(Front::new(self.context.clone()));
+        let front = (!request.mode.is_exclusive())
+            .then(|| on_key.front.get_or_insert_with(new_front).clone());
+        let place = Arc::new(Place::new(request, entry, front));
         on_key.places.insert(request.owner, place.clone());
         Ok(place)
     }
@@ -150,29 +189,23 @@ impl<B: Backend> Store for QueueStore<B> {
     }
 
     async fn renew(&self, renewals: &Calls<Renew>) {
-        let mut held = Vec::new();
+        let (mut held, mut downgrades) = (Vec::new(), Vec::new());
         for (index, request) in renewals.iter().enumerate() {
             let place = self.place(&request.key, request.owner);
             match place.and_then(|place| Some((place.held_with(request.token)?, place))) {
+                Some((own, place)) if request.downgrade => {
+                    downgrades.push(self.downgrade((place, own, index), renewals));
+                }
                 Some((own, place)) => held.push((place, own, index)),
                 None => renewals.answer([(index, Ok(Renewed::NotOwner))]),
             }
         }
-        let entries = held.iter();
-        let groups =
-            renewal::by_lease(entries.map(|(place, own, index)| (&*place.entry, *own, *index)));
-        let mut running = FuturesUnordered::new();
-        for group in &groups {
-            let silences = group.labels().map(|index| renewals[index].unanswered_for);
-            running.push(group.renew(silences.flatten().min()));
-        }
-        while let Some(answers) = running.next().await {
-            renewals.answer(answers);
-        }
+        join(self.renew_held(&held, renewals), join_all(downgrades)).await;
     }
 
     fn forget(&self, key: &Key, owner: Owner) {
         if let Some(place) = self.remove_place(key, owner) {
+            place.stop_waiting();
             let entry = place.entry.clone();
             tokio::spawn(async move { entry.abandon().await });
         }

@@ -6,6 +6,7 @@
 mod confirmer;
 mod connection;
 mod dialer;
+mod entry;
 mod error;
 mod gate;
 mod health;
@@ -55,10 +56,14 @@ impl RedisConnector {
 #[async_trait]
 impl Connector for RedisConnector {
     fn abilities(&self) -> Abilities {
+        let is_redlock = matches!(self.settings.servers, Servers::Redlock(_));
         Abilities {
             // The queues of Redlock's nodes can disagree on who came first.
-            fair: !matches!(self.settings.servers, Servers::Redlock(_)),
+            fair: !is_redlock,
             min_hold: true,
+            shared: true,
+            // Three nodes that each admit two could give three holders a majority.
+            limit: !is_redlock,
             most_held: None,
             batch: 256,
             window: 4096,

@@ -89,11 +89,11 @@ impl PrimaryStore {
     /// Refusals and releases thus never queue behind a `WAIT`.
     async fn confirm(&self, grants: Unconfirmed, acquires: &Calls<Acquire>) {
         let renewal = |&(index, Grant { token, lease, .. }): &(usize, Grant)| {
-            Op::new(
-                &acquires[index].key,
-                acquires[index].owner,
-                Action::Renew { token, lease },
-            )
+            Op::from(&acquires[index]).then(Action::Renew {
+                token,
+                lease,
+                downgrade: false,
+            })
         };
         let renewals: Vec<_> = grants.iter().map(renewal).collect();
         let answer = |(position, outcome): (usize, Result<Outcome, StoreError>)| {
@@ -124,27 +124,10 @@ impl PrimaryStore {
 #[async_trait]
 impl Store for PrimaryStore {
     async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
-        let acquire = |request: &Acquire| {
-            let Acquire {
-                lease,
-                tokens,
-                queue,
-                ..
-            } = *request;
-            Op::new(
-                &request.key,
-                request.owner,
-                Action::Acquire {
-                    lease,
-                    tokens,
-                    queue,
-                },
-            )
-        };
         let ops: Vec<_> = releases
             .iter()
             .map(Op::from)
-            .chain(acquires.iter().map(acquire))
+            .chain(acquires.iter().map(Op::from))
             .collect();
         for release in releases.iter() {
             self.waiters.remove(&release.key, release.owner);

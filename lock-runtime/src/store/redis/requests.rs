@@ -1,66 +1,69 @@
 //! Turning the engine's requests into the scripts' actions, and their outcomes into its answers.
 
-use std::time::Duration;
-
+use super::entry::TakenLock;
 use super::node::Node;
 use super::router::Router;
-use super::script::{Action, Op, Outcome, TakenLock};
-use crate::info::LockInfo;
+use super::script::{Action, Op, Outcome};
 use crate::key::Key;
-use crate::store::{Failure, Owner, Release, Renew, StoreError, Taken};
-
-/// A waiter polls this often, in case a wake-up is lost or the holder is another library's. It must
-/// be well within both `ALIVE_MS` and `RESERVATION_MS` of `queue.lua`.
-const POLL: Duration = Duration::from_millis(500);
+use crate::mode::Mode;
+use crate::store::{Acquire, Failure, Owner, Release, Renew, StoreError};
 
 impl Op {
-    pub(super) fn new(key: &Key, owner: Owner, action: Action) -> Self {
-        let key = key.clone();
-        Self { key, owner, action }
-    }
-
     /// An operator's request, which has no owner.
     pub(super) fn unowned(key: &Key, action: Action) -> Self {
-        Self::new(key, Owner(0), action)
+        Self {
+            key: key.clone(),
+            owner: Owner(0),
+            mode: Mode::Exclusive,
+            value: None,
+            action,
+        }
+    }
+
+    /// Another request of the same owner's.
+    pub(super) fn then(self, action: Action) -> Self {
+        Self { action, ..self }
+    }
+}
+
+/// The [`Op`] for a request of the engine's.
+macro_rules! op {
+    ($request:ident, $action:expr) => {
+        Op {
+            key: $request.key.clone(),
+            owner: $request.owner,
+            mode: $request.mode,
+            value: $request.value.clone(),
+            action: $action,
+        }
+    };
+}
+
+impl From<&Acquire> for Op {
+    fn from(request: &Acquire) -> Self {
+        let action = Action::Acquire {
+            lease: request.lease,
+            tokens: request.tokens,
+            queue: request.queue,
+        };
+        op!(request, action)
     }
 }
 
 impl From<&Release> for Op {
     fn from(request: &Release) -> Self {
-        Self::new(
-            &request.key,
-            request.owner,
-            Action::Release { keep: request.keep },
-        )
+        op!(request, Action::Release { keep: request.keep })
     }
 }
 
 impl From<&Renew> for Op {
     fn from(request: &Renew) -> Self {
-        let Renew { token, lease, .. } = *request;
-        Self::new(&request.key, request.owner, Action::Renew { token, lease })
-    }
-}
-
-impl TakenLock {
-    pub(super) fn refusal(&self, pushed: bool) -> Taken {
-        let expiry = self.lease_left.map(|left| left + Duration::from_millis(1));
-        Taken {
-            holder: self.grant.as_ref().map(|(_, holder)| holder.clone()),
-            pushed,
-            ask_within: expiry.map_or(POLL, |expiry| expiry.min(POLL)),
-        }
-    }
-
-    pub(super) fn info(&self, key: &str) -> LockInfo {
-        let (token, holder) = self.grant.clone().unzip();
-        LockInfo {
-            key: key.to_owned(),
-            holder,
-            lease_left: self.lease_left,
-            token,
-            waiters: self.waiters,
-        }
+        let action = Action::Renew {
+            token: request.token,
+            lease: request.lease,
+            downgrade: request.downgrade,
+        };
+        op!(request, action)
     }
 }
 

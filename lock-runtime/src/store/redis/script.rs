@@ -1,13 +1,15 @@
 //! The Lua scripts: how requests become a call, and a reply becomes outcomes.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use redis::{Cmd, Value};
+use smallvec::SmallVec;
 
+use super::entry::{self, TakenLock};
 use super::layout::Names;
-use crate::info::Holder;
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::store::{Context, Failure, Owner, StoreError};
 
 pub(super) struct Script {
@@ -29,15 +31,23 @@ static EXCHANGE: Script = script!(
     "header",
     "uncontended",
     "format",
+    "entries",
     "queue",
     "release",
     "acquire",
     "contended"
 );
-static RENEW: Script = script!("header", "format", "renew");
-static VOTE: Script = script!("header", "format", "queue", "vote");
+static RENEW: Script = script!(
+    "header",
+    "renew",
+    "format",
+    "entries",
+    "queue",
+    "renew_rest"
+);
+static VOTE: Script = script!("header", "format", "entries", "queue", "vote");
 static INSPECT: Script = script!("header", "format", "inspect");
-static FORCE: Script = script!("header", "format", "queue", "force");
+static FORCE: Script = script!("header", "format", "entries", "queue", "force");
 pub(super) static MARKER: Script = script!("marker");
 pub(super) static PROBE: Script = script!("probe");
 
@@ -65,6 +75,9 @@ impl Script {
 pub(super) struct Op {
     pub key: Key,
     pub owner: Owner,
+    pub mode: Mode,
+    /// A leader's.
+    pub value: Option<Arc<str>>,
     pub action: Action,
 }
 
@@ -82,6 +95,7 @@ pub(super) enum Action {
     Renew {
         token: u64,
         lease: Duration,
+        downgrade: bool,
     },
     Reserve {
         queue: bool,
@@ -124,20 +138,6 @@ pub(super) enum Outcome {
     Taken(Box<TakenLock>),
 }
 
-/// What a server said about a lock that is not free.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct TakenLock {
-    pub lease_left: Option<Duration>,
-    pub grant: Option<(u64, Holder)>,
-    pub waiters: Option<usize>,
-    /// The owner's id, if the lock is only reserved for it. That owner may never take it.
-    pub reserved_for: Option<String>,
-    /// The owner that asked had no place in the queue, and has been given one.
-    pub gave_new_place: bool,
-    /// In microseconds. Only `Reserve` learns it.
-    pub server_time: u64,
-}
-
 /// Which keys a call names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum KeyScope {
@@ -160,6 +160,16 @@ impl Action {
             Self::Inspect => &INSPECT,
             Self::Force => &FORCE,
         }
+    }
+
+    fn needs_queue(self) -> bool {
+        !matches!(
+            self,
+            Self::Renew {
+                downgrade: false,
+                ..
+            }
+        )
     }
 
     pub(super) fn needs_counter(self) -> bool {
@@ -201,7 +211,7 @@ impl Encoder {
         form: Form,
     ) -> Cmd {
         let (count, last) = (ops.len(), ops.clone().last().map(|op| op.action));
-        let queues = scope != KeyScope::LockAlone && !matches!(last, Some(Action::Renew { .. }));
+        let queues = scope != KeyScope::LockAlone && ops.clone().any(|op| op.action.needs_queue());
         let counter = last.is_some_and(Action::needs_counter);
         let mut command = last.map_or(&EXCHANGE, Action::script).command(form, count);
         command.arg(count * (1 + usize::from(queues)) + usize::from(counter));
@@ -237,8 +247,15 @@ impl Encoder {
     }
 }
 
+/// An argument that mostly needs no allocation.
+type Text = SmallVec<[u8; 64]>;
+
 fn add_arguments(command: &mut Cmd, op: &Op) {
-    let number = op.owner.0;
+    let mut text = Text::from_slice(itoa::Buffer::new().format(op.owner.0).as_bytes());
+    if op.value.is_some() || !op.mode.is_exclusive() {
+        text.extend(entry::suffix(op.mode, op.value.as_deref()).bytes());
+    }
+    let number = &*text;
     let mut phase = |phase: &str, queue: bool, ticket: Option<u64>| {
         command.arg((number, phase, u8::from(queue), ticket.unwrap_or(0), 0));
     };
@@ -271,13 +288,11 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
         Action::Acquire { lease, queue, .. } => {
             command.arg((number, millis(lease), u8::from(queue)));
         }
-        Action::Renew { token, lease } => {
-            let mut grant = smallvec::SmallVec::<[u8; 64]>::new();
-            for part in [number, token] {
-                grant.extend_from_slice(itoa::Buffer::new().format(part).as_bytes());
-                grant.push(b':');
+        Action::Renew { token, lease, .. } => {
+            for part in [":", itoa::Buffer::new().format(token), ":"] {
+                text.extend_from_slice(part.as_bytes());
             }
-            command.arg(&*grant).arg(millis(lease));
+            command.arg(&*text).arg(millis(lease));
         }
         Action::Inspect | Action::Force => {}
     }
@@ -324,7 +339,7 @@ fn read_reply<'a>(ops: impl Iterator<Item = &'a Op>, reply: &Value) -> Option<Ve
             },
             2 | 4 => Outcome::Taken(Box::new(TakenLock {
                 gave_new_place: *outcome == 4,
-                ..taken(number, &String::from_utf8_lossy(text), first)
+                ..TakenLock::read(number, &String::from_utf8_lossy(text), first)
             })),
             3 => Outcome::Reserved {
                 offer: number?,
@@ -334,23 +349,4 @@ fn read_reply<'a>(ops: impl Iterator<Item = &'a Op>, reply: &Value) -> Option<Ve
         };
     }
     Some(outcomes)
-}
-
-fn taken(millis_left: Option<u64>, text: &str, server_time: u64) -> TakenLock {
-    let (waiters, value) = text.split_once(' ').unwrap_or(("", text));
-    let grant = || {
-        let mut fields = value.splitn(5, ':').skip(3);
-        Some((fields.next()?.parse().ok()?, Holder::parse(fields.next()?)?))
-    };
-    let reservation = value
-        .strip_prefix("dl1:r:")
-        .and_then(|rest| rest.split_once(':'));
-    TakenLock {
-        lease_left: millis_left.map(Duration::from_millis),
-        grant: grant(),
-        reserved_for: reservation.map(|(owner, _)| owner.to_owned()),
-        gave_new_place: false,
-        waiters: waiters.parse().ok(),
-        server_time,
-    }
 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::script::TakenLock;
+use super::entry::TakenLock;
 use crate::key::Key;
 use crate::store::{Acquire, Context, Owner};
 

@@ -58,12 +58,16 @@ impl Dialect {
         format!("name IN ({})", commas(names))
     }
 
-    /// The column `name`, as [`Name::from_hex`] reads it.
-    pub(super) fn hex_name(self) -> &'static str {
+    /// A column of bytes, as [`Name::from_hex`] reads it.
+    pub(super) fn hex(self, column: &str) -> String {
         match self {
-            Self::MySql => "HEX(name)",
-            Self::Postgres => "encode(name,'hex')",
+            Self::MySql => format!("HEX({column})"),
+            Self::Postgres => format!("encode({column},'hex')"),
         }
+    }
+
+    pub(super) fn hex_name(self) -> String {
+        self.hex("name")
     }
 
     /// What follows an `INSERT` to make it update a row that exists. Assignments come next.

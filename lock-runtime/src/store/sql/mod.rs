@@ -61,6 +61,9 @@ impl Connector for SqlConnector {
             fair: true,
             // A row lock ends with its connection, so it can't outlast a holder that dies.
             min_hold: self.kind != Kind::MySqlRow,
+            // A row has one lock, and a connection for each reader would not scale.
+            shared: self.kind != Kind::MySqlRow,
+            limit: self.kind != Kind::MySqlRow,
             most_held: (self.kind == Kind::MySqlRow).then_some(self.most_locks),
             batch: BATCH,
             window: 4 * BATCH,

@@ -48,7 +48,9 @@ pub(super) async fn diagnose(
         other => other?,
     }
     let (acl, user) = (session.acl(), session.user());
-    let InheritedAcl { entries, left_out } = &*acl;
+    let InheritedAcl {
+        entries, left_out, ..
+    } = &*acl;
     let open =
         |entry: &Acl| entry.scheme() == "world" && entry.permission().has(Permission::DELETE);
     if user.is_some() && entries.iter().any(open) {

@@ -8,6 +8,8 @@ use crate::store::StoreError;
 /// The chroot's ACL, for the nodes below it. ZooKeeper itself passes no ACL down.
 pub(crate) struct InheritedAcl {
     pub entries: Vec<Acl>,
+    /// The same, with the right to write for whoever may delete. A downgrade needs it.
+    writable: Vec<Acl>,
     /// Users who may lock, but whose entries could not be copied.
     pub left_out: Vec<String>,
 }
@@ -34,10 +36,24 @@ impl InheritedAcl {
                 Some(_) => {}
             }
         }
-        Ok(Self { entries, left_out })
+        let add_write = |entry: &Acl| match entry.permission() {
+            rights if rights.has(Permission::DELETE) => {
+                Acl::new(rights | Permission::WRITE, entry.auth_id().clone())
+            }
+            _ => entry.clone(),
+        };
+        Ok(Self {
+            writable: entries.iter().map(add_write).collect(),
+            entries,
+            left_out,
+        })
     }
 
     pub(super) fn options(&self, mode: CreateMode) -> CreateOptions<'_> {
         mode.with_acls(Acls::new(&self.entries))
+    }
+
+    pub(super) fn options_for_entry(&self) -> CreateOptions<'_> {
+        CreateMode::EphemeralSequential.with_acls(Acls::new(&self.writable))
     }
 }

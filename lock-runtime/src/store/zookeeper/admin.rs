@@ -5,71 +5,59 @@ use zookeeper_client::Client;
 
 use super::error::found;
 use super::layout::{Layout, Queue};
-use super::nodes::{children, delete, positions};
+use super::nodes::{self, children, delete};
 use super::recipe::{Contender, Maker, Recipe};
 use super::tree;
-use crate::info::{Holder, LockInfo};
-use crate::store::queue::{self, format};
+use crate::info::{HolderInfo, LockInfo};
+use crate::store::queue::{self, Listed, Position, format};
 use crate::store::{Page, StoreError};
 
 /// The front of a queue.
 struct Head {
-    /// The nodes that hold the lock: the oldest, or the readers up to the first writer.
-    names: Vec<String>,
-    held_by: HeldBy,
+    /// The nodes that hold the lock, by name. A node in an unknown format has no description.
+    holders: Vec<(String, Option<HolderInfo>)>,
     waiters: usize,
-}
-
-enum HeldBy {
-    /// With its process and token.
-    Us(Holder, u64),
-    KazooOrCurator,
-    Unknown,
 }
 
 async fn head(client: &Client, queue: &Queue) -> Result<Option<Head>, StoreError> {
     loop {
-        let (mut numbered, mut candidates) = (Vec::new(), Vec::new());
-        for name in children(client, &queue.path).await? {
-            match queue.recipe.contender(&name) {
-                Some(Contender::Numbered(number, maker)) => numbered.push((number, maker, name)),
-                Some(Contender::Unknown) => candidates.push(name),
-                None => {}
-            }
-        }
-        let contenders = numbered.len() + candidates.len();
-        if contenders == 0 {
+        let entries = nodes::entries(client, queue).await?;
+        if entries.is_empty() {
             return Ok(None);
         }
-        numbered.sort_unstable_by_key(|(number, ..)| *number);
-        candidates.extend(numbered.first().map(|(.., name)| name.clone()));
-        let positions = positions(client, queue, &candidates).await?;
-        // A node that has gone meanwhile sorts first, and makes us look again.
-        let Some((Some(position), oldest)) = positions.into_iter().zip(candidates).min() else {
-            continue;
-        };
-        let (names, held_by) = match queue.recipe.contender(&oldest) {
-            Some(Contender::Numbered(_, Maker::Us)) => {
-                let Some((data, _)) = found(client.get_data(&queue.child(&oldest)).await)? else {
-                    continue;
-                };
-                let grant = format::holder(&data).zip(position.token());
-                let held_by = grant.map(|(holder, token)| HeldBy::Us(holder, token));
-                (vec![oldest], held_by.unwrap_or(HeldBy::Unknown))
-            }
-            Some(Contender::Numbered(_, Maker::Writer)) => (vec![oldest], HeldBy::KazooOrCurator),
-            Some(Contender::Numbered(_, Maker::Reader)) => {
-                let readers = numbered.into_iter().take_while(|it| it.1 == Maker::Reader);
-                (readers.map(|it| it.2).collect(), HeldBy::KazooOrCurator)
-            }
-            Some(Contender::Unknown) | None => (vec![oldest], HeldBy::Unknown),
-        };
-        return Ok(Some(Head {
-            waiters: contenders - names.len(),
-            names,
-            held_by,
-        }));
+        let holding = queue::holding(&entries);
+        let holders = holding.iter().map(|listed| holder(client, queue, listed));
+        let holders = try_join_all(Vec::from_iter(holders)).await?;
+        let holders = Vec::from_iter(holders.into_iter().flatten());
+        // If they have all gone meanwhile, others may hold the lock now.
+        if !holders.is_empty() {
+            let waiters = entries.len() - holding.len();
+            return Ok(Some(Head { holders, waiters }));
+        }
     }
+}
+
+/// It gives `None` if the node has gone.
+async fn holder(
+    client: &Client,
+    queue: &Queue,
+    listed: &Listed,
+) -> Result<Option<(String, Option<HolderInfo>)>, StoreError> {
+    let (name, mode) = (String::from_utf8_lossy(&listed.entry.name), listed.mode);
+    let info = match queue.recipe.contender(&name) {
+        Some(Contender::Numbered(_, Maker::Us, _)) => {
+            let Some((data, stat)) = found(client.get_data(&queue.child(&name)).await)? else {
+                return Ok(None);
+            };
+            format::holder_info(mode, &data, Position(stat.czxid))
+        }
+        Some(Contender::Numbered(_, Maker::KazooOrCurator, _)) => Some(HolderInfo {
+            mode,
+            ..HolderInfo::default()
+        }),
+        Some(Contender::Unknown) | None => None,
+    };
+    Ok(Some((name.into_owned(), info)))
 }
 
 async fn describe(
@@ -78,17 +66,8 @@ async fn describe(
     key: &str,
 ) -> Result<Option<LockInfo>, StoreError> {
     Ok(head(client, &layout.queue(key)?).await?.map(|head| {
-        let (holder, token) = match head.held_by {
-            HeldBy::Us(holder, token) => (Some(holder), Some(token)),
-            HeldBy::KazooOrCurator | HeldBy::Unknown => (None, None),
-        };
-        LockInfo {
-            key: key.to_owned(),
-            holder,
-            lease_left: None,
-            token,
-            waiters: Some(head.waiters),
-        }
+        let holders = head.holders.into_iter().filter_map(|(_, info)| info);
+        LockInfo::new(key, holders.collect(), Some(head.waiters))
     }))
 }
 
@@ -139,11 +118,9 @@ async fn own_keys(
 /// The nodes that a forced release must delete.
 pub(super) async fn holders(client: &Client, queue: &Queue) -> Result<Vec<String>, StoreError> {
     client.sync(&queue.path).await?;
-    match head(client, queue).await? {
-        None => Ok(Vec::new()),
-        Some(head) if matches!(head.held_by, HeldBy::Unknown) => Err(format::unknown_holder()),
-        Some(head) => Ok(head.names),
-    }
+    let holders = head(client, queue).await?.map(|head| head.holders);
+    let name = |(name, info): (_, Option<_>)| info.map(|_| name).ok_or_else(format::unknown_holder);
+    holders.into_iter().flatten().map(name).collect()
 }
 
 /// If a holder has left meanwhile, this deletes nothing: the next holder keeps the lock.

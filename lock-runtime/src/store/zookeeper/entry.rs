@@ -13,11 +13,10 @@ use super::layout::{Layout, Queue};
 use super::nodes::{self, Node};
 use super::recipe::Recipe;
 use super::session::{Connection, Session, Watched};
-use crate::store::admission::Claim;
 use crate::store::queue::{
-    Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal, format,
+    Ahead, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen, Until, format,
 };
-use crate::store::{Failure, Owner, StoreError};
+use crate::store::{Acquire, Failure, StoreError};
 
 /// The pause between tries to delete a node that the engine has given up.
 const DELETE_EVERY: Duration = Duration::from_millis(250);
@@ -32,6 +31,8 @@ pub(super) struct ZooKeeperEntry {
     queue: Queue,
     /// The node's name, up to the sequence number that the server adds.
     stem: String,
+    /// A leader's.
+    value: Option<Arc<str>>,
     creation: Mutex<Creation>,
     /// It is set once the owner has had to look at what is ahead of it.
     known: OnceLock<Arc<KnownQueue>>,
@@ -60,6 +61,10 @@ impl Entry for ZooKeeperEntry {
         self.session.run(enter).await
     }
 
+    fn name(&self) -> Option<Vec<u8>> {
+        Some(self.node().ok()?.name.into_bytes())
+    }
+
     async fn ahead(&self, _own: Position, watched: Option<&[u8]>) -> Result<Ahead, StoreError> {
         let (queue, own) = (&self.queue, &self.node()?);
         let known = self.known.get_or_init(|| self.session.queues.join(queue));
@@ -73,27 +78,33 @@ impl Entry for ZooKeeperEntry {
             search.predecessor(watched.is_some()).await
         };
         let describe = |name: String| Older {
-            claim: (queue.recipe.sequence(&name)).map_or(Claim::Foreign, |_| Claim::Other),
             name: name.into_bytes(),
             seen_at: None,
         };
         Ok(Ahead {
-            older: Vec::from_iter(self.session.run(read).await?.map(describe)),
+            older: self.session.run(read).await?.map(describe),
             ..Ahead::default()
         })
     }
 
-    async fn watch(&self, older: &Older) -> Result<(), StoreError> {
+    async fn list(&self) -> Result<Vec<Listed>, StoreError> {
+        let list =
+            |client: Arc<Connection>| async move { nodes::entries(&client, &self.queue).await };
+        self.session.run(list).await
+    }
+
+    async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
         let name = String::from_utf8_lossy(&older.name);
-        if self.session.watch(&self.queue.child(&name)).await? == Watched::Gone {
-            self.forget(&name);
+        match self.session.watch(&self.queue.child(&name), until).await? {
+            Watched::Gone => self.forget(&name),
+            Watched::Changed | Watched::SessionEnded => return Ok(Seen::Change),
         }
-        Ok(())
+        Ok(Seen::Gone)
     }
 
     async fn removal(&self, _own: Position) -> Result<(), StoreError> {
         let path = self.queue.child(&self.node()?.name);
-        while self.session.watch(&path).await? == Watched::Changed {}
+        while self.session.watch(&path, Until::Gone).await? == Watched::Changed {}
         Ok(())
     }
 
@@ -105,6 +116,15 @@ impl Entry for ZooKeeperEntry {
             exists.then_some(lease).ok_or_else(deleted)
         };
         self.session.run(confirm).await
+    }
+
+    async fn downgrade(&self, _own: Position) -> Result<(), StoreError> {
+        let path = &self.queue.child(&self.node()?.name);
+        let data = &format::downgraded_data(&self.layout.context.holder);
+        let write = |client: Arc<Connection>| async move {
+            found(client.set_data(path, data.as_bytes(), None).await)?.ok_or_else(deleted)
+        };
+        self.session.run(write).await.map(drop)
     }
 
     fn lease_id(&self) -> i64 {
@@ -174,11 +194,13 @@ impl ZooKeeperEntry {
         layout: Arc<Layout>,
         session: Arc<Session>,
         queue: Queue,
-        owner: Owner,
+        request: &Acquire,
     ) -> Self {
+        let Acquire { owner, mode, .. } = *request;
         session.add_path(queue.path.len() + NODE_BYTES);
         Self {
-            stem: format::entry(&layout.context, owner) + queue.recipe.marker(),
+            stem: format::entry(&layout.context, owner, mode) + queue.recipe.marker(mode),
+            value: request.value.clone(),
             session,
             layout,
             queue,
@@ -190,18 +212,16 @@ impl ZooKeeperEntry {
     /// Creates the node, unless the lock is seen to be taken and the owner will not wait.
     async fn create(&self, client: &Client, if_taken: IfTaken) -> Result<Entered, StoreError> {
         let (queue, root, acl) = (&self.queue, &self.layout.root, self.session.acl());
-        let (path, holder) = (
-            queue.child(&self.stem),
-            self.layout.context.holder.to_string(),
-        );
-        let ephemeral = acl.options(CreateMode::EphemeralSequential);
+        let path = queue.child(&self.stem);
+        let data = format::data(&self.layout.context.holder, self.value.as_deref());
+        let ephemeral = acl.options_for_entry();
         self.set(Creation::Unknown);
         loop {
             if queue.recipe == Recipe::Own {
                 let lease = self.session.lease_to_grant();
                 let mut write = client.new_multi_writer();
                 write.add_create(&queue.path, &[], &acl.options(CreateMode::Container))?;
-                write.add_create(&path, holder.as_bytes(), &ephemeral)?;
+                write.add_create(&path, data.as_bytes(), &ephemeral)?;
                 match write.commit().await.map_err(Error::from) {
                     Ok(results) => return self.made_with_queue(client, &results, lease).await,
                     Err(Error::NodeExists) => {}
@@ -217,7 +237,7 @@ impl ZooKeeperEntry {
                 }
             }
             // The queue may be gone again by now.
-            let outcome = client.create(&path, holder.as_bytes(), &ephemeral).await;
+            let outcome = client.create(&path, data.as_bytes(), &ephemeral).await;
             if let Some((stat, sequence)) = found(outcome)? {
                 let (name, position) = (format!("{}{sequence}", self.stem), Position(stat.czxid));
                 self.set(Creation::Made(Node { name, position }));

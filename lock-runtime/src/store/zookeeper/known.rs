@@ -134,7 +134,7 @@ impl Search<'_> {
         };
         for name in names {
             match self.queue.recipe.contender(&name) {
-                Some(Contender::Numbered(number, _)) => _ = listed.numbered.insert((number, name)),
+                Some(Contender::Numbered(number, ..)) => _ = listed.numbered.insert((number, name)),
                 Some(Contender::Unknown) => listed.unknown.push(name),
                 None => {}
             }

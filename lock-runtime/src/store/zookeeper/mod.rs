@@ -18,6 +18,7 @@ use async_trait::async_trait;
 
 use self::entry::ZooKeeperEntry;
 use self::layout::Layout;
+use self::recipe::Recipe;
 use self::session::{Connection, Dialer, Pool};
 use super::queue::{Backend, QueueStore};
 use super::{Abilities, Acquire, Admin, Connector, Context, Page, Store, StoreError};
@@ -49,7 +50,12 @@ impl ZooKeeperConnector {
 #[async_trait]
 impl Connector for ZooKeeperConnector {
     fn abilities(&self) -> Abilities {
-        QueueStore::<ZooKeeper>::ABILITIES
+        // The other clients would not understand such nodes. kazoo has a form for readers, though.
+        Abilities {
+            shared: self.layout.recipe != Recipe::Curator,
+            limit: self.layout.recipe == Recipe::Own,
+            ..QueueStore::<ZooKeeper>::ABILITIES
+        }
     }
 
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
@@ -90,7 +96,7 @@ impl Backend for ZooKeeper {
         let queue = self.layout.queue(&request.key)?;
         let session = self.sessions.for_lease(request.lease).await?;
         let layout = self.layout.clone();
-        Ok(ZooKeeperEntry::new(layout, session, queue, request.owner))
+        Ok(ZooKeeperEntry::new(layout, session, queue, request))
     }
 }
 

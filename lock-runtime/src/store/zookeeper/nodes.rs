@@ -6,9 +6,10 @@ use zookeeper_client::{Client, CreateMode, Error, MultiReadResult};
 use super::acl::InheritedAcl;
 use super::error::{found, missing_root};
 use super::layout::Queue;
-use super::recipe::Recipe;
+use super::recipe::{Contender, Maker, Recipe};
+use crate::mode::Mode;
 use crate::store::StoreError;
-use crate::store::queue::Position;
+use crate::store::queue::{Listed, Older, Position, format};
 
 /// So many of the longest paths still fit the server's limit on a request, 1 MiB.
 const PATHS_PER_READ: usize = 128;
@@ -23,6 +24,51 @@ pub(super) struct Node {
 /// The names of a node's children. A missing node has none.
 pub(super) async fn children(client: &Client, path: &str) -> Result<Vec<String>, StoreError> {
     Ok(found(client.list_children(path).await)?.unwrap_or_default())
+}
+
+/// The nodes that contend in a queue, the oldest first.
+pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Vec<Listed>, StoreError> {
+    let mut names = children(client, &queue.path).await?;
+    names.retain(|name| queue.recipe.contender(name).is_some());
+    let sequence = |name: &String| queue.recipe.sequence(name).map(i64::from);
+    let ranks = match names.iter().map(sequence).collect::<Option<Vec<_>>>() {
+        Some(sequences) => Vec::from_iter(sequences.into_iter().map(Some)),
+        // Only its `czxid` says where a node in an unknown format stands.
+        None => (positions(client, queue, &names).await?.into_iter())
+            .map(|position| Some(position?.0))
+            .collect(),
+    };
+    let ranked = ranks.into_iter().zip(names);
+    let mut ranked = Vec::from_iter(ranked.filter(|(rank, _)| rank.is_some()));
+    ranked.sort_unstable();
+
+    let mut entries = Vec::with_capacity(ranked.len());
+    for (_, name) in ranked {
+        let mode = match queue.recipe.contender(&name) {
+            // Only a holder can have been downgraded, and an exclusive one is the oldest.
+            Some(Contender::Numbered(_, Maker::Us, Mode::Exclusive))
+                if entries.is_empty() && is_downgraded(client, queue, &name).await? =>
+            {
+                Mode::Shared
+            }
+            Some(Contender::Numbered(_, _, mode)) => mode,
+            Some(Contender::Unknown) | None => Mode::Exclusive,
+        };
+        let entry = Older {
+            name: name.into_bytes(),
+            seen_at: None,
+        };
+        entries.push(Listed { entry, mode });
+    }
+    Ok(entries)
+}
+
+async fn is_downgraded(client: &Client, queue: &Queue, name: &str) -> Result<bool, StoreError> {
+    match client.get_data(&queue.child(name)).await {
+        // A node that was made under an earlier password can be seen, but not read.
+        Err(Error::NoNode | Error::NoAuth) => Ok(false),
+        read => Ok(format::is_downgraded(&read?.0)),
+    }
 }
 
 /// The `czxid` of a node, if it exists.

@@ -1,5 +1,6 @@
 //! The names of the nodes in a queue: our own, or those of kazoo's or Curator's lock.
 
+use crate::mode::Mode;
 use crate::store::queue::format;
 use crate::url::{StoreUrl, UrlError};
 
@@ -15,7 +16,7 @@ pub(super) enum Recipe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Contender {
     /// With its sequence number, which orders it.
-    Numbered(i32, Maker),
+    Numbered(i32, Maker, Mode),
     /// In an unknown format, or with a number that says nothing. Only its `czxid` orders it.
     Unknown,
 }
@@ -25,20 +26,17 @@ pub(super) enum Contender {
 pub(super) enum Maker {
     /// This library, in any process.
     Us,
-    /// An exclusive lock of kazoo or Curator.
-    Writer,
-    /// One of their read locks. Readers that are next to each other hold the lock together.
-    Reader,
+    KazooOrCurator,
 }
 
 /// What comes just before the sequence number in the other clients' nodes. With either layout we
 /// wait for them all, though each client waits only for its own.
-const MARKERS: [(&str, Maker); 5] = [
-    (Recipe::Kazoo.marker(), Maker::Writer),
-    ("__rlock__", Maker::Reader),
-    (Recipe::Curator.marker(), Maker::Writer),
-    ("__WRIT__", Maker::Writer),
-    ("__READ__", Maker::Reader),
+const MARKERS: [(&str, Mode); 5] = [
+    (Recipe::Kazoo.marker(Mode::Exclusive), Mode::Exclusive),
+    (Recipe::Kazoo.marker(Mode::Shared), Mode::Shared),
+    (Recipe::Curator.marker(Mode::Exclusive), Mode::Exclusive),
+    ("__WRIT__", Mode::Exclusive),
+    ("__READ__", Mode::Shared),
 ];
 
 impl Recipe {
@@ -52,34 +50,44 @@ impl Recipe {
     }
 
     /// What we put between an owner's name and the sequence number.
-    pub(super) const fn marker(self) -> &'static str {
-        match self {
-            Self::Own => "-",
-            Self::Kazoo => "__lock__",
-            Self::Curator => "-lock-",
+    pub(super) const fn marker(self, mode: Mode) -> &'static str {
+        match (self, mode) {
+            (Self::Own, _) => "-",
+            (Self::Kazoo, Mode::Shared) => "__rlock__",
+            (Self::Kazoo, _) => "__lock__",
+            (Self::Curator, _) => "-lock-",
         }
     }
 
     /// What a child of a queue is. In the other clients' layouts it may be no contender at all,
     /// but the queue of a longer key: `b` in the queue `/a` belongs to the key `a/b`.
     pub(super) fn contender(self, name: &str) -> Option<Contender> {
-        let (maker, number) = match self {
-            Self::Own => match name.rsplit_once('-') {
-                Some((owner, number)) if format::is_entry(owner) => (Maker::Us, number),
-                _ => return Some(Contender::Unknown),
-            },
-            Self::Kazoo | Self::Curator => MARKERS.iter().find_map(|&(marker, maker)| {
+        let (maker, mode, number) = match self {
+            Self::Own => {
+                let (owner, number) = name.rsplit_once('-').unwrap_or_default();
+                match format::entry_mode(owner) {
+                    Some(mode) => (Maker::Us, mode, number),
+                    None => return Some(Contender::Unknown),
+                }
+            }
+            Self::Kazoo | Self::Curator => MARKERS.iter().find_map(|&(marker, mode)| {
                 let (owner, number) = name.rsplit_once(marker)?;
-                let is_ours = maker == Maker::Writer && format::is_entry(owner);
-                is_counter(number).then_some((if is_ours { Maker::Us } else { maker }, number))
+                let is_ours = format::entry_mode(owner) == Some(mode);
+                let maker = if is_ours {
+                    Maker::Us
+                } else {
+                    Maker::KazooOrCurator
+                };
+                is_counter(number).then_some((maker, mode, number))
             })?,
         };
-        Some(sequence(number).map_or(Contender::Unknown, |it| Contender::Numbered(it, maker)))
+        let numbered = |sequence| Contender::Numbered(sequence, maker, mode);
+        Some(sequence(number).map_or(Contender::Unknown, numbered))
     }
 
     pub(super) fn sequence(self, name: &str) -> Option<i32> {
         match self.contender(name)? {
-            Contender::Numbered(sequence, _) => Some(sequence),
+            Contender::Numbered(sequence, ..) => Some(sequence),
             Contender::Unknown => None,
         }
     }
@@ -106,9 +114,9 @@ mod tests {
     #[test]
     fn only_a_number_that_orders_the_queue_counts() {
         for recipe in [Recipe::Own, Recipe::Kazoo, Recipe::Curator] {
-            let stem = format!("x1-{}-7{}", "a".repeat(32), recipe.marker());
+            let stem = format!("x1-{}-7{}", "a".repeat(32), recipe.marker(Mode::Exclusive));
             let read = |digits| recipe.contender(&format!("{stem}{digits}"));
-            let numbered = |number| Some(Contender::Numbered(number, Maker::Us));
+            let numbered = |number| Some(Contender::Numbered(number, Maker::Us, Mode::Exclusive));
             assert_eq!(read("0000000012"), numbered(12));
             assert_eq!(read("2147483646"), numbered(i32::MAX - 1));
             for digits in ["2147483647", "-2147483648", "-000000001"] {

@@ -9,17 +9,17 @@ use lock_tests::{Folder, Worker};
 use crate::stage::{LEASE, SCHEDULING, Stage, WORKER, soon, spawn_waiter};
 use lock_tests::witness::assert_rising;
 
-const KEY: &str = "job:1";
+pub const KEY: &str = "job:1";
 
 /// What dead waiters may cost, all together.
 const DEAD_WAITERS: Duration = Duration::from_secs(3);
 
-fn lease() -> String {
+pub fn lease() -> String {
     format_duration(LEASE).to_string()
 }
 
 /// Waits until a worker's body has started. Gives its token, and the time on its clock.
-async fn entry(worker: &mut Worker) -> (u64, u64) {
+pub async fn entry(worker: &mut Worker) -> (u64, u64) {
     let line = worker.line().await.expect("the worker enters");
     let numbers = line
         .strip_prefix("entered ")

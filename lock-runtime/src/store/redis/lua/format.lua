@@ -1,36 +1,42 @@
--- Functions that read and write a lock's value.
+-- Functions that read a lock's key.
 --
--- The value is dl1:<state>:<owner>:<token>:<holder>. The state is h (held), w (held, with
--- waiters), r (reserved for the owner) or m (released, and kept for min_hold).
+-- Each owner that holds the lock, or has room reserved in it, has an *entry*. A lock with one entry
+-- is the string dl1:<state>:<owner>:<token>:<holder>. The state is h (held), w (held, with waiters),
+-- r (reserved for the owner) or m (released, and kept for min_hold).
+--
+-- A second entry turns the lock into a sorted set, which it stays until the last has gone:
+--
+--   Member                          Score
+--   dl2 <limit>=<weight> …          0. It has the weight in use under each limit, where 0 is no limit
+--   <state>:<owner>:<holder>        when the entry ends, in milliseconds. The state is h, r or m
+--   token <state>:<owner>:<holder>  minus the entry's token, unless that is 0
 
 local function report(index, outcome, number, text)
   reply[#reply + 1] = {index, outcome, number or 0, text or ''}
 end
 
--- Gives a lock's state, owner, token and value. The state is false if it is free, and '?' if the
--- value is not ours to alter.
-local function read(lock)
-  local value = redis.pcall('GET', lock)
-  if type(value) == 'table' then
-    if string.find(value.err, 'WRONGTYPE', 1, true) then return '?' end
-    value = call('GET', lock)
+local function now_ms()
+  return math.floor(now_us() / 1000)
+end
+
+-- Gives a lock's state and its value, and for a string also its owner, token and holder. The state
+-- is false if the lock is free, 'set' for a sorted set, and '?' if the value is not ours to alter.
+local function read(key)
+  local value = call('MGET', key)[1]
+  if value then
+    local state, owner, token, process = string.match(value, '^dl1:([hwrm]):([^:]+):(%d+):(.*)')
+    return state or '?', state and value, owner, tonumber(token), process
   end
-  if not value then return false end
-  local state, owner, token = string.match(value, '^dl1:([hwrm]):([^:]+):(%d+):')
-  return state or '?', owner, tonumber(token), state and value
+  if call('EXISTS', key) == 0 then return false end
+  local summary = redis.pcall('ZRANGEBYSCORE', key, 0, 0, 'LIMIT', 0, 1)[1]
+  if summary and string.find(summary, '^dl2 ') then return 'set', summary end
+  return '?'
 end
 
--- Sets a lock's value for `lease` milliseconds, and gives that value.
-local function write(lock, state, owner, token, holder_text, lease)
-  local value = 'dl1:' .. state .. ':' .. owner .. ':' .. digits(token) .. ':' .. holder_text
-  call('SET', lock, value, 'PX', lease)
-  return value
+local function as_string(state, owner, token, process)
+  return 'dl1:' .. state .. ':' .. owner .. ':' .. digits(token) .. ':' .. process
 end
 
-local function set_state(lock, state)
-  call('SETRANGE', lock, 4, state)
-end
-
-local function is_held(state)
-  return state == 'h' or state == 'w'
+local function token_of(key, member)
+  return math.abs(tonumber(call('ZSCORE', key, 'token ' .. member)) or 0)
 end

@@ -4,7 +4,8 @@
 --        n+1..2n    each request's queue, in the scripts that use queues
 --        2n+1       the token counter, in the scripts that grant
 -- ARGV   1          n
---        2          the client's id. An owner's id is "<client>-<number>"
+--        2          the client's id. An owner's id is "<client>-<number>", where the number ends
+--                   with the suffix of the owner's mode or value, as in "7.s" (see suffix.rs)
 --        3          the start of the wake-up channels' names
 --        4          the holder, as "<pid>@<host>"
 --        5, 6       two numbers that only the exchange reads
@@ -16,7 +17,7 @@
 -- Outcome     Means                                   Number              Text
 -- NOT_OWNER   the owner does not hold the lock
 -- GRANTED     the owner held the lock already         its token
--- TAKEN       someone else has the lock               milliseconds left   the value, if it is ours
+-- TAKEN       someone else has the lock               milliseconds left   the value, if it is our string
 -- JOINED      the same, and the owner has just been given a place in the queue
 -- RESERVED    the lock is reserved for the owner      the token on offer
 

@@ -6,9 +6,9 @@
 
 local ALIVE_MS, RESERVATION_MS = 2000, 1000
 
-local function now_ms()
-  return math.floor(now_us() / 1000)
-end
+-- How many more waiters this call may let in beside other holders. Each of them asks next, which
+-- lets in more. So 100,000 readers neither block the server nor outwait their reservations.
+local admissions_left = 256
 
 local function first_in(queue)
   return call('ZRANGEBYSCORE', queue, '(0', '+inf', 'LIMIT', 0, 1)[1]
@@ -59,38 +59,38 @@ local function wake(owner)
   redis.pcall('PUBLISH', channel .. string.sub(owner, 1, 32), owner)
 end
 
--- Reserves a lock for a waiter, and gives the lock's new value. The reservation ends no later than
--- the waiter would count as dead, so any number of dead waiters delay the queue by ALIVE_MS at most.
-local function reserve_for(lock, queue, owner, left)
-  call('ZREM', queue, owner)
-  local value = write(lock, 'r', owner, 0, '', math.min(left, RESERVATION_MS))
-  wake(owner)
-  return value
-end
-
--- Frees a lock, for its first live waiter if it has one other than `except`.
-local function hand_over(lock, queue, except)
-  local owner, left
-  if queue then owner, left = first_alive(queue) end
-  if owner and owner ~= except then
-    reserve_for(lock, queue, owner, left)
-  else
-    call('DEL', lock)
+-- Reserves room for each live waiter whose turn has come, and wakes it. It stops at `asker`, and
+-- says whether it has left nobody ahead of that owner.
+--
+-- A reservation ends no later than its waiter would count as dead, so any number of dead waiters
+-- delay the queue by ALIVE_MS at most.
+local function admit_waiters(lock, asker)
+  while lock.queue and may_have_room(lock) do
+    local first, left = first_alive(lock.queue)
+    if not first or first == asker then return true end
+    if not fits(lock, first) or lock.state and admissions_left == 0 then break end
+    if lock.state then admissions_left = admissions_left - 1 end
+    call('ZREM', lock.queue, first)
+    -- On Redlock a waiter can have a reservation already, with an offer that must stay.
+    if not find(lock, first) then
+      put(lock, 'r', first, 0, math.min(left, RESERVATION_MS))
+      wake(first)
+    end
   end
+  return false
 end
 
--- The admission rule (see admission.rs), for an owner that does not hold the lock. If the lock is
--- free and another waiter is first, this reserves it for that waiter, and also gives its new value.
-local function admits(owner, lock, queue, state, current)
-  if state then return state == 'r' and current == owner end
-  local first, left = first_alive(queue)
-  if not first or first == owner then return true end
-  return false, reserve_for(lock, queue, first, left)
+-- The admission rule (see admission.rs), for an owner that has no entry.
+local function admits(lock, owner)
+  return admit_waiters(lock, owner) and fits(lock, owner)
 end
 
--- Gives the lock to the owner. Its state tells the release whether to look at the queue.
-local function grant(lock, queue, owner, token, lease)
-  local others_wait = leave(queue, owner)
-  if others_wait then heartbeat(queue) end
-  write(lock, others_wait and 'w' or 'h', owner, token, holder, lease)
+-- Makes the owner a holder, and lets in those behind it that fit too.
+local function grant(lock, owner, token, lease)
+  local others_wait = leave(lock.queue, owner)
+  put(lock, others_wait and 'w' or 'h', owner, token, lease)
+  if others_wait then
+    heartbeat(lock.queue)
+    admit_waiters(lock)
+  end
 end

@@ -1,20 +1,16 @@
--- The part of the exchange that serves a release with waiters or `min_hold`, or by an owner that
--- does not hold the lock. While a cluster moves a slot, a release may come without its queue's key.
+-- The part of the exchange that serves a release with waiters, other holders or `min_hold`, or by an
+-- owner that does not hold the lock. While a cluster moves a slot, a release may come without its
+-- queue's key.
 
-local function release(index, owner, keep)
-  local lock, queue = KEYS[index], KEYS[n + index]
-  local state, current = read(lock)
-  if current == owner and is_held(state) then
-    if keep == '0' then
-      hand_over(lock, queue)
-    else
-      -- In this order, since a full server refuses SETRANGE as a script's first write.
-      call('PEXPIRE', lock, keep)
-      set_state(lock, 'm')
-    end
-    return
+local function release(lock, index, owner, kept_for)
+  if awaits_downgrade(lock, owner) then owner = lock.owner end
+  local own, token = find(lock, owner)
+  if own == 'h' and kept_for > 0 then return keep(lock, owner, token, kept_for) end
+  if own ~= 'h' then
+    if lock.queue then leave(lock.queue, owner) end
+    report(index, NOT_OWNER)
   end
-  if queue then leave(queue, owner) end
-  if current == owner and state == 'r' then hand_over(lock, queue) end
-  report(index, NOT_OWNER)
+  if own then remove(lock, own, owner) end
+  -- A writer that only leaves the queue can let the readers behind it in, too.
+  admit_waiters(lock)
 end

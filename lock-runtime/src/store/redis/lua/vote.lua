@@ -1,4 +1,5 @@
--- One node's part in a Redlock acquire, and in restoring a lock. See header.lua for what all scripts share.
+-- One node's part in a Redlock acquire, and in restoring a lock. See header.lua for what all scripts
+-- share.
 --
 -- KEYS       the locks, the queues and the token counter
 -- Request    ARGV: the owner's number, the name of a phase, and that phase's three numbers
@@ -26,20 +27,17 @@ local function raise_counter(token)
 end
 
 -- Reserves the lock, and offers a token above all that this node has seen.
-function phases.reserve(index, lock, queue, owner, queues, ticket)
-  local state, current, token, value = read(lock)
-  if current == owner and is_held(state) then return report(index, GRANTED, token) end
-  local joined
-  if queues == 1 and (state or call('EXISTS', queue) == 1) then
-    joined = join_with(queue, owner, ticket)
-    if state == 'h' then set_state(lock, 'w') end
+function phases.reserve(lock, index, owner, queues, ticket)
+  local own, token = find(lock, owner)
+  if own == 'h' then return report(index, GRANTED, token) end
+  local has_joined
+  if queues == 1 and (lock.state or call('EXISTS', lock.queue) == 1) then
+    has_joined = join_with(lock.queue, owner, ticket)
+    mark_awaited(lock)
   end
-  local admitted, reservation = admits(owner, lock, queue, state, current)
-  if not admitted then
-    return report(index, joined and JOINED or TAKEN, call('PTTL', lock), reservation or value)
-  end
+  if not (own or admits(lock, owner)) then return refuse(lock, index, has_joined) end
   local offer = next_token(counter)
-  write(lock, 'r', owner, offer, '', RESERVATION_MS)
+  put(lock, 'r', owner, offer, RESERVATION_MS)
   report(index, RESERVED, offer)
 end
 
@@ -47,43 +45,52 @@ end
 -- if the owner's reservation is still there, with an offer no higher than that token: then nobody
 -- has held the lock here with a higher token. A node that does not vote for it still takes the lock
 -- if it can, so that the lock survives the loss of any minority.
-function phases.confirm(index, lock, queue, owner, lease, token, tokens)
-  local state, current, offer = read(lock)
-  if not state or state == 'r' then
+function phases.confirm(lock, index, owner, lease, token, tokens)
+  local own, offer = find(lock, owner)
+  if not own and lock.state == 'r' and not fits(lock, owner) then clear(lock) end
+  if own == 'r' or not own and fits(lock, owner) then
     raise_counter(token + tokens - 1)
-    grant(lock, queue, owner, token, digits(lease))
+    grant(lock, owner, token, lease)
   end
-  if not (state == 'r' and current == owner and offer > 0 and offer <= token) then
-    report(index, NOT_OWNER)
+  if not (own == 'r' and offer > 0 and offer <= token) then report(index, NOT_OWNER) end
+end
+
+-- Undoes a reservation after a failed vote. It never touches a holder, so it may arrive late.
+function phases.withdraw(lock, _, owner, queues, ticket)
+  if find(lock, owner) == 'r' then
+    remove(lock, 'r', owner)
+    if queues == 1 then join_with(lock.queue, owner, ticket) end
+    admit_waiters(lock, owner)
   end
 end
 
--- Undoes a reservation after a failed vote. It never touches a held lock, so it may arrive late.
-function phases.withdraw(_, lock, queue, owner, queues, ticket)
-  local state, current = read(lock)
-  if state == 'r' and current == owner then
-    if queues == 1 then join_with(queue, owner, ticket) end
-    hand_over(lock, queue, owner)
-  end
+-- Whether all of a lock's entries have tokens below this one.
+local function is_older(lock, token)
+  if not lock.weights then return lock.owner and lock.state ~= 'r' and lock.token < token end
+  return not call('ZRANGEBYSCORE', lock.key, '-inf', '-' .. digits(token), 'LIMIT', 0, 1)[1]
 end
 
--- Follows a grant or a renewal that a majority has confirmed without this node. A value with a lower
--- token is from a grant that is over, and a reservation can't win while the majority has the lock.
-function phases.restore(_, lock, queue, owner, lease, token, last_token)
-  local state, _, current_token = read(lock)
-  local is_over = (is_held(state) or state == 'm') and current_token < token
+-- Follows a grant or a renewal that a majority has confirmed without this node. What conflicts with
+-- it and has a lower token is from a grant that is over, and a reservation can't win while the
+-- majority has the lock.
+function phases.restore(lock, _, owner, lease, token, last_token)
   raise_counter(last_token)
-  if lease > 0 and (is_over or not state or state == 'r') then
-    grant(lock, queue, owner, token, digits(lease))
-  elseif is_over then
-    hand_over(lock, queue)
+  local own = find(lock, owner)
+  if not own and not fits(lock, owner)
+      and (is_older(lock, token) or lease > 0 and lock.state == 'r') then
+    clear(lock)
+    if lease == 0 then admit_waiters(lock) end
+  end
+  if lease > 0 and (own == 'r' or not own and fits(lock, owner)) then
+    grant(lock, owner, token, lease)
   end
 end
 
 for index = 1, n do
-  local at = HEADER + 5 * (index - 1)
-  phases[ARGV[at + 2]](index, KEYS[index], KEYS[n + index], client .. '-' .. ARGV[at + 1],
+  local at, lock = HEADER + 5 * (index - 1), open(index)
+  phases[ARGV[at + 2]](lock, index, client .. '-' .. ARGV[at + 1],
     tonumber(ARGV[at + 3]), tonumber(ARGV[at + 4]), tonumber(ARGV[at + 5]))
+  close(lock)
 end
 reply[1] = now_us()
 return reply

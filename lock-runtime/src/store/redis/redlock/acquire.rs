@@ -100,14 +100,9 @@ impl Acquirer {
         may_retry: bool,
     ) -> Vec<usize> {
         let reserve = |index: &usize| {
-            let Acquire {
-                ref key,
-                owner,
-                queue,
-                ..
-            } = acquires[*index];
-            let ticket = self.tickets.lock().get(&owner).copied();
-            Op::new(key, owner, Action::Reserve { queue, ticket })
+            let request @ Acquire { owner, queue, .. } = &acquires[*index];
+            let (queue, ticket) = (*queue, self.tickets.lock().get(owner).copied());
+            Op::from(request).then(Action::Reserve { queue, ticket })
         };
         let sent = Instant::now();
         let decided =
@@ -119,12 +114,7 @@ impl Acquirer {
 
         let (mut won, mut split, mut refused, mut undone) = (vec![], vec![], vec![], vec![]);
         for (&index, votes) in open.iter().zip(&ballots) {
-            let Acquire {
-                ref key,
-                owner,
-                queue,
-                ..
-            } = acquires[index];
+            let Acquire { owner, queue, .. } = acquires[index];
             if let Some(token) = highest_offer(votes) {
                 self.waiters.granted(&acquires[index], sent);
                 won.push((index, token));
@@ -136,7 +126,7 @@ impl Acquirer {
                 self.waiters.refused(&acquires[index], sent, taken_locks);
             }
             let ticket = queue.then(|| self.ticket(owner, votes)).flatten();
-            undone.push(Op::new(key, owner, Action::Withdraw { queue, ticket }));
+            undone.push(Op::from(&acquires[index]).then(Action::Withdraw { queue, ticket }));
             if may_retry && !queue && is_split(votes) {
                 split.push(index);
             } else {
@@ -154,7 +144,6 @@ impl Acquirer {
     async fn confirm(&self, acquires: &Calls<Acquire>, won: &[(usize, u64)]) {
         let confirm = |&(index, token): &(usize, u64)| {
             let Acquire {
-                ref key,
                 owner,
                 lease,
                 tokens,
@@ -164,15 +153,11 @@ impl Acquirer {
             self.quorum.holders.lock().insert(owner);
             let last_token = token + u64::from(tokens) - 1;
             (self.quorum.last_token).fetch_max(last_token, Ordering::Relaxed);
-            Op::new(
-                key,
-                owner,
-                Action::Confirm {
-                    lease,
-                    token,
-                    tokens,
-                },
-            )
+            Op::from(&acquires[index]).then(Action::Confirm {
+                lease,
+                token,
+                tokens,
+            })
         };
         let answer = |position: usize, votes: &Votes| {
             let (index, token) = won[position];
@@ -217,7 +202,7 @@ impl Acquirer {
             ));
         }
         let taken_locks = votes.outcomes().filter_map(Outcome::taken);
-        let soonest = taken_locks.min_by_key(|taken| (taken.grant.is_none(), taken.lease_left));
+        let soonest = taken_locks.min_by_key(|taken| (taken.holders.is_empty(), taken.lease_left));
         let heard = self
             .quorum
             .nodes

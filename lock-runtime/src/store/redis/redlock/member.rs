@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::key::Key;
 use crate::store::redis::router::Router;
 use crate::store::redis::script::{Action, Op, Outcome};
 use crate::store::task::Task;
@@ -38,8 +37,8 @@ pub(super) struct Member {
 /// a majority has a release.
 #[derive(Default)]
 struct MissedReleases {
-    /// Each owner's key, and until when `min_hold` keeps it.
-    releases: Mutex<BTreeMap<Owner, (Key, Instant)>>,
+    /// A request of each owner's, and until when `min_hold` keeps its lock.
+    releases: Mutex<BTreeMap<Owner, (Op, Instant)>>,
     added: Notify,
 }
 
@@ -126,7 +125,11 @@ impl MissedReleases {
     fn add(&self, op: &Op, keep: Option<Duration>) {
         let kept_until = Instant::now() + keep.unwrap_or_default();
         let mut releases = self.releases.lock();
-        let (_, until) = (releases.entry(op.owner)).or_insert_with(|| (op.key.clone(), kept_until));
+        let (noted, until) = (releases.entry(op.owner)).or_insert_with(|| (op.clone(), kept_until));
+        // After a downgrade, only the release of a shared holder fits whichever the node has.
+        if !op.mode.is_exclusive() {
+            noted.mode = op.mode;
+        }
         *until = kept_until.max(*until);
         if releases.len() > BACKLOG {
             releases.pop_last();
@@ -155,11 +158,11 @@ impl MissedReleases {
 
     fn oldest(&self) -> Vec<Op> {
         let now = Instant::now();
-        let release = |(owner, (key, kept_until)): (&Owner, &(Key, Instant))| {
+        let release = |(op, kept_until): &(Op, Instant)| {
             let keep = (*kept_until > now).then(|| *kept_until - now);
-            Op::new(key, *owner, Action::Release { keep })
+            op.clone().then(Action::Release { keep })
         };
         let releases = self.releases.lock();
-        releases.iter().take(BATCH).map(release).collect()
+        releases.values().take(BATCH).map(release).collect()
     }
 }

@@ -80,7 +80,7 @@ impl RedlockStore {
 /// The lock as the nodes describe it, unless a majority has it free.
 fn info(key: &str, votes: &Votes) -> Option<LockInfo> {
     let taken_locks = votes.outcomes().filter_map(Outcome::taken);
-    let latest = taken_locks.max_by_key(|taken| taken.grant.as_ref().map(|(token, _)| *token));
+    let latest = taken_locks.max_by_key(|taken| taken.latest_token());
     latest
         .filter(|_| !votes.have_majority(is_done))
         .map(|taken| taken.info(key))

@@ -1,14 +1,14 @@
 //! Putting a lock on the nodes that lack it, once a majority has granted or renewed it.
 //!
 //! Such a node has lost its data, or has the value of an earlier grant whose release it missed.
-//! Tokens rise from grant to grant, so a value with a lower token than a lock that a majority has
-//! confirmed is over for good. It is therefore safe to replace it, however late the request comes.
+//! Tokens rise from grant to grant, so a value that conflicts with a lock that a majority has
+//! confirmed, and has a lower token, is over for good. It is therefore safe to replace it, however late the request comes.
 
 use std::sync::atomic::Ordering;
 
 use super::quorum::{Quorum, Round};
 use super::votes::{is_done, is_not_owner};
-use crate::store::redis::script::{Action, Op};
+use crate::store::redis::script::Action;
 
 impl Quorum {
     /// Follows a round of confirmations or renewals to its last answer, in the background.
@@ -35,7 +35,8 @@ impl Quorum {
         let lacks = |index: &&usize| round.ballots[**index].of(node).is_some_and(is_not_owner);
         let restore = |index: &usize| {
             let op = &round.ops[*index];
-            let (Action::Confirm { token, lease, .. } | Action::Renew { token, lease }) = op.action
+            let (Action::Confirm { token, lease, .. } | Action::Renew { token, lease, .. }) =
+                op.action
             else {
                 return None;
             };
@@ -44,7 +45,7 @@ impl Quorum {
                 lease: self.holders.lock().contains(&op.owner).then_some(lease),
                 last_token: self.last_token.load(Ordering::Relaxed),
             };
-            Some(Op::new(&op.key, op.owner, action))
+            Some(op.clone().then(action))
         };
         let ops: Vec<_> = won.iter().filter(lacks).filter_map(restore).collect();
         if !ops.is_empty() {

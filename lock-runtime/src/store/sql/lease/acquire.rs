@@ -7,12 +7,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::batch::{AcquireItem, Answers, Snapshot};
+use super::batch::{AcquireItem, Answers, Snapshot, per_class};
 use super::locked::per_name;
 use super::places::{PLACE_LEASE, POLL};
 use super::plan::{Next, QueueStatus, RoundTrip, next};
 use super::record::{Head, Record, StoredLease};
-use super::statements::{RowId, WantedGrant};
+use super::statements::{Class, RowId, WantedGrant};
 use super::table::LeaseTable;
 use crate::store::sql::wire::{Attempt, Fault, FaultKind, Lane, after_sending};
 use crate::store::{Acquire, Acquired, Failure, Grant, StoreError, Taken};
@@ -43,22 +43,42 @@ impl LeaseTable {
     ) {
         let attempt = self.attempt();
         let begin = |(index, request): (usize, &'a Acquire)| {
-            let Acquire { key, owner, .. } = request;
+            let Acquire {
+                key, owner, mode, ..
+            } = request;
             PendingAcquire {
                 index,
                 request,
-                id: self.row_id(key, *owner),
+                id: self.row_id(key, *owner, *mode, request.value.as_deref()),
                 trip: self.places.lock().first_trip(key, *owner),
                 trips_done: 0,
                 was_sent: false,
                 floor: 0,
             }
         };
-        let all = requests.iter().enumerate().map(begin).collect();
-        let locked = self.decide(all, attempt, &answer).await;
+        let all = requests.iter().enumerate().map(begin);
+        let classes = per_class(all, |one| &one.id);
+        join_all(classes.map(|group| self.acquire_alike(group, attempt, &answer))).await;
+    }
+
+    /// Answers acquires that are all of one class.
+    async fn acquire_alike(
+        &self,
+        all: Vec<PendingAcquire<'_>>,
+        attempt: Attempt,
+        answer: &impl Fn(Answers<Acquired>),
+    ) {
+        if all[0].id.class() != Class::Plain
+            && let Err(error) = self.prepare_holders().await
+        {
+            return answer(Vec::from_iter(
+                all.iter().map(|one| (one.index, Err(error.clone()))),
+            ));
+        }
+        let locked = self.decide(all, attempt, answer).await;
         let alone = attempt.in_lane(Lane::LockedKey);
         let groups = per_name(locked, |one| &one.id.name);
-        join_all(groups.map(|group| self.decide(group, alone, &answer))).await;
+        join_all(groups.map(|group| self.decide(group, alone, answer))).await;
     }
 
     /// Answers the acquires. Outside [`Lane::LockedKey`], it gives back those that need that lane.
@@ -123,7 +143,7 @@ impl LeaseTable {
             let mut places = self.places.lock();
             let (mut others, mut place_lease) = (Vec::new(), places.lease(key));
             if trip == RoundTrip::Join {
-                places.add(key, *owner);
+                places.add(key, *owner, &one.id);
             }
             // In row mode the oldest owner may have the lease and no place, so a take must keep
             // the places behind it too.
@@ -133,8 +153,7 @@ impl LeaseTable {
             {
                 kept.insert(key, stretch);
                 place_lease = PLACE_LEASE * stretch;
-                let due = due.filter(|other| other != owner);
-                others.extend(due.map(|other| self.row_id(key, other)));
+                others.extend(due.filter(|other| **other != one.id).cloned());
             }
             items.push(AcquireItem {
                 id: one.id.clone(),
@@ -142,6 +161,7 @@ impl LeaseTable {
                     lease: *lease,
                     tokens: (*tokens).max(1),
                 },
+                value: one.request.value.clone(),
                 queued: places.has(key, *owner),
                 floor: one.floor,
                 others,
@@ -160,7 +180,7 @@ impl LeaseTable {
                 true => (&self.polls, attempt.in_lane(Lane::Poll)),
                 false => (&self.acquires, attempt),
             };
-            batchers[&trip]
+            batchers[&(group[0].id.class(), trip)]
                 .submit(&self.pool, attempt, items, round_trip)
                 .await?
         };
@@ -189,8 +209,7 @@ impl LeaseTable {
         };
         one.trips_done += 1;
         one.was_sent = true;
-        let record = snapshot.records.get(&one.id.name).unwrap_or(&Record::Free);
-        let head = snapshot.heads.get(&one.id.name);
+        let (ref record, head) = snapshot.as_seen_by(&one.id);
         match next(
             one.trip,
             &one.id.owner,

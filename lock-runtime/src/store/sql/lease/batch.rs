@@ -1,10 +1,12 @@
 //! What each request adds to a batch, and what a batch of acquires reads.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::holders::Group;
 use super::record::{Head, Record};
-use super::statements::{RowId, WantedGrant};
+use super::statements::{Class, RowId, WantedGrant};
 use crate::store::StoreError;
 use crate::store::sql::name::Name;
 
@@ -15,6 +17,8 @@ pub(super) type Answers<T> = Vec<(usize, Result<T, StoreError>)>;
 pub(super) struct AcquireItem {
     pub id: RowId,
     pub wanted: WantedGrant,
+    /// A leader's.
+    pub value: Option<Arc<str>>,
     /// It may have a place, which a grant removes.
     pub queued: bool,
     /// The token floor that its token must be raised above, if that is what the round trip does.
@@ -29,6 +33,21 @@ pub(super) struct AcquireItem {
 pub(super) struct Snapshot {
     pub records: HashMap<Name, Record>,
     pub heads: HashMap<Name, Head>,
+    /// For owners that are not exclusive, these take the place of the two above.
+    pub groups: HashMap<Name, Group>,
+}
+
+impl Snapshot {
+    /// An owner's lock, and the waiter that is first if that may be in the owner's way.
+    pub(super) fn as_seen_by(&self, id: &RowId) -> (Record, Option<&Head>) {
+        match self.groups.get(&id.name) {
+            Some(group) => group.as_seen_by(id),
+            None => {
+                let record = self.records.get(&id.name).cloned();
+                (record.unwrap_or(Record::Free), self.heads.get(&id.name))
+            }
+        }
+    }
 }
 
 /// One release's share of a round trip.
@@ -38,4 +57,16 @@ pub(super) struct ReleaseItem {
     pub keep: Option<Duration>,
     /// It may have a place.
     pub queued: bool,
+}
+
+/// Groups requests by their class, and keeps their order within each group. No group is empty.
+pub(super) fn per_class<T>(
+    requests: impl Iterator<Item = T>,
+    id: impl Fn(&T) -> &RowId,
+) -> impl Iterator<Item = Vec<T>> {
+    let mut groups = Class::ALL.map(|_| Vec::new());
+    for request in requests {
+        groups[id(&request).class() as usize].push(request);
+    }
+    groups.into_iter().filter(|group| !group.is_empty())
 }

@@ -1,12 +1,14 @@
 //! Locks as rows of a lease table, with a table of waiters as their queues.
 //!
 //! An acquire takes one or more round trips. `plan` decides which comes next, `round_trip` sends it
-//! for a whole batch, and `acquire` drives the two. `statements` has the SQL.
+//! for a whole batch, and `acquire` drives the two. `statements` has the SQL, and `holders` what
+//! the other modes add to it.
 
 mod acquire;
 mod admin;
 mod batch;
 mod diagnose;
+mod holders;
 #[cfg(feature = "postgres")]
 mod listener;
 mod locked;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::plan::RoundTrip;
-use super::statements::QueueCheck;
+use super::statements::{QueueCheck, RowId};
 use crate::key::Key;
 use crate::store::Owner;
 
@@ -31,8 +31,13 @@ struct QueuePlaces {
     stretch: u32,
     /// When all of them were last extended.
     kept: Option<Instant>,
-    /// When each was last written in full, which also restores one that was swept.
-    owners: BTreeMap<Owner, Option<Instant>>,
+    owners: BTreeMap<Owner, Place>,
+}
+
+struct Place {
+    id: RowId,
+    /// When it was last written in full, which also restores one that was swept.
+    written: Option<Instant>,
 }
 
 impl Default for QueuePlaces {
@@ -59,7 +64,7 @@ impl Places {
             .and_then(|places| Some((places, places.owners.get(&owner)?)));
         match place {
             None => RoundTrip::Take(QueueCheck::Needed),
-            Some((places, written)) if places.is_due() || due(*written) => RoundTrip::Join,
+            Some((places, place)) if places.is_due() || due(place.written) => RoundTrip::Join,
             Some(_) => RoundTrip::Read,
         }
     }
@@ -71,13 +76,12 @@ impl Places {
     }
 
     /// Notes a place before it is asked for, as the reply may be lost.
-    pub(super) fn add(&mut self, key: &Key, owner: Owner) {
-        self.0
-            .entry(key.clone())
-            .or_default()
-            .owners
-            .entry(owner)
-            .or_default();
+    pub(super) fn add(&mut self, key: &Key, owner: Owner, id: &RowId) {
+        let places = self.0.entry(key.clone()).or_default();
+        places.owners.entry(owner).or_insert_with(|| Place {
+            id: id.clone(),
+            written: None,
+        });
     }
 
     /// How long a place that is written between two heartbeats must last.
@@ -85,28 +89,28 @@ impl Places {
         PLACE_LEASE * self.0.get(key).map_or(1, |places| places.stretch)
     }
 
-    /// All our owners in a queue and their next stretch, if their shared heartbeat is due.
+    /// All our places in a queue and their next stretch, if their shared heartbeat is due.
     pub(super) fn due_for_heartbeat(
         &self,
         key: &Key,
-    ) -> Option<(impl Iterator<Item = Owner>, u32)> {
+    ) -> Option<(impl Iterator<Item = &RowId>, u32)> {
         let places = self.0.get(key).filter(|places| places.is_due())?;
         // It doubles at most, so that a place that is being written meanwhile lasts until the next.
         let stretch = places.owners.len().div_ceil(PLACES_PER_STRETCH) as u32;
         Some((
-            places.owners.keys().copied(),
+            places.owners.values().map(|place| &place.id),
             stretch.min(2 * places.stretch),
         ))
     }
 
     /// Notes that a request sent at `sent` has written the owner's place.
     pub(super) fn note_written(&mut self, key: &Key, owner: Owner, sent: Instant) {
-        if let Some(written) = self
+        if let Some(place) = self
             .0
             .get_mut(key)
             .and_then(|places| places.owners.get_mut(&owner))
         {
-            *written = Some(sent);
+            place.written = Some(sent);
         }
     }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use futures_util::future::join_all;
 
-use super::batch::{Answers, ReleaseItem};
+use super::batch::{Answers, ReleaseItem, per_class};
 use super::locked::per_name;
+use super::statements::Class;
 use super::table::LeaseTable;
-use crate::store::sql::dialect::Dialect;
+use crate::store::sql::dialect::{Dialect, commas};
 use crate::store::sql::name::Name;
-use crate::store::sql::wire::{Fault, FaultKind, Lane, Permit, Script};
-use crate::store::{Release, Released};
+use crate::store::sql::wire::{Fault, FaultKind, Lane, Permit, Reply, Script, Slot};
+use crate::store::{Release, Released, suffix};
 
 /// A release that has no answer yet, with the index of its request.
 type PendingRelease = (usize, ReleaseItem);
@@ -18,12 +19,32 @@ type PendingRelease = (usize, ReleaseItem);
 impl LeaseTable {
     /// Calls `answer` with the requests that have been decided, until all have.
     pub(crate) async fn release(&self, requests: &[Release], answer: impl Fn(Answers<Released>)) {
-        let item = |Release { key, owner, keep }: &Release| ReleaseItem {
-            id: self.row_id(key, *owner),
-            keep: *keep,
-            queued: self.places.lock().remove(key, *owner),
+        // An owner that failed to get `lock_holders` can have no more than a lease.
+        let has_holders = self.has_holders.initialized();
+        let item = |request: &Release| {
+            let id = self.row_id(
+                &request.key,
+                request.owner,
+                request.mode,
+                request.value.as_deref(),
+            );
+            ReleaseItem {
+                id: if has_holders { id } else { id.as_exclusive() },
+                keep: request.keep,
+                queued: self.places.lock().remove(&request.key, request.owner),
+            }
         };
-        let mut open: Vec<_> = requests.iter().map(item).enumerate().collect();
+        let classes = per_class(requests.iter().map(item).enumerate(), |(_, item)| &item.id);
+        join_all(classes.map(|group| self.release_alike(group, &answer))).await;
+    }
+
+    /// Answers releases that are all of one class.
+    async fn release_alike(
+        &self,
+        mut open: Vec<PendingRelease>,
+        answer: &impl Fn(Answers<Released>),
+    ) {
+        let batcher = &self.releases[&open[0].1.id.class()];
         // Only the engine may repeat a release that may have worked. A second copy finds the lock
         // freed by the first, and the engine must know not to take that for a loss.
         let mut attempt = self.attempt();
@@ -36,8 +57,7 @@ impl LeaseTable {
                 break;
             }
             let free = |permit, items| self.free(permit, items);
-            match self
-                .releases
+            match batcher
                 .submit(&self.pool, attempt, items(&open), free)
                 .await
             {
@@ -59,7 +79,7 @@ impl LeaseTable {
         join_all(per_name(locked, |(_, item)| &item.id.name).map(alone)).await;
     }
 
-    /// Gives the owners that held their lease until now.
+    /// Gives the owners that held their key until now, without their suffixes.
     async fn free(
         &self,
         permit: Permit,
@@ -73,12 +93,19 @@ impl LeaseTable {
             .map(|item| &item.id)
             .collect();
         let keeps: Vec<_> = items.iter().map(|item| (&item.id, item.keep)).collect();
-        let mut release = self.sql.release(&keeps);
 
         let mut script = self.script();
         if !queued.is_empty() {
             script.write_unsynced(&self.sql.leave(&queued));
         }
+        if ids[0].class() == Class::Several {
+            let held = script.atomically(|script| self.holders().release(script, &keeps));
+            self.notify_heads(&mut script, &names);
+            let reply = self.write(permit, &script, &names).await?;
+            return Ok(owners(&reply, held));
+        }
+
+        let mut release = self.sql.release(&keeps);
         // For one lease, the count of rows says whether it was held.
         let holders = (ids.len() > 1).then(|| {
             let held = self.sql.held_by(&ids);
@@ -91,6 +118,9 @@ impl LeaseTable {
             release += &format!(" RETURNING (queued_until>{})::int", self.dialect().now());
         }
         let released = script.write(&release);
+        if ids[0].class() == Class::Leader {
+            script.write_unsynced(&self.sql.delete("lock_holders", &self.sql.places_of(&ids)));
+        }
         if !single_holder {
             self.notify_heads(&mut script, &names);
         }
@@ -103,26 +133,45 @@ impl LeaseTable {
             let _ = self.pool.run(&script, self.attempt()).await;
         }
         Ok(match holders {
-            Some(holders) => reply[holders]
-                .rows
-                .iter()
-                .map(|row| row.text(0).to_owned())
-                .collect(),
+            Some(holders) => owners(&reply, [holders]),
             None if reply[released].matched == 0 => HashSet::new(),
-            None => ids.iter().map(|id| id.owner.clone()).collect(),
+            None => ids.iter().map(|id| id.as_exclusive().owner).collect(),
         })
     }
 
     /// Has the database wake the first live waiter for each of these locks, if it can.
     pub(super) fn notify_heads(&self, script: &mut Script, names: &BTreeSet<&Name>) {
         if self.dialect() == Dialect::Postgres {
-            script.notify(&notify_owners(&self.sql.heads(names)));
+            script.notify(&notify_owners(&self.sql.fronts(names, 1)));
         }
+    }
+
+    /// Has the database wake these owners. Says whether there are any, and it can.
+    pub(super) fn notify(&self, script: &mut Script, owners: &[&str]) -> bool {
+        if owners.is_empty() || self.dialect() != Dialect::Postgres {
+            return false;
+        }
+        // An owner is sent as a name is, because text from the database must not become SQL.
+        let owners = owners
+            .iter()
+            .map(|it| self.dialect().literal(&Name::new("", it)));
+        script.notify(&notify_owners(&format!(
+            "SELECT convert_from(id,'UTF8') AS owner FROM unnest(ARRAY[{}]) id",
+            commas(owners)
+        )));
+        true
     }
 }
 
+/// The owners that these statements selected, without their suffixes.
+fn owners(reply: &Reply, slots: impl IntoIterator<Item = Slot>) -> HashSet<String> {
+    let rows = slots.into_iter().flat_map(|slot| &reply[slot].rows);
+    rows.map(|row| suffix::split(row.text(0)).0.to_owned())
+        .collect()
+}
+
 /// A statement that wakes the `owner` of each row of a query.
-pub(super) fn notify_owners(query: &str) -> String {
+fn notify_owners(query: &str) -> String {
     format!("SELECT count(pg_notify('lock_'||left(owner,32),owner)) FROM ({query}) owners")
 }
 
@@ -132,7 +181,7 @@ fn items(group: &[PendingRelease]) -> Vec<ReleaseItem> {
 
 fn answers(group: &[PendingRelease], freed: Result<&HashSet<String>, &Fault>) -> Answers<Released> {
     let answer = |item: &ReleaseItem| match freed {
-        Ok(freed) if freed.contains(&item.id.owner) => Ok(Released::Freed),
+        Ok(freed) if freed.contains(suffix::split(&item.id.owner).0) => Ok(Released::Freed),
         Ok(_) => Ok(Released::NotOwner),
         Err(fault) => Err(fault.error.clone()),
     };

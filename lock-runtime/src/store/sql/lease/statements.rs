@@ -1,6 +1,6 @@
 //! The statements that take, queue for, renew and free leases, each for a batch of owners.
 //!
-//! Each is atomic and commits by itself, so no row stays locked for a client that has frozen. Each
+//! Each is atomic and needs no transaction around it, so no row stays locked for a client that has frozen. Each
 //! locks its rows in the order of their primary key. None alters a row of another format, or
 //! writes on a server that is not the primary.
 
@@ -8,15 +8,55 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::places::PLACE_LEASE;
+use crate::mode::Mode;
 use crate::store::sql::dialect::{Dialect, commas};
 use crate::store::sql::name::Name;
+use crate::store::suffix;
 
 /// Identifies an owner's rows: its lease on a key, and its place in that key's queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowId {
     pub name: Name,
-    /// As [`Context::owner_id`](crate::store::Context::owner_id) gives it. It is new for each key.
+    /// As [`Context::owner_id`](crate::store::Context::owner_id) gives it, and then its suffix. It
+    /// is new for each key.
     pub owner: String,
+}
+
+impl RowId {
+    pub(super) fn mode(&self) -> Mode {
+        suffix::mode(&self.owner)
+    }
+
+    pub(super) fn class(&self) -> Class {
+        match suffix::split(&self.owner).1 {
+            "" => Class::Plain,
+            suffix::VALUE => Class::Leader,
+            _ => Class::Several,
+        }
+    }
+
+    /// The id that a shared holder had before its downgrade.
+    pub(super) fn as_exclusive(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            owner: suffix::split(&self.owner).0.to_owned(),
+        }
+    }
+}
+
+/// Which statements an owner needs. No batch mixes classes, so a plain lock never depends on
+/// `lock_holders`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Class {
+    Plain,
+    /// Exclusive, with a value.
+    Leader,
+    /// Shared or limited.
+    Several,
+}
+
+impl Class {
+    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Leader, Self::Several];
 }
 
 /// What an acquire asks for.
@@ -131,21 +171,28 @@ impl Statements {
         let (now, leases) = (self.0.now(), per_owner(leases));
         let filter = format!("{} AND token={tokens}", self.held_by(&ids));
         let expiry = format!("expires_at=GREATEST(expires_at,{now}+{leases})");
-        let (table, primary) = (self.0.by_key("lock_leases"), self.0.on_primary());
-        let rows = format!("SELECT name FROM {table} WHERE {primary} AND {filter}");
-        let rows = self.0.skip_locked(&rows);
-        let update = match (locked, self.0) {
-            (LockedRows::Wait, _) => self.update_leases(&expiry, ids.len(), filter),
-            (LockedRows::Skip, Dialect::MySql) => format!(
-                "UPDATE ({rows}) free STRAIGHT_JOIN {table} ON lock_leases.name=free.name SET {expiry}"
-            ),
-            (LockedRows::Skip, Dialect::Postgres) => {
-                format!("UPDATE lock_leases SET {expiry} WHERE name=ANY(ARRAY({rows}))")
-            }
+        let update = match locked {
+            LockedRows::Wait => self.update_leases(&expiry, ids.len(), filter),
+            LockedRows::Skip => self.update_unlocked_leases(&expiry, &filter),
         };
         match self.0 {
             Dialect::MySql => update,
             Dialect::Postgres => update + " RETURNING owner",
+        }
+    }
+
+    /// Changes the leases that match, but for those that another transaction has locked.
+    pub(super) fn update_unlocked_leases(self, changes: &str, filter: &str) -> String {
+        let (table, primary) = (self.0.by_key("lock_leases"), self.0.on_primary());
+        let rows = format!("SELECT name FROM {table} WHERE {primary} AND {filter}");
+        let rows = self.0.skip_locked(&rows);
+        match self.0 {
+            Dialect::MySql => format!(
+                "UPDATE ({rows}) free STRAIGHT_JOIN {table} ON lock_leases.name=free.name SET {changes}"
+            ),
+            Dialect::Postgres => {
+                format!("UPDATE lock_leases SET {changes} WHERE name=ANY(ARRAY({rows}))")
+            }
         }
     }
 
@@ -211,33 +258,39 @@ impl Statements {
     }
 
     pub(super) fn leave(self, ids: &[&RowId]) -> String {
-        let filter = self.places(ids);
-        // MySQL takes the choice of an index only in this form of the statement.
-        let target = match self.0 {
-            Dialect::MySql => "lock_waiters ",
-            Dialect::Postgres => "",
-        };
-        let table = self.0.by_key("lock_waiters");
-        format!("DELETE {target}FROM {table} WHERE {filter}")
+        self.delete("lock_waiters", &self.places(ids))
     }
 
-    /// Removes the places of the owners that got their lock.
-    pub(super) fn leave_if_granted(self, ids: &[&RowId]) -> String {
+    /// Deletes rows that are found by their primary key.
+    pub(super) fn delete(self, table: &str, filter: &str) -> String {
+        // MySQL takes the choice of an index only in this form of the statement.
+        let target = match self.0 {
+            Dialect::MySql => table,
+            Dialect::Postgres => "",
+        };
         format!(
-            "{} AND EXISTS (SELECT 1 FROM lock_leases l \
+            "DELETE {target} FROM {} WHERE {filter}",
+            self.0.by_key(table)
+        )
+    }
+
+    /// Removes the places of the owners that got their lock, and so have a row in this `table`.
+    pub(super) fn leave_if_granted(self, ids: &[&RowId], table: &str) -> String {
+        format!(
+            "{} AND EXISTS (SELECT 1 FROM {table} l \
              WHERE l.name=lock_waiters.name AND l.owner=lock_waiters.owner)",
             self.leave(ids)
         )
     }
 
-    /// The first live place in each queue: the name, the owner, and the microseconds that it has
-    /// left.
-    pub(super) fn heads(self, names: &BTreeSet<&Name>) -> String {
+    /// The first live places in each queue, `most` at most: the name, the owner, the microseconds
+    /// that the place has left, and when it joined.
+    pub(super) fn fronts(self, names: &BTreeSet<&Name>, most: usize) -> String {
         let (hex, now) = (self.0.hex_name(), self.0.now());
         let head = |name: &str| {
             format!(
-                "(SELECT {hex},owner,expires_at-{now} FROM lock_waiters \
-                 WHERE name={name} AND expires_at>{now} ORDER BY joined_at,owner LIMIT 1)"
+                "(SELECT {hex},owner,expires_at-{now},joined_at FROM lock_waiters \
+                 WHERE name={name} AND expires_at>{now} ORDER BY joined_at,owner LIMIT {most})"
             )
         };
         let names = names.iter().map(|name| self.0.literal(name));
@@ -273,7 +326,7 @@ impl Statements {
 
     /// It pairs each name with its own owners. With two plain lists, the server would look up every
     /// name with every owner.
-    fn places_of(self, ids: &[&RowId]) -> String {
+    pub(super) fn places_of(self, ids: &[&RowId]) -> String {
         let mut queues = BTreeMap::<_, Vec<_>>::new();
         for RowId { name, owner } in ids {
             queues.entry(name).or_default().push(format!("'{owner}'"));
@@ -312,7 +365,7 @@ fn formats(dialect: Dialect) -> impl FnMut() -> &'static str {
 }
 
 /// An expression that gives each owner's row its own value.
-fn per_owner<'a>(values: impl Iterator<Item = (&'a RowId, String)>) -> String {
+pub(super) fn per_owner<'a>(values: impl Iterator<Item = (&'a RowId, String)>) -> String {
     let values: Vec<_> = values.collect();
     if let Some((_, first)) = values.first()
         && values.iter().all(|(_, value)| value == first)

@@ -1,4 +1,4 @@
-//! Deleting the rows of free locks and dead waiters, whatever their prefix.
+//! Deleting the rows of free locks, dead waiters and dead holders, whatever their prefix.
 
 use std::time::Duration;
 
@@ -49,7 +49,8 @@ impl LeaseTable {
             let (key, filter) = (["name", "owner"], format!("{names} AND {dead}"));
             script.write_unsynced(&dialect.delete_unlocked("lock_waiters", &key, &filter));
         };
-        self.sweep_table(dead_places, pages, delete).await
+        self.sweep_table(dead_places, pages, delete).await?;
+        self.sweep_holders(pages).await
     }
 
     /// Finds rows without locking any. For each page of them, `delete` gets a condition on their

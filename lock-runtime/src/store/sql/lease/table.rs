@@ -4,18 +4,22 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::batch::{AcquireItem, ReleaseItem, Snapshot};
+use super::holders::HolderStatements;
 use super::locked::LockedKeys;
 use super::places::Places;
 use super::plan::RoundTrip;
-use super::statements::{RowId, Statements};
+use super::statements::{Class, RowId, Statements};
 use super::wake_ups::{ListenerStatus, WakeUps};
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::store::sql::dialect::Dialect;
 use crate::store::sql::name::Name;
 use crate::store::sql::schema::Schema;
 use crate::store::sql::wire::{Attempt, Batcher, Endpoint, Lane, Pool, Reply, Script, Size};
+use crate::store::suffix::{Suffix, VALUE};
 use crate::store::{Context, Owner, StoreError};
 
 /// One client's use of the tables.
@@ -25,11 +29,13 @@ pub(in crate::store::sql) struct LeaseTable {
     pub(super) holder: String,
     pub(super) sql: Statements,
     pub pool: Pool,
-    pub(super) acquires: HashMap<RoundTrip, Batcher<AcquireItem, Snapshot>>,
+    pub(super) acquires: HashMap<(Class, RoundTrip), Batcher<AcquireItem, Snapshot>>,
     /// Apart from the acquires, so that no new call goes into a batch that waits as a poll.
-    pub(super) polls: HashMap<RoundTrip, Batcher<AcquireItem, Snapshot>>,
+    pub(super) polls: HashMap<(Class, RoundTrip), Batcher<AcquireItem, Snapshot>>,
     /// A batch's outcome is the owners whose leases it freed.
-    pub(super) releases: Batcher<ReleaseItem, HashSet<String>>,
+    pub(super) releases: HashMap<Class, Batcher<ReleaseItem, HashSet<String>>>,
+    /// Set once `lock_holders` is known to be usable. Until then this client has no row in it.
+    pub(super) has_holders: OnceCell<()>,
     pub(super) locked: LockedKeys,
     pub(super) places: Mutex<Places>,
     pub(super) wake_ups: WakeUps,
@@ -41,14 +47,19 @@ impl LeaseTable {
             Dialect::MySql => ListenerStatus::NotReceiving,
             Dialect::Postgres => ListenerStatus::Unneeded,
         };
+        let batchers = || {
+            let of_class = |class| RoundTrip::ALL.map(|trip| ((class, trip), Batcher::default()));
+            Class::ALL.into_iter().flat_map(of_class).collect()
+        };
         Self {
             holder: context.holder.to_string(),
             pool: Pool::new(endpoint.clone(), Size::LEASES, context.timeout),
             context,
             sql: Statements(endpoint.dialect()),
-            polls: RoundTrip::ALL.map(|trip| (trip, Batcher::default())).into(),
-            acquires: RoundTrip::ALL.map(|trip| (trip, Batcher::default())).into(),
-            releases: Batcher::default(),
+            polls: batchers(),
+            acquires: batchers(),
+            releases: Class::ALL.map(|class| (class, Batcher::default())).into(),
+            has_holders: OnceCell::new(),
             locked: LockedKeys::default(),
             places: Mutex::default(),
             wake_ups: WakeUps::new(status),
@@ -83,10 +94,29 @@ impl LeaseTable {
         self.places.lock().remove(key, owner);
     }
 
-    pub(super) fn row_id(&self, key: &Key, owner: Owner) -> RowId {
+    pub(super) fn holders(&self) -> HolderStatements {
+        HolderStatements(self.sql)
+    }
+
+    /// An owner as the tables have it. A leader's value itself would not fit the column.
+    pub(in crate::store::sql) fn owner_id(
+        &self,
+        owner: Owner,
+        mode: Mode,
+        value: Option<&str>,
+    ) -> String {
+        let id = self.context.owner_id(owner);
+        match (value, mode) {
+            (Some(_), _) => id + VALUE,
+            (None, Mode::Exclusive) => id,
+            (None, _) => format!("{id}{}", Suffix(mode)),
+        }
+    }
+
+    pub(super) fn row_id(&self, key: &Key, owner: Owner, mode: Mode, value: Option<&str>) -> RowId {
         RowId {
             name: self.name(key),
-            owner: self.context.owner_id(owner),
+            owner: self.owner_id(owner, mode, value),
         }
     }
 

@@ -92,7 +92,7 @@ impl RowLocks {
             return Ok(Some(Obstacle::NoConnection));
         }
         let name = self.leases.name(key);
-        let id = self.leases.context.owner_id(*owner);
+        let id = (self.leases).owner_id(*owner, request.mode, request.value.as_deref());
         let Some(row_lock) = RowLock::take(&self.pool, attempt, &name, &id, token, *lease).await?
         else {
             self.return_permit(*owner);
@@ -136,6 +136,8 @@ impl RowLocks {
             let undo = Release {
                 key: key.clone(),
                 owner: *owner,
+                mode: request.mode,
+                value: request.value.clone(),
                 keep: None,
             };
             let outcome = OnceLock::new();

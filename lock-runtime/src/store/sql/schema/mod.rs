@@ -7,7 +7,7 @@ mod version;
 
 use self::location::{Location, LocationQuery};
 use self::shape::Shape;
-pub(super) use self::tables::{LEASE_MODE, ROW_MODE, Table};
+pub(super) use self::tables::{HOLDERS, LEASE_MODE, ROW_MODE, Table};
 use super::dialect::Dialect;
 use super::wire::{Attempt, Fault, FaultKind, Pool, Script};
 use crate::store::{Failure, StoreError};

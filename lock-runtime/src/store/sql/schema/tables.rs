@@ -16,7 +16,9 @@ pub(super) enum Type {
     Name,
     Owner,
     Holder,
-    Format,
+    /// A leader's.
+    Value,
+    Small,
     Number,
 }
 
@@ -25,7 +27,7 @@ pub(crate) const LEASE_MODE: &[Table] = &[
         name: "lock_leases",
         columns: &[
             ("name", Type::Name),
-            ("format", Type::Format),
+            ("format", Type::Small),
             ("owner", Type::Owner),
             ("holder", Type::Holder),
             ("token", Type::Number),
@@ -41,7 +43,7 @@ pub(crate) const LEASE_MODE: &[Table] = &[
         columns: &[
             ("name", Type::Name),
             ("owner", Type::Owner),
-            ("format", Type::Format),
+            ("format", Type::Small),
             ("joined_at", Type::Number),
             ("expires_at", Type::Number),
         ],
@@ -52,7 +54,7 @@ pub(crate) const LEASE_MODE: &[Table] = &[
     Table {
         name: "lock_sweeps",
         columns: &[
-            ("format", Type::Format),
+            ("format", Type::Small),
             ("token_floor", Type::Number),
             ("swept_at", Type::Number),
         ],
@@ -61,10 +63,29 @@ pub(crate) const LEASE_MODE: &[Table] = &[
     },
 ];
 
+/// What shared and limited holders need besides, and leaders with a value.
+pub(crate) const HOLDERS: &[Table] = &[Table {
+    name: "lock_holders",
+    columns: &[
+        ("name", Type::Name),
+        ("owner", Type::Owner),
+        ("format", Type::Small),
+        ("holder", Type::Holder),
+        ("token", Type::Number),
+        ("weight", Type::Number),
+        ("weight_limit", Type::Number),
+        ("kept", Type::Small),
+        ("expires_at", Type::Number),
+        ("leader_value", Type::Value),
+    ],
+    primary_key: &["name", "owner"],
+    index: None,
+}];
+
 /// What row mode needs besides.
 pub(crate) const ROW_MODE: &[Table] = &[Table {
     name: "lock_rows",
-    columns: &[("name", Type::Name), ("format", Type::Format)],
+    columns: &[("name", Type::Name), ("format", Type::Small)],
     primary_key: &["name"],
     index: None,
 }];
@@ -74,11 +95,12 @@ impl Type {
     pub(super) fn spelling(self, dialect: Dialect) -> &'static str {
         match (self, dialect) {
             (Self::Name, Dialect::MySql) => "varbinary(1152)",
-            (Self::Name, Dialect::Postgres) => "bytea",
+            (Self::Value, Dialect::MySql) => "varbinary(1024)",
+            (Self::Name | Self::Value, Dialect::Postgres) => "bytea",
             (Self::Owner, Dialect::MySql) => "varbinary(64)",
             (Self::Holder, Dialect::MySql) => "varbinary(160)",
             (Self::Owner | Self::Holder, Dialect::Postgres) => "text",
-            (Self::Format, _) => "smallint",
+            (Self::Small, _) => "smallint",
             (Self::Number, _) => "bigint",
         }
     }

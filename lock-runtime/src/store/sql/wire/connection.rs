@@ -42,9 +42,22 @@ impl Connection {
         match self {
             #[cfg(feature = "mysql")]
             Self::MySql(connection) => {
-                use super::fetch::{fetch, ignore_warnings};
-                let reply = fetch(connection, script, |r| r.rows_affected(), ignore_warnings);
-                reply.await.map_err(|failed| Fault::running(failed.error))
+                use sqlx::Executor;
+
+                use super::fetch::{fetch, ignore_warnings, roll_back};
+                match fetch(
+                    &mut *connection,
+                    script,
+                    |r| r.rows_affected(),
+                    ignore_warnings,
+                )
+                .await
+                {
+                    Ok(reply) => Ok(reply),
+                    Err(failed) => {
+                        Err(roll_back(script, failed, connection.execute("ROLLBACK")).await)
+                    }
+                }
             }
             #[cfg(feature = "postgres")]
             Self::Postgres(connection, server) => server.run(connection, script).await,

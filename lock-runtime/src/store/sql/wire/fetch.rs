@@ -4,8 +4,10 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, ColumnIndex, Database, Decode, Either, Executor, Row as _};
 
+use super::fault::{Fault, FaultKind};
 use super::script::{Outcome, Reply, Row, Script};
 
 /// Runs a piece of sqlx's work, and says whether sqlx received a warning from the server in it.
@@ -70,4 +72,21 @@ where
         });
     }
     Ok(Reply(outcomes))
+}
+
+/// Ends the transaction that a failure has left open, so that its rows are free and the connection
+/// can be used again. `rollback` is polled only if there is one.
+pub(super) async fn roll_back<T>(
+    script: &Script,
+    failed: Failed,
+    rollback: BoxFuture<'_, sqlx::Result<T>>,
+) -> Fault {
+    let mut fault = Fault::running(failed.error);
+    if !fault.kind.ends_connection()
+        && script.is_in_transaction(failed.statement)
+        && rollback.await.is_err()
+    {
+        fault.kind = FaultKind::Broken;
+    }
+    fault
 }

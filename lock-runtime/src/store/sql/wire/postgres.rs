@@ -3,11 +3,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use sqlx::Executor;
 use sqlx::postgres::PgConnection;
 
 use super::dial::PostgresDialer;
-use super::fault::{Fault, FaultKind};
-use super::fetch::{Failed, WarningDetector, fetch, ignore_warnings};
+use super::fault::Fault;
+use super::fetch::{WarningDetector, fetch, ignore_warnings, roll_back};
 use super::script::{Confirmation, Reply, Script};
 use super::warnings::{self, detect_warnings};
 
@@ -44,7 +45,9 @@ impl PostgresServer {
             let reply = fetch(&mut *connection, script, |r| r.rows_affected(), detect).await;
             let reply = match reply {
                 Ok(reply) => reply,
-                Err(failed) => return Err(roll_back(connection, script, failed).await),
+                Err(failed) => {
+                    return Err(roll_back(script, failed, connection.execute("ROLLBACK")).await);
+                }
             };
             let Some(Confirmation { standbys, commit }) = script.confirmation else {
                 return Ok(reply);
@@ -71,18 +74,4 @@ impl PostgresServer {
                 .to_owned()
         })
     }
-}
-
-/// Ends the transaction that the server has aborted, so that the connection can be used again.
-async fn roll_back(connection: &mut PgConnection, script: &Script, failed: Failed) -> Fault {
-    let mut fault = Fault::running(failed.error);
-    if !fault.kind.ends_connection()
-        && script.is_in_transaction(failed.statement)
-        && sqlx::Executor::execute(connection, "ROLLBACK")
-            .await
-            .is_err()
-    {
-        fault.kind = FaultKind::Broken;
-    }
-    fault
 }

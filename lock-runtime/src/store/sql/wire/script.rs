@@ -10,8 +10,8 @@ use crate::store::sql::name::Name;
 use crate::store::sql::schema_name::SchemaName;
 use crate::store::{Failure, StoreError};
 
-/// Statements that run in order, up to the first that fails. Each commits by itself, and sees all
-/// that was committed before it began.
+/// Statements that run in order, up to the first that fails. Each sees all that was committed before
+/// it began, and commits by itself unless it is part of [`atomically`](Self::atomically).
 ///
 /// The text must hold nothing from a user or the database but [`Name`]s, [`SchemaName`]s and
 /// numbers.
@@ -117,14 +117,30 @@ impl Script {
     pub(crate) fn write_confirmed(&mut self, sql: &str) -> Slot {
         self.transaction(|script| {
             let write = script.push(sql);
-            if script.dialect == Dialect::Postgres {
-                let standbys = script.push("SHOW synchronous_standby_names");
-                script.push("SET LOCAL client_min_messages=warning");
-                let commit = Slot(script.statements);
-                script.confirmation = Some(Confirmation { standbys, commit });
-            }
+            script.confirm_commit();
             write
         })
+    }
+
+    /// As the last step of a transaction, makes it the script's [confirmed](Self::write_confirmed)
+    /// change.
+    pub(crate) fn confirm_commit(&mut self) {
+        if self.dialect == Dialect::Postgres {
+            let standbys = self.push("SHOW synchronous_standby_names");
+            self.push("SET LOCAL client_min_messages=warning");
+            let commit = Slot(self.statements);
+            self.confirmation = Some(Confirmation { standbys, commit });
+        }
+    }
+
+    /// Makes one transaction of the statements that `body` adds, on either database. The server runs
+    /// it to its end without waiting for the client, so long as its results are short.
+    pub(crate) fn atomically<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        if self.dialect == Dialect::Postgres {
+            return self.transaction(body);
+        }
+        self.push("START TRANSACTION");
+        self.until_commit(body)
     }
 
     /// On PostgreSQL, makes one transaction of the statements that `body` adds. Its settings are
@@ -141,17 +157,25 @@ impl Script {
             self.push("COMMIT");
         }
         self.push("BEGIN ISOLATION LEVEL READ COMMITTED");
+        self.until_commit(|script| {
+            script.make_settings();
+            body(script)
+        })
+    }
+
+    fn until_commit<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.statements;
-        self.make_settings();
         let added = body(self);
         self.transactions.push(first..self.statements);
         self.push("COMMIT");
         added
     }
 
-    /// Whether a failure of this statement leaves an aborted transaction open.
+    /// Whether a failure of this statement can leave a transaction open.
     pub(super) fn is_in_transaction(&self, statement: usize) -> bool {
-        self.transactions.iter().any(|it| it.contains(&statement))
+        // On MySQL a `COMMIT` that fails can do that too.
+        let is_commit = |it: &Range<usize>| self.dialect == Dialect::MySql && it.end == statement;
+        (self.transactions.iter()).any(|it| it.contains(&statement) || is_commit(it))
     }
 
     /// How many of the statements come before the end of the last explicit transaction.

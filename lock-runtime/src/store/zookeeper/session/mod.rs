@@ -26,6 +26,7 @@ use self::link::Link;
 pub(super) use self::pool::Pool;
 use super::error::found;
 use super::known::KnownQueues;
+use crate::store::queue::{Until, format};
 use crate::store::task::Task;
 use crate::store::{Failure, StoreError};
 
@@ -84,15 +85,18 @@ impl Session {
         Some(self.lease()).filter(|lease| *lease >= self.timeout / 2)
     }
 
-    /// Waits for a node to go. It sets its watch again on each new connection.
-    pub(super) async fn watch(&self, path: &str) -> Result<Watched, StoreError> {
+    /// Waits for a node to go or change. It sets its watch again on each new connection.
+    pub(super) async fn watch(&self, path: &str, until: Until) -> Result<Watched, StoreError> {
         let watch = |connection: Arc<Connection>| async move {
             let room = self.watch_room.acquire().await;
             // Unlike `exists`, this leaves no watch on a node that is gone already.
-            let Some((_, _, watcher)) = found(connection.get_and_watch_data(path).await)? else {
+            let Some((data, _, watcher)) = found(connection.get_and_watch_data(path).await)? else {
                 return Ok(Watched::Gone);
             };
             drop(room);
+            if until == Until::GoneOrDowngraded && format::is_downgraded(&data) {
+                return Ok(Watched::Changed);
+            }
             Ok(match connection.event(watcher).await?.event_type {
                 EventType::NodeDeleted => Watched::Gone,
                 _ => Watched::Changed,

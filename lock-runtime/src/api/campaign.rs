@@ -1,0 +1,114 @@
+//! Leader election: holding the plain lock on a key, and taking it again after a loss.
+
+use std::time::Duration;
+
+use super::{LockClient, LockHandle, current};
+use crate::error::{ErrorKind, LockError};
+use crate::retry::{Retry, Streak};
+
+/// A candidacy for the leadership of a key, made by [`LockClient::leader`].
+///
+/// A leader holds the plain lock on that key, and its *term* is the lock's fencing token.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {
+/// # let client = lock_runtime::LockClient::connect("memory://").await?;
+/// let campaign = client.leader("scheduler").value("10.0.0.7:8080");
+/// campaign
+///     .run(|term| async move {
+///         // One process runs this at a time. A real body would loop for ever.
+///         println!("leading in term {}", term.fencing_token());
+///     })
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a campaign does nothing until it is run"]
+pub struct Campaign {
+    client: LockClient,
+    key: String,
+    value: String,
+    ttl: Option<Duration>,
+}
+
+impl Campaign {
+    pub(super) fn new(client: LockClient, key: &str) -> Self {
+        Self {
+            client,
+            key: key.to_owned(),
+            value: String::new(),
+            ttl: None,
+        }
+    }
+
+    /// What [observers](LockClient::observe) and operators see while this candidate leads, such as
+    /// its address: up to 1,024 bytes, and empty by default. Anyone who can read the store sees it.
+    pub fn value(mut self, value: impl Into<String>) -> Self {
+        self.value = value.into();
+        self
+    }
+
+    /// The lease: how long a leader that has died keeps the others waiting. From 100 ms to 24 h,
+    /// 30 s by default.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
+        self
+    }
+
+    /// Waits to become the leader, runs `body` for that term, and resigns when the body returns.
+    ///
+    /// It waits with no time limit, also while the store is down. If the leadership is lost, the
+    /// body is dropped at its next await, and `body` is called anew when it is won again.
+    ///
+    /// Leadership is given up only after the body has been dropped. [`LockClient::shutdown`] drops it
+    /// and resigns at once, whatever its `grace`.
+    ///
+    /// # Errors
+    ///
+    /// `Closed` after a shutdown, `InvalidKey`, or `Config`. It is `Deadlock` if it is called inside
+    /// a holder of its own key.
+    ///
+    /// # Panics
+    ///
+    /// A panic of the body resumes here, with its payload, after it has resigned.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body, and then resigns in the background.
+    pub async fn run<F: Future>(
+        self,
+        mut body: impl FnMut(LockHandle) -> F,
+    ) -> Result<F::Output, LockError> {
+        let (engine, mut failures) = (&self.client.0.engine, Streak::default());
+        loop {
+            // It outlives the call below, so that a shutdown waits until the lock is being released.
+            let mut closing = None;
+            let term = async {
+                let closing = closing.insert(engine.closing());
+                let term = current().expect("this body is locked");
+                let begin = async { body(term).await };
+                tokio::select! {
+                    biased;
+                    _ = async { closing.wait_for(|closing| *closing).await.is_ok() } => None,
+                    value = begin => Some(value),
+                }
+            };
+            let request = self.client.leadership(&self.key, &self.value);
+            let request = self.ttl.into_iter().fold(request, |it, ttl| it.ttl(ttl));
+            let error = match request.run(term).await {
+                Ok(Some(value)) => return Ok(value),
+                Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(self.key)),
+                Err(error) => error,
+            };
+            match error.kind() {
+                ErrorKind::Lost => failures = Streak::default(),
+                // The client's `unavailable_after` or `max_attempts` has ended this attempt.
+                ErrorKind::Busy | ErrorKind::Unavailable => {
+                    let pause = Retry::AFTER_ERRORS.pause(failures.extend());
+                    engine.sleep_until(engine.clock.now() + pause).await;
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+}

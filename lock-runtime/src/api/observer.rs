@@ -1,0 +1,124 @@
+//! Following who leads a key.
+
+use std::time::Duration;
+
+use super::LockClient;
+use crate::engine::Moment;
+use crate::error::{ErrorKind, LockError};
+use crate::info::{Holder, LockInfo};
+
+/// How often the store is asked while a change is awaited.
+const ASK_EVERY: Duration = Duration::from_millis(250);
+
+/// Follows the leadership of a key. [`LockClient::observe`] makes one.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {
+/// # let client = lock_runtime::LockClient::connect("memory://").await?;
+/// let mut leaders = client.observe("scheduler");
+/// match leaders.next().await? {
+///     Some(leader) => println!("send jobs to {}", leader.value()),
+///     None => println!("nobody leads"),
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "an observer reads nothing until `next` is awaited"]
+pub struct Observer {
+    client: LockClient,
+    key: String,
+    /// The term that `next` last gave, or `Some(None)` if that was a vacancy.
+    reported: Option<Option<u64>>,
+    latest_term: u64,
+}
+
+/// The leader of a key, as an [`Observer`] saw it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    value: String,
+    term: u64,
+    holder: Holder,
+}
+
+impl Observer {
+    pub(super) fn new(client: LockClient, key: &str) -> Self {
+        Self {
+            client,
+            key: key.to_owned(),
+            reported: None,
+            latest_term: 0,
+        }
+    }
+
+    /// The first call gives the present leader, or `None` for a vacancy. Each later call waits for a
+    /// change, and gives it within a second.
+    ///
+    /// It may skip a leader that came and went, and it never goes back to an older term. While the
+    /// store is down it waits. Any holder of the plain lock on the key counts as its leader.
+    ///
+    /// # Errors
+    ///
+    /// `Closed`, `InvalidKey`, or `Config` for a missing right. It is `Unavailable` only on a client
+    /// with [`unavailable_after`](crate::ClientBuilder::unavailable_after), and may then be called again.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the next call gives what this one would have.
+    pub async fn next(&mut self) -> Result<Option<Leader>, LockError> {
+        let engine = self.client.0.engine.clone();
+        let mut failing_since: Option<Moment> = None;
+        loop {
+            let asked = engine.clock.now();
+            match self.client.inspect(&self.key).await {
+                Ok(lock) => {
+                    let leader = lock.as_ref().and_then(Leader::of);
+                    // A replica that has been promoted can have the lock of a leader that is gone.
+                    let leader = leader.filter(|leader| leader.term >= self.latest_term);
+                    let term = leader.as_ref().map(|leader| leader.term);
+                    if self.reported.replace(term) != Some(term) {
+                        self.latest_term = term.unwrap_or(self.latest_term);
+                        return Ok(leader);
+                    }
+                    failing_since = None;
+                }
+                Err(error) => {
+                    let failed_for = engine
+                        .clock
+                        .now()
+                        .since(*failing_since.get_or_insert(asked));
+                    let is_too_long = engine.unavailable_after.is_some_and(|it| failed_for >= it);
+                    if error.kind() != ErrorKind::Unavailable || is_too_long {
+                        return Err(error);
+                    }
+                }
+            }
+            engine.sleep_until(asked + ASK_EVERY).await;
+        }
+    }
+}
+
+impl Leader {
+    fn of(lock: &LockInfo) -> Option<Self> {
+        let only = lock.holders().first().filter(|it| it.mode.is_exclusive())?;
+        Some(Self {
+            value: lock.value().unwrap_or_default().to_owned(),
+            term: only.token?,
+            holder: only.process.clone()?,
+        })
+    }
+
+    /// The [value](crate::Campaign::value) that it campaigned with. It is empty if it gave none.
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    /// Its term: the fencing token of its lock. A later leader's is higher.
+    pub fn fencing_token(&self) -> u64 {
+        self.term
+    }
+
+    /// Its process.
+    pub fn holder(&self) -> &Holder {
+        &self.holder
+    }
+}

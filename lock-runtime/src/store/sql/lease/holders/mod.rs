@@ -1,0 +1,21 @@
+//! Shared and limited holders, and leaders' values, which are rows of `lock_holders`.
+//!
+//! While a key has such holders, its row in `lock_leases` has [`SEVERAL`] as its owner, expires with
+//! the last of them, and covers all their tokens. So an exclusive owner sees a lease like any other,
+//! and never needs this table.
+//!
+//! A holder's row counts only while that lease has this owner, and a `token` no higher than the
+//! holder's. So a forced release ends all the holders by clearing the lease alone: any later lease
+//! begins at a higher token.
+//!
+//! Every change to a key's holders is one transaction, which has the lease's row locked.
+
+mod group;
+mod statements;
+mod table;
+
+pub(super) use self::group::{Group, GroupQuery};
+pub(super) use self::statements::HolderStatements;
+
+/// The owner of a lease that stands for the rows of `lock_holders`.
+pub(super) const SEVERAL: &str = "several";
