@@ -129,7 +129,8 @@ async fn a_holder_and_waiters_live_through_a_slow_move_of_their_slot() {
     let (moved, left) = tokio::try_join!(moved, left).unwrap();
 
     let (slot, from, to) = begin_move(&cluster);
-    migrate(from, to, &[b"lock:{a}".into(), b"lock:{a}moved".into()]);
+    let first = ["lock:{a}", "lock:{a}moved", "lock:{a}:readers"];
+    migrate(from, to, &first.map(Vec::from));
 
     // The keys of one batch of renewals now lie on two nodes, for longer than their ttl.
     sleep(LEASE + Duration::from_millis(500)).await;
@@ -148,6 +149,32 @@ async fn a_holder_and_waiters_live_through_a_slow_move_of_their_slot() {
         ]);
     }
     crowd.disperse().await;
+}
+
+/// A node aborts a script at any command on a key that it lacks, even one that the script has just
+/// deleted, if the key's slot is moving.
+#[tokio::test]
+async fn a_slot_that_has_begun_to_move_cuts_no_script_short() {
+    let cluster = RedisCluster::start(2, 0, PATIENCE, &[]);
+    let (client, rival) = (connect(cluster.url()).await, connect(cluster.url()).await);
+    let mut writers = Vec::new();
+    let mut waiters = Vec::new();
+    for key in ["{a}downgraded", "{a}released"] {
+        writers.push(client.lock(key).await.unwrap());
+        waiters.push(tokio::spawn(rival.lock(key).shared(true).into_future()));
+        let queued = async || client.inspect(key).await.unwrap().unwrap().waiters() == Some(1);
+        eventually("the reader to queue", queued).await;
+    }
+
+    let (slot, from, _) = begin_move(&cluster);
+    writers.pop().unwrap().release().await.unwrap();
+    let downgraded = writers.pop().unwrap().downgrade().await.unwrap();
+    downgraded.refresh().await.unwrap();
+    from.command::<()>(&["CLUSTER", "SETSLOT", &slot, "STABLE"]);
+    for waiter in waiters {
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+    downgraded.release().await.unwrap();
 }
 
 #[tokio::test]

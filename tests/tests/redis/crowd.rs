@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use lock_runtime::{LockClient, LockError};
+use lock_runtime::{LockClient, LockError, LockGuard};
 use lock_tests::wait::{PATIENCE, eventually};
 use lock_tests::witness::{Witness, assert_rising};
 use tokio::sync::oneshot;
@@ -18,12 +18,15 @@ pub struct Crowd {
     witness: Witness,
     observer: LockClient,
     key: Arc<str>,
+    /// On a key of their own, since several holders are stored in another form.
+    readers: Vec<LockGuard>,
     leave: oneshot::Sender<()>,
     calls: Vec<JoinHandle<Result<(), LockError>>>,
 }
 
 impl Crowd {
-    /// Returns when one client holds `key` with this ttl, and three others queue for it.
+    /// Returns when one client holds `key` with this ttl, and three others queue for it. Two
+    /// readers hold `<key>:readers`.
     pub async fn gather(url: &str, key: &str, ttl: Duration) -> Self {
         let (witness, key) = (Witness::default(), Arc::<str>::from(key));
         let (leave, left) = oneshot::channel();
@@ -46,6 +49,14 @@ impl Crowd {
             ));
         }
         let observer = connect(url).await;
+        let read = |_| {
+            observer
+                .lock(format!("{key}:readers"))
+                .shared(true)
+                .ttl(ttl)
+                .into_future()
+        };
+        let readers = try_join_all((0..2).map(read)).await.unwrap();
         let waiters = async || observer.inspect(&key).await.unwrap().unwrap().waiters();
         eventually("the waiters to queue", async || {
             waiters().await == Some(WAITERS)
@@ -55,6 +66,7 @@ impl Crowd {
             witness,
             observer,
             key,
+            readers,
             leave,
             calls,
         }
@@ -74,6 +86,9 @@ impl Crowd {
 
     /// Lets the holder go. It never lost the lock, and each waiter then has its turn alone.
     pub async fn disperse(self) {
+        for reader in self.readers {
+            reader.check().unwrap();
+        }
         self.leave.send(()).expect("the holder still runs");
         for outcome in try_join_all(self.calls).await.unwrap() {
             outcome.unwrap();

@@ -52,6 +52,14 @@ async fn a_value_that_is_not_ours_counts_as_held_and_is_never_altered() {
         &["SET", "lock:order:7", "dl2:h:owner:1:1@host"],
         &["SET", "lock:order:7", "dl1:s:owner:1:1@host"],
         &["HSET", "lock:order:7", "owner", "1"],
+        &[
+            "ZADD",
+            "lock:order:7",
+            "0",
+            "dl3 0=1",
+            "1",
+            "h:owner:1@host",
+        ],
     ] {
         redis.command::<()>(foreign);
         let dump = || redis.command::<Vec<u8>>(&["DUMP", "lock:order:7"]);
@@ -177,4 +185,52 @@ async fn version_1_is_read() {
         redis.command::<redis::Value>(&["SLOWLOG", "GET", "100"])
     );
     assert!(log.contains(&format!("dl1:r:{owner}:0:")), "{log}");
+}
+
+fn members(redis: &Redis) -> Vec<(String, f64)> {
+    redis.command(&["ZRANGE", "lock:order:7", "0", "-1", "WITHSCORES"])
+}
+
+#[tokio::test]
+async fn several_holders_and_a_leader_are_written_as_documented() {
+    let redis = Redis::start(&[]);
+    let client = connect(redis.url()).await;
+    let reader = client.lock("order:7").shared(true).await.unwrap();
+    let alone = value(&redis);
+    let ["dl1", "h", owner, _, process] = alone.split(':').collect::<Vec<_>>()[..] else {
+        panic!("{alone}");
+    };
+    let (id, number) = owner.strip_suffix(".s").unwrap().split_once('-').unwrap();
+    let next_owner = |count: u64| format!("{id}-{}", number.parse::<u64>().unwrap() + count);
+
+    let request = client.lock("order:7").limit(5).weight(2);
+    let permit = request.ttl(Duration::from_secs(600)).await.unwrap();
+    let first = format!("h:{owner}:{process}");
+    let second = format!("h:{}.l5w2:{process}", next_owner(1));
+    let (names, scores): (Vec<_>, Vec<_>) = members(&redis).into_iter().unzip();
+    assert!(
+        ["dl2 0=1 5=2", "dl2 5=2 0=1"].contains(&&*names[2]),
+        "{names:?}"
+    );
+    assert_eq!(
+        names[..2],
+        [format!("token {second}"), format!("token {first}")]
+    );
+    assert_eq!(names[3..], [first, second]);
+    let tokens = [&permit, &reader].map(|guard| -(guard.fencing_token() as f64));
+    assert_eq!(scores[..3], [tokens[0], tokens[1], 0.0]);
+    let (now, _): (f64, u64) = redis.command(&["TIME"]);
+    let seconds_left = [3, 4].map(|index| scores[index] / 1000.0 - now);
+    assert!((1.0..32.0).contains(&seconds_left[0]) && (500.0..602.0).contains(&seconds_left[1]));
+    assert!((500..=600).contains(&redis.command::<i64>(&["TTL", "lock:order:7"])));
+    assert_eq!(redis.keys(""), [b"lock:order:7", COUNTER]);
+    tokio::try_join!(reader.release(), permit.release()).unwrap();
+
+    let campaign = client.leader("order:7").value("é 1.a:b");
+    let (stored, term) = campaign
+        .run(async |term| (value(&redis), term.fencing_token()))
+        .await
+        .unwrap();
+    let owner = format!("{}.v%C3%A9%201.a%3Ab", next_owner(2));
+    assert_eq!(stored, format!("dl1:h:{owner}:{term}:{process}"));
 }

@@ -174,3 +174,43 @@ async fn requests_do_not_pile_up_for_a_silent_node() {
     let is_clean = async || nodes[2].keys("lock:").len() == 1;
     eventually("only the counter to be left on the node", is_clean).await;
 }
+
+#[tokio::test]
+async fn readers_outlive_a_rolling_restart_without_persistence() {
+    let nodes = Redis::start_many(3, &[]);
+    let (a, b) = (connect(url(&nodes)).await, connect(url(&nodes)).await);
+    let read = |client: &LockClient| client.lock("a").shared(true).ttl(TTL).into_future();
+    let readers = <[_; 3]>::from(tokio::try_join!(read(&a), read(&a), read(&b)).unwrap());
+    let has_all = |node: &Redis| {
+        let members = node.try_command::<Vec<String>>(&["ZRANGE", "lock:a", "0", "-1"]);
+        members.is_ok_and(|all| all.iter().filter(|it| it.starts_with("h:")).count() == 3)
+    };
+    for node in &nodes {
+        eventually("every node to have them", async || {
+            nodes.iter().all(has_all)
+        })
+        .await;
+        node.restart();
+    }
+    for reader in readers {
+        assert!(b.try_lock("a").await.is_err());
+        reader.refresh().await.unwrap();
+        reader.release().await.unwrap();
+    }
+    b.lock("a").run(async {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn inspect_shows_the_holders_that_a_majority_has_and_no_other() {
+    let nodes = Redis::start_many(3, &[]);
+    let client = connect(url(&nodes)).await;
+    let guard = client.lock("a").ttl(TTL).await.unwrap();
+    await_everywhere(&nodes).await;
+    // A candidate died when one node had confirmed it, and that node's clock is ahead.
+    let stray = format!("dl1:h:{:032x}-1:{}:7@far", 0, 1u64 << 52);
+    nodes[2].command::<()>(&["SET", "lock:a", &stray]);
+    for _ in 0..20 {
+        let leader = client.observe("a").next().await.unwrap().unwrap();
+        assert_eq!(leader.fencing_token(), guard.fencing_token());
+    }
+}

@@ -34,6 +34,14 @@ async fn assert_all_works(url: &str) {
     let guard = client.lock("c").await.unwrap();
     guard.refresh().await.unwrap();
     assert!(client.force_release("c").await.unwrap());
+
+    let reader = client.lock("d").await.unwrap().downgrade().await.unwrap();
+    let permit = client.lock("d").limit(2).min_hold(LEASE).await.unwrap();
+    permit.refresh().await.unwrap();
+    permit.release().await.unwrap();
+    let info = client.inspect("d").await.unwrap().unwrap();
+    assert_eq!(info.fencing_token(), Some(reader.fencing_token()));
+    assert!(client.force_release("d").await.unwrap());
 }
 
 async fn polls(url: &str) -> bool {

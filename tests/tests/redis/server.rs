@@ -168,3 +168,42 @@ async fn a_full_server_grants_nothing_but_renews_and_releases() {
     redis.command::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
     waiter.await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn a_full_server_renews_and_releases_each_of_several_holders() {
+    let redis = Redis::start(&[]);
+    let client = connect(redis.url()).await;
+    let read = || client.lock("a").shared(true);
+    let (first, last) = (read().await.unwrap(), read().await.unwrap());
+    let kept = read().min_hold(crate::LEASE).await.unwrap();
+    let writer = client.lock("b").await.unwrap();
+    redis.command::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    let newcomer = client.try_lock("a").shared(true).await;
+    assert_fails(newcomer, ErrorKind::Unavailable, "OOM");
+    kept.release().await.unwrap();
+    for guard in [first, last, writer.downgrade().await.unwrap()] {
+        guard.refresh().await.unwrap();
+        guard.release().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn candidates_campaign_again_on_a_server_that_comes_back_empty() {
+    let redis = Redis::start(&[]);
+    let (elected, mut terms) = tokio::sync::mpsc::unbounded_channel();
+    for _ in 0..2 {
+        let (client, elected) = (connect(redis.url()).await, elected.clone());
+        tokio::spawn(client.leader("a").ttl(crate::LEASE).run(move |term| {
+            let _ = elected.send(term);
+            std::future::pending::<()>()
+        }));
+    }
+    let mut leader = terms.recv().await.unwrap();
+    for _ in 0..2 {
+        redis.restart();
+        leader.lost().await;
+        let next = terms.recv().await.unwrap();
+        assert!(next.fencing_token() > leader.fencing_token());
+        leader = next;
+    }
+}

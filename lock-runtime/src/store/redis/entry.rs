@@ -1,5 +1,6 @@
 //! The entries of a lock, as the scripts report them: `dl1:<state>:<owner>:<token>:<holder>`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -29,8 +30,8 @@ pub(super) fn suffix(mode: Mode, value: Option<&str>) -> String {
 pub(super) struct TakenLock {
     /// In a refusal, until the first of its entries ends. For an operator, until the last does.
     pub lease_left: Option<Duration>,
-    /// A refusal names only a lone holder.
-    pub holders: Vec<HolderInfo>,
+    /// By their owners' ids, without the suffixes. A refusal names only a lone holder.
+    pub holders: BTreeMap<String, HolderInfo>,
     pub waiters: Option<usize>,
     /// The owner's id, if the lock is only reserved for it. That owner may never take it.
     pub reserved_for: Option<String>,
@@ -53,7 +54,9 @@ impl TakenLock {
             match Vec::from_iter(entry.splitn(5, ':'))[..] {
                 [_, "r", owner, ..] => lock.reserved_for = Some(owner.to_owned()),
                 [_, _, owner, token, process] => {
-                    lock.holders.extend(holder(owner, token, process, left))
+                    let id = suffix::split(owner).0.to_owned();
+                    let holder = holder(owner, token, process, left);
+                    lock.holders.extend(holder.map(|holder| (id, holder)));
                 }
                 _ => lock.waiters = lock.waiters.or(line.parse().ok()),
             }
@@ -61,21 +64,18 @@ impl TakenLock {
         lock
     }
 
-    pub(super) fn latest_token(&self) -> Option<u64> {
-        self.holders.iter().map(|holder| holder.token).max()?
-    }
-
     pub(super) fn refusal(&self, pushed: bool) -> Taken {
         let expiry = self.lease_left.map(|left| left + Duration::from_millis(1));
         Taken {
-            holder: self.holders.first().and_then(|it| it.process.clone()),
+            holder: self.holders.values().find_map(|it| it.process.clone()),
             pushed,
             ask_within: expiry.map_or(POLL, |expiry| expiry.min(POLL)),
         }
     }
 
     pub(super) fn info(&self, key: &str) -> LockInfo {
-        let mut info = LockInfo::new(key, self.holders.clone(), self.waiters);
+        let holders = self.holders.values().cloned().collect();
+        let mut info = LockInfo::new(key, holders, self.waiters);
         info.lease_left = self.lease_left;
         info
     }

@@ -98,6 +98,11 @@ impl Names {
         }
     }
 
+    /// A key of this slot that is never written.
+    pub(super) fn absent(&mut self, slot: u16) -> &[u8] {
+        self.helper(slot, b"none", "")
+    }
+
     /// A key for trying out commands, and its slot: `near`, unless the prefix has a hash tag.
     pub(super) fn probe(&mut self, near: u16) -> (Vec<u8>, u16) {
         let name = self.helper(near, b"probe", "");

@@ -214,7 +214,16 @@ impl Encoder {
         let queues = scope != KeyScope::LockAlone && ops.clone().any(|op| op.action.needs_queue());
         let counter = last.is_some_and(Action::needs_counter);
         let mut command = last.map_or(&EXCHANGE, Action::script).command(form, count);
-        command.arg(count * (1 + usize::from(queues)) + usize::from(counter));
+        let slot = match scope {
+            KeyScope::Slot(slot) => Some(slot),
+            KeyScope::Server | KeyScope::LockAlone => None,
+        };
+        // While a slot moves, a node starts a script only if it has all the keys, and aborts it at
+        // any command on a key that the script has deleted. A key that never exists keeps a script
+        // that may do so from starting.
+        let must_not_move = slot.filter(|_| queues && !matches!(last, Some(Action::Inspect)));
+        let extra_keys = usize::from(counter) + usize::from(must_not_move.is_some());
+        command.arg(count * (1 + usize::from(queues)) + extra_keys);
 
         let (mut releases, mut most_tokens) = (0, 0);
         for op in ops.clone() {
@@ -229,12 +238,10 @@ impl Encoder {
             command.arg(self.names.queue(&op.key));
         }
         if counter {
-            let slot = if let KeyScope::Slot(slot) = scope {
-                Some(slot)
-            } else {
-                None
-            };
             command.arg(self.names.counter(slot));
+        }
+        if let Some(slot) = must_not_move {
+            command.arg(self.names.absent(slot));
         }
 
         command

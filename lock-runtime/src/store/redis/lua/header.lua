@@ -3,6 +3,7 @@
 -- KEYS   1..n       each request's lock
 --        n+1..2n    each request's queue, in the scripts that use queues
 --        2n+1       the token counter, in the scripts that grant
+--        last       on a cluster, a key that never exists, in the calls that may change a queue
 -- ARGV   1          n
 --        2          the client's id. An owner's id is "<client>-<number>", where the number ends
 --                   with the suffix of the owner's mode or value, as in "7.s" (see suffix.rs)

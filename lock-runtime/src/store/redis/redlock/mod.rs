@@ -6,6 +6,7 @@ mod quorum;
 mod restore;
 mod votes;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,6 +16,7 @@ use self::acquire::Acquirer;
 use self::member::{Holders, Member};
 use self::quorum::{AwaitRest, Quorum};
 use self::votes::{Votes, is_done, is_not_owner, is_taken};
+use super::entry::TakenLock;
 use super::health::merge_findings;
 use super::node::NodeMaker;
 use super::requests::{Cursor, unexpected};
@@ -79,11 +81,32 @@ impl RedlockStore {
 
 /// The lock as the nodes describe it, unless a majority has it free.
 fn info(key: &str, votes: &Votes) -> Option<LockInfo> {
-    let taken_locks = votes.outcomes().filter_map(Outcome::taken);
-    let latest = taken_locks.max_by_key(|taken| taken.latest_token());
-    latest
-        .filter(|_| !votes.have_majority(is_done))
-        .map(|taken| taken.info(key))
+    let locks = || votes.outcomes().filter_map(Outcome::taken);
+    let mut holders = BTreeMap::new();
+    for (id, holder) in locks().flat_map(|lock| &lock.holders) {
+        let lacks = |outcome: &Outcome| {
+            outcome
+                .taken()
+                .is_none_or(|it| !it.holders.contains_key(id))
+        };
+        // Where the nodes differ on a holder's mode, some have missed its downgrade.
+        let is_news = !holders.contains_key(id) || !holder.mode.is_exclusive();
+        if is_news && !votes.rule_out_majority(lacks) {
+            holders.insert(id.clone(), holder.clone());
+        }
+    }
+    // While a node is silent, one that has missed a release can't be outvoted.
+    let latest = holders.iter().max_by_key(|(_, holder)| holder.token);
+    let latest = latest.map(|(id, holder)| (id.clone(), holder.mode.is_exclusive()));
+    if let Some((latest, is_alone)) = &latest {
+        holders.retain(|id, holder| id == latest || !is_alone && !holder.mode.is_exclusive());
+    }
+    let has_latest = |lock: &&TakenLock| latest.iter().all(|(id, _)| lock.holders.contains_key(id));
+    let lock = TakenLock {
+        holders,
+        ..locks().find(has_latest)?.clone()
+    };
+    (!votes.have_majority(is_done)).then(|| lock.info(key))
 }
 
 #[async_trait]
