@@ -81,10 +81,10 @@ impl Campaign {
     ) -> Result<F::Output, LockError> {
         let (engine, mut failures) = (&self.client.0.engine, Streak::default());
         loop {
-            // It outlives the call below, so that a shutdown waits until the lock is being released.
-            let mut closing = None;
+            (engine.check_process()).map_err(|error| error.with_key(&*self.key))?;
+            // It outlives the call below, so that a shutdown waits until any grant is being released.
+            let mut closing = engine.closing();
             let term = async {
-                let closing = closing.insert(engine.closing());
                 let term = current().expect("this body is locked");
                 let begin = async { body(term).await };
                 tokio::select! {
@@ -100,6 +100,7 @@ impl Campaign {
                 Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(self.key)),
                 Err(error) => error,
             };
+            drop(closing);
             match error.kind() {
                 ErrorKind::Lost => failures = Streak::default(),
                 // The client's `unavailable_after` or `max_attempts` has ended this attempt.

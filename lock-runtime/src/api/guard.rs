@@ -35,9 +35,9 @@ impl LockGuard {
     /// between. The readers that are next in the queue enter, and writers stay out.
     ///
     /// The token stays the same, and the lease is renewed as by [`refresh`](LockHandle::refresh). It
-    /// first waits for the nested calls that are running and are not shared. If the store does not
-    /// answer, the guard is still returned: it then keeps readers out too, until its next renewal
-    /// gets through. A guard that is shared already comes back as it is. There is no upgrade.
+    /// first waits, with no time limit, for the nested calls and guards that are not shared. If the
+    /// store does not make the change, the guard is still returned: it then keeps readers out too,
+    /// until a later renewal makes it. A guard that is shared already comes back as it is. There is no upgrade.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {

@@ -56,6 +56,9 @@ impl Observer {
     /// It may skip a leader that came and went, and it never goes back to an older term. While the
     /// store is down it waits. Any holder of the plain lock on the key counts as its leader.
     ///
+    /// If the tokens start again, as on a ZooKeeper or etcd cluster that is made anew, the new leaders
+    /// look like old ones, and so like a vacancy. Make a new observer then.
+    ///
     /// # Errors
     ///
     /// `Closed`, `InvalidKey`, or `Config` for a missing right. It is `Unavailable` only on a client

@@ -99,7 +99,7 @@ impl KeyGuard {
         Ok(Self::new(self.hold.clone(), self.depth + 1, mode, parent))
     }
 
-    fn check_covers(&self, nested: Mode) -> Result<(), LockError> {
+    pub(super) fn check_covers(&self, nested: Mode) -> Result<(), LockError> {
         match self.mode().covers(nested) {
             true => Ok(()),
             false => {

@@ -50,6 +50,8 @@ impl Plan {
         for parent in self.parents.get().into_iter().flat_map(|it| it.iter()) {
             parents.push(parent.as_ref().map(ScopeKey::guard).transpose()?);
         }
+        // A list that can never be had must not wait for its other keys first.
+        (parents.iter().flatten()).try_for_each(|parent| parent.check_covers(self.terms.mode))?;
         loop {
             let taken = match self.keys.sorted.len() {
                 1 => KeyGuards::from([self.take(0, &parents, wait).await?]),

@@ -12,6 +12,7 @@ mod journal;
 mod ledger;
 mod link;
 mod lists;
+mod modes;
 mod overload;
 mod plan;
 mod protocol;

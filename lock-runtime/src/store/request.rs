@@ -112,9 +112,20 @@ impl Request for Renew {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(any(
+        feature = "mysql",
+        feature = "postgres",
+        feature = "zookeeper",
+        feature = "etcd"
+    )),
+    allow(dead_code)
+)]
 pub(crate) enum Renewed {
     /// The lock is safe for this long, counted as in [`Grant::lease`].
     For(Duration),
+    /// The same, though the downgrade that was asked for has failed. The next renewal repeats it.
+    StillExclusive(Duration),
     NotOwner,
 }
 

@@ -471,3 +471,37 @@ macro_rules! on_one_server {
     )*};
 }
 pub(crate) use on_one_server;
+
+/// `read` gives the name and the data of a key's only entry.
+pub async fn modes_and_values_are_stored(
+    client: &LockClient,
+    read: impl AsyncFn(&str) -> (String, String),
+) {
+    let plain = client.lock("plain").await.unwrap();
+    let (name, process) = read("plain").await;
+    let _reader = plain.downgrade().await.unwrap();
+    assert_eq!(
+        read("plain").await,
+        (name.clone(), format!("{process}\nshared"))
+    );
+
+    let (id, number) = name.strip_prefix("x1-").unwrap().split_once('-').unwrap();
+    let owner = |count: u64| format!("{id}-{}", number.parse::<u64>().unwrap() + count);
+    let _shared = client.lock("shared").shared(true).await.unwrap();
+    assert_eq!(
+        read("shared").await,
+        (format!("m1-{}.s", owner(1)), process.clone())
+    );
+    let _limited = client.lock("limited").limit(5).weight(2).await.unwrap();
+    assert_eq!(
+        read("limited").await,
+        (format!("m1-{}.l5w2", owner(2)), process.clone())
+    );
+
+    let campaign = client.leader("led").value("é\n1");
+    let stored = campaign.run(async |_| read("led").await).await.unwrap();
+    assert_eq!(
+        stored,
+        (format!("x1-{}", owner(3)), format!("{process}\nvalue=é\n1"))
+    );
+}

@@ -120,6 +120,12 @@ async fn assert_each_case(db: &Database, wait: Duration) {
                 let own = format!("name='lock:{key}' AND owner='{asker}'");
                 let stored = db.query(&format!("SELECT token FROM {table} WHERE {own}"));
                 assert_eq!(stored, [[granted.to_string()]], "{case:?}");
+                // A late copy of its acquire could revive a holder whose room has been given away.
+                let expired = format!("lock_holders WHERE name='lock:{key}' AND expires_at=1");
+                assert!(
+                    mode == Mode::Exclusive || db.count(&expired) == 0,
+                    "{case:?}"
+                );
                 guard.release().await.unwrap();
                 match granted == token {
                     true => Outcome::SameGrant,

@@ -12,7 +12,11 @@ on! { [mysql, mysql_row, postgres]:
     another_clients_place_keeps_its_turn,
     an_unknown_format_is_held_and_never_altered,
 }
-on! { [mysql, postgres]: min_hold_is_a_lease_without_an_owner }
+on! { [mysql, postgres]:
+    min_hold_is_a_lease_without_an_owner,
+    several_holders_are_stored_as_documented,
+    a_leaders_value_is_stored_as_documented,
+}
 
 const HOUR: u64 = 3_600_000_000;
 
@@ -145,4 +149,55 @@ async fn an_unknown_format_is_held_and_never_altered(db: Database) {
     db.await_count("lock_leases", 1).await;
     db.await_count("lock_waiters", 1).await;
     assert_eq!(stored(), before);
+}
+
+async fn several_holders_are_stored_as_documented(db: Database) {
+    let client = db.client().await;
+    let reader = client.lock("k").shared(true).await.unwrap();
+    let request = client.lock("k").limit(5).weight(2);
+    let permit = request.ttl(Duration::from_secs(3600)).await.unwrap();
+    let rows = db.query(
+        "SELECT owner,holder,format,token,weight,weight_limit,kept,expires_at FROM lock_holders \
+         WHERE name='lock:k' AND leader_value='' ORDER BY token",
+    );
+    let expected = [
+        (".s", [1, reader.fencing_token(), 1, (1 << 53) - 1, 0]),
+        (".l5w2", [1, permit.fencing_token(), 2, 5, 0]),
+    ];
+    assert_eq!(rows.len(), 2);
+    for (row, (suffix, numbers)) in rows.iter().zip(expected) {
+        assert_is_owner(row[0].strip_suffix(suffix).unwrap());
+        assert!(row[1].starts_with(&format!("{}@", std::process::id())));
+        assert_eq!(row[2..7], numbers.map(|number| number.to_string()));
+    }
+    let covers_both = format!(
+        "lock_leases WHERE name='lock:k' AND owner='several' AND format=1 AND token<={} \
+         AND token+tokens>{} AND expires_at={}",
+        reader.fencing_token(),
+        permit.fencing_token(),
+        rows[1][7]
+    );
+    assert_eq!(db.count(&covers_both), 1);
+
+    // What a forced release leaves is swept once it has expired.
+    assert!(client.force_release("k").await.unwrap());
+    db.query("UPDATE lock_holders SET expires_at=1");
+    db.await_count("lock_holders", 0).await;
+}
+
+async fn a_leaders_value_is_stored_as_documented(db: Database) {
+    let client = db.client().await;
+    let lead = async |_| {
+        let owner = db
+            .query("SELECT owner FROM lock_leases WHERE name='lock:k'")
+            .concat();
+        assert_is_owner(owner[0].strip_suffix(".v").unwrap());
+        let row = "name='lock:k' AND token=0 AND leader_value='é 1'";
+        db.count(&format!(
+            "lock_holders WHERE {row} AND owner='{}'",
+            owner[0]
+        ))
+    };
+    assert_eq!(client.leader("k").value("é 1").run(lead).await.unwrap(), 1);
+    db.await_count("lock_holders", 0).await;
 }

@@ -26,6 +26,7 @@ mod diagnose;
 mod faults;
 mod format;
 mod front;
+mod holders;
 mod locked_rows;
 mod logins;
 mod logs;

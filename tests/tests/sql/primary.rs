@@ -46,6 +46,9 @@ async fn a_demoted_mysql_grants_renews_and_writes_nothing() {
         let leases = || server.query("SELECT * FROM lock_leases WHERE owner<>''");
         let before = leases();
         assert_unavailable(client.try_lock("free").await, "read");
+        if *mode == "lease" {
+            assert_unavailable(client.try_lock("free").shared(true).await, "read");
+        }
         assert_unavailable(guard.refresh().await, "read");
         assert_unavailable(operator.force_release("held").await, "read");
         assert_eq!(leases(), before);
@@ -78,5 +81,6 @@ async fn a_postgres_standby_grants_and_renews_nothing() {
     server.restart();
     assert_refused(&server.url(), &["primary"]).await;
     assert_unavailable(client.try_lock("free").await, "read-only");
+    assert_unavailable(client.try_lock("free").limit(2).await, "read-only");
     assert_unavailable(guard.refresh().await, "read-only");
 }

@@ -1,11 +1,14 @@
 //! Making the tables, the manual's DDL and grants, and what `connect` refuses.
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use lock_runtime::{ErrorKind, LockClient};
 use lock_tests::server::{MySql, PgBouncer};
 use lock_tests::{Form, Port};
 
-use crate::database::{Database, PASSWORD, POSTGRES, assert_refused, connect, cycle, hand_over};
+use crate::database::{
+    Database, PASSWORD, POSTGRES, assert_busy, assert_refused, connect, cycle, hand_over,
+    spawn_waiter,
+};
 
 on! { [mysql, mysql_row, postgres]:
     many_clients_make_the_tables_at_once,
@@ -14,6 +17,8 @@ on! { [mysql, mysql_row, postgres]:
     each_missing_right_is_named,
 }
 on! { [mysql, postgres]:
+    the_table_of_holders_is_needed_only_by_those_who_use_it,
+    many_clients_make_the_table_of_holders_at_once,
     a_missing_database_is_named,
     a_wrong_password_is_named,
     missing_tables_without_the_right_to_make_them_give_the_ddl,
@@ -30,17 +35,65 @@ pub fn manuals_tables() -> &'static str {
     block.split_once("GRANT").unwrap().0
 }
 
-/// Runs the manual's SQL, for this test's database and user.
+/// Runs the manual's SQL for the plain lock, for this test's database and user.
 fn follow_the_manual(db: &Database) {
-    let blocks = MANUAL
-        .split(db.pick("```mysql\n", "```postgresql\n"))
-        .skip(1);
     db.create_user();
-    for block in blocks.take(if db.form == Form::MySqlRow { 2 } else { 1 }) {
-        let (sql, _) = block.split_once("```").unwrap();
-        let sql = sql.replace(" locks.", &format!(" {}.", db.name));
-        db.query(&sql.replace(" app;", &format!(" {};", db.name)));
+    run_manuals_block(db, "lock_leases");
+    if db.form == Form::MySqlRow {
+        run_manuals_block(db, "lock_rows");
     }
+}
+
+fn run_manuals_block(db: &Database, first_table: &str) {
+    let start = format!("CREATE TABLE IF NOT EXISTS {first_table} ");
+    let mut blocks = MANUAL.split(db.pick("```mysql\n", "```postgresql\n"));
+    let block = blocks.find(|block| block.starts_with(&start)).unwrap();
+    let (sql, _) = block.split_once("```").unwrap();
+    let sql = sql.replace(" locks.", &format!(" {}.", db.name));
+    db.query(&sql.replace(" app;", &format!(" {};", db.name)));
+}
+
+async fn the_table_of_holders_is_needed_only_by_those_who_use_it(db: Database) {
+    follow_the_manual(&db);
+    let client = connect(&db.user_url(db.port())).await;
+    let assert_refused = async |part: &str| {
+        let read = client.lock("k").shared(true).await.map(drop);
+        let lead = client.leader("k").value("v").run(async |_| ()).await;
+        for error in [read, lead].map(Result::unwrap_err) {
+            assert_eq!(error.kind(), ErrorKind::Config, "{error}");
+            let message = error.to_string();
+            assert!(
+                message.contains("lock_holders") && message.contains(part),
+                "{message}"
+            );
+        }
+    };
+    assert_refused("CREATE TABLE").await;
+    client.leader("k").run(async |_| ()).await.unwrap();
+
+    // Another user makes the table, and this one has no right to it.
+    let reader = db.client().await.lock("read").shared(true).await.unwrap();
+    assert_refused("GRANT").await;
+    assert_busy(&client, "read").await;
+    assert_eq!(client.inspect("read").await.unwrap().unwrap().holders(), []);
+    assert_eq!(client.list("").next_page().await.unwrap().unwrap().len(), 1);
+    let writer = spawn_waiter(&client, "read");
+    db.await_count("lock_waiters", 1).await;
+    reader.release().await.unwrap();
+    writer.await.unwrap().release().await.unwrap();
+    db.await_count("lock_leases", 0).await;
+
+    run_manuals_block(&db, "lock_holders");
+    let reader = client.lock("k").await.unwrap().downgrade().await.unwrap();
+    reader.refresh().await.unwrap();
+    reader.release().await.unwrap();
+}
+
+async fn many_clients_make_the_table_of_holders_at_once(db: Database) {
+    let clients = join_all((0..8).map(|_| db.client())).await;
+    let read = |client: &LockClient| client.try_lock("k").shared(true).into_future();
+    let _readers = try_join_all(clients.iter().map(read)).await.unwrap();
+    assert_eq!(db.count("lock_holders"), 8);
 }
 
 async fn many_clients_make_the_tables_at_once(db: Database) {
@@ -68,8 +121,12 @@ async fn the_manuals_ddl_and_grants_are_enough(db: Database) {
 
 async fn the_manuals_ddl_is_what_the_client_makes(db: Database) {
     let by_client = Database::create(db.form);
-    by_client.client().await;
+    let client = by_client.client().await;
     follow_the_manual(&db);
+    if db.form.has_shared() {
+        drop(client.lock("k").shared(true).await.unwrap());
+        run_manuals_block(&db, "lock_holders");
+    }
     let describe = format!(
         "SELECT table_name,column_name,data_type,character_maximum_length,collation_name,\
          is_nullable FROM information_schema.columns WHERE table_schema={} \

@@ -53,7 +53,7 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                 }
                 None => {
                     let is_sent = acquisition.step.is_in_flight();
-                    let stays = is_sent && state.in_the_way.contains(owner);
+                    let stays = is_sent && state.in_the_way.get(owner) == Some(&None);
                     invariant!(stays, "an owner with no waiter stays only for its answer");
                 }
             },
@@ -145,7 +145,9 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
             "placed waiters ask, and of the rest the first"
         );
     }
-    let is_blocked = !state.in_the_way.is_empty() || !queue.entering.is_empty() || state.forces > 0;
+    let is_in_the_way =
+        (state.in_the_way.iter()).any(|(_, passed_by)| *passed_by < queue.ready.first());
+    let is_blocked = is_in_the_way || !queue.entering.is_empty() || state.forces > 0;
     invariant!(
         is_blocked || queue.ready.is_empty(),
         "a waiter asks as soon as it may"

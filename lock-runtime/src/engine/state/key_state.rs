@@ -12,7 +12,7 @@ use super::lease::{Lease, Status};
 use super::outbox::Lane;
 use super::owners::{Owners, Stage};
 use super::release::{PendingRelease, Purpose, Verdict};
-use super::small_map::SmallSet;
+use super::small_map::{SmallMap, SmallSet};
 use super::wait_queue::{WaitQueue, Waiter};
 use crate::engine::clock::Moment;
 use crate::engine::hold::{End, Hold};
@@ -34,7 +34,10 @@ pub(super) struct KeyState {
     pub queue: Option<Box<WaitQueue>>,
     /// The owners whose next answer must come before a new owner may ask. If its request overtook
     /// theirs, it could find the key taken by our own last holder, or jump ahead of a placed waiter.
-    pub in_the_way: SmallSet<Owner>,
+    ///
+    /// The release of one of several holders comes with the last waiter that was here before it began.
+    /// Up to that one, waiters pass it, or a stream of such releases would keep them from ever asking.
+    pub in_the_way: SmallMap<Owner, Option<CallerId>>,
     /// How many forced releases are under way. No new owner asks meanwhile, or the force could hit
     /// the next holder.
     pub forces: u32,
@@ -47,7 +50,7 @@ impl KeyState {
             owners: Owners::new(id),
             holders: SmallSet::Empty,
             queue: None,
-            in_the_way: SmallSet::Empty,
+            in_the_way: SmallMap::Empty,
             forces: 0,
         }
     }
@@ -76,6 +79,9 @@ impl KeyState {
 
     pub(super) fn handle(&mut self, event: Event<'_>, agenda: &mut Agenda) {
         match event {
+            Event::Arrived(caller, _, wait) if wait.is_over(agenda.now) && self.is_held() => {
+                (agenda.effects).push(Effect::Decide(caller, Err(Refusal::HeldHere)));
+            }
             Event::Arrived(caller, terms, wait) => {
                 let new_queue = || Box::new(WaitQueue::new(self.owners.key));
                 (self.queue.get_or_insert_with(new_queue)).add(caller, terms, wait, agenda);
@@ -150,9 +156,9 @@ impl KeyState {
         if !is_held && let Some(caller) = queue.next_plain() {
             queue.ready.add(caller);
         }
-        while self.in_the_way.is_empty()
-            && self.forces == 0
+        while self.forces == 0
             && let Some(caller) = queue.ready.first()
+            && (self.in_the_way.iter()).all(|(_, passed_by)| Some(caller) <= *passed_by)
         {
             let is_together =
                 !agenda.abilities.ordered && queue.may_enter_together(caller, agenda.now);
@@ -168,7 +174,7 @@ impl KeyState {
             if is_together {
                 queue.entering.add(caller);
             } else if !agenda.abilities.ordered {
-                self.in_the_way.add(owner);
+                self.in_the_way.insert(owner, None);
             }
         }
         if let Some(oldest) = queue.owners.first() {
@@ -262,7 +268,7 @@ impl KeyState {
         (self.owners).change_acquisition(owner, agenda, |it, _| it.waiter = successor);
         match successor {
             Some(successor) => self.queue().assign(successor, owner),
-            None if step.is_in_flight() => self.in_the_way.add(owner),
+            None if step.is_in_flight() => self.in_the_way.insert(owner, None),
             None => self.undo(owner, agenda),
         }
     }
@@ -326,7 +332,6 @@ impl KeyState {
             return self.undo(owner, agenda);
         };
         self.queue().entering.remove(caller);
-        self.queue().waiter_mut(caller).is_answered = true;
         let outcome = match answer.outcome {
             Ok(Acquired::Granted(grant)) => {
                 match self.granted(caller, request, answer.sent, grant, agenda) {
@@ -341,7 +346,7 @@ impl KeyState {
             Ok(taken) => Refusal::Taken(taken.holder.clone()),
             Err(error) => Refusal::Failed(error.clone()),
         };
-        self.queue().last_refusal = Some(refusal.clone());
+        self.queue().note_refusal(caller, &refusal);
         match outcome.map_err(|error| error.failure) {
             Err(Failure::Config) => {
                 self.retire(caller, owner, agenda);
@@ -411,6 +416,7 @@ impl KeyState {
         let queue = self.queue();
         queue.assign(caller, its_owner);
         queue.assign(first, owner);
+        queue.waiter_mut(caller).last_refusal = queue.waiter_mut(first).last_refusal.take();
         if queue.entering.contains(first) {
             queue.entering.add(caller);
         }
@@ -589,7 +595,9 @@ impl KeyState {
     fn begin_release(&mut self, owner: Owner, release: PendingRelease, agenda: &mut Agenda) {
         // Even an ordered store would get a new acquire first, if a full window holds this back.
         if !agenda.abilities.ordered || agenda.outbox.releases.is_full() {
-            self.in_the_way.add(owner);
+            let queue = (self.queue.as_ref()).filter(|_| !release.terms.mode.is_exclusive());
+            let last_waiter = queue.and_then(|queue| queue.waiters.keys().next_back());
+            self.in_the_way.insert(owner, last_waiter);
         }
         self.owners
             .advance(owner, Stage::Releasing(release), agenda);

@@ -247,11 +247,12 @@ impl Lease {
             // It was sent before a downgrade, and may have arrived after it.
             _ if answer.request.mode != self.terms.mode => {}
             Ok(Renewed::NotOwner) => return Err(End::Dropped),
-            Ok(Renewed::For(granted)) => {
+            Ok(renewed @ (Renewed::For(granted) | Renewed::StillExclusive(granted))) => {
                 let counted = self.terms.counted(answer.request.lease, granted);
                 self.deadline = self.deadline.max(terms::deadline(sent, counted));
                 self.expiry = self.expiry.max(now + granted);
-                (self.failures, self.is_downgrading) = (Streak::default(), false);
+                self.failures = Streak::default();
+                self.is_downgrading &= matches!(renewed, Renewed::StillExclusive(_));
                 self.hold.extend(now, self.deadline)?;
                 self.settle_refreshes(sent, agenda, || Ok(()));
             }

@@ -19,7 +19,7 @@ const MOST_UNDOS: usize = 8192;
 
 pub(super) struct PendingRelease {
     purpose: Purpose,
-    terms: Arc<Terms>,
+    pub terms: Arc<Terms>,
     /// When there is nothing left to release.
     expiry: Moment,
     /// Who waits for the outcome, and until when.

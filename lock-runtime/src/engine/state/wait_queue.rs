@@ -27,8 +27,8 @@ pub(super) struct Waiter {
     pub owner: Option<Owner>,
     /// How many of its requests the store has refused or failed.
     pub attempts: u32,
-    /// Whether any request of its own has been answered.
-    pub is_answered: bool,
+    /// What the store last said to a request of its own.
+    pub last_refusal: Option<Box<Refusal>>,
     /// When it gives up, if ever. This is the end of its wait, unless it is overdue.
     pub timer: Option<Moment>,
     /// When it gives up if it is overdue.
@@ -50,7 +50,7 @@ pub(super) struct WaitQueue {
     /// The owners that ask the store for these waiters. The oldest polls for them all.
     pub owners: SmallSet<Owner>,
     /// The placed waiters whose first acquires are on their way to an unordered store together. They
-    /// have equal terms.
+    /// have equal terms, or are all readers.
     pub entering: SmallSet<CallerId>,
     /// When the oldest owner must next poll.
     pub next_poll: Moment,
@@ -120,7 +120,7 @@ impl WaitQueue {
             wait,
             owner: None,
             attempts: 0,
-            is_answered: false,
+            last_refusal: None,
             timer: None,
             first_attempt_ends: wait.until.map(|until| first_attempt_ends(until, agenda)),
         };
@@ -180,11 +180,16 @@ impl WaitQueue {
         (agenda.timers).reset(Timer::Waiter(self.key, caller), from, to);
     }
 
+    pub(super) fn note_refusal(&mut self, caller: CallerId, refusal: &Refusal) {
+        self.last_refusal = Some(refusal.clone());
+        self.waiter_mut(caller).last_refusal = Some(Box::new(refusal.clone()));
+    }
+
     /// Lets a waiter whose wait has ended stay for the store's first answer. Says whether it may.
     pub(super) fn make_overdue(&mut self, caller: CallerId, agenda: &mut Agenda) -> bool {
         let waiter = self.waiter(caller);
         let (ends, is_exclusive) = (waiter.first_attempt_ends, waiter.terms.mode.is_exclusive());
-        let is_known = waiter.is_answered || is_exclusive && self.last_refusal.is_some();
+        let is_known = waiter.last_refusal.is_some() || is_exclusive && self.last_refusal.is_some();
         let may_stay = !is_known && ends.is_some_and(|ends| agenda.now < ends);
         if may_stay {
             if is_exclusive {
@@ -216,7 +221,10 @@ impl WaitQueue {
     /// [`first_in_line`](Self::first_in_line) puts right.
     pub(super) fn may_enter_together(&self, caller: CallerId, now: Moment) -> bool {
         let Waiter { terms, wait, .. } = self.waiter(caller);
-        let is_alike = |other| self.waiter(other).terms == *terms;
+        let is_alike = |other| {
+            let theirs = &self.waiter(other).terms;
+            theirs == terms || (theirs.mode, terms.mode) == (Mode::Shared, Mode::Shared)
+        };
         // One answer serves all the exclusive callers that try only once.
         let needs_own_answer = !wait.is_over(now) || !terms.mode.is_exclusive();
         self.placed.contains(caller)
@@ -255,13 +263,12 @@ impl WaitQueue {
     pub(super) fn refusal(&self, caller: CallerId, agenda: &Agenda) -> Refusal {
         let waiter = self.waiter(caller);
         let was_held_here = self.vacated >= Some(waiter.wait.since);
-        // What others were told says nothing about a waiter that may fit where they don't.
-        let fits_elsewhere = !waiter.terms.mode.is_exclusive();
         match &self.last_refusal {
-            None | Some(Refusal::Taken(_)) if fits_elsewhere && !waiter.is_answered => {
-                Refusal::TimedOut(agenda.timeout)
+            // That the key was taken for others says nothing about a waiter that may fit beside them.
+            None | Some(Refusal::Taken(_)) if !waiter.terms.mode.is_exclusive() => {
+                let own = waiter.last_refusal.as_deref().cloned();
+                own.unwrap_or(Refusal::TimedOut(agenda.timeout))
             }
-            None if fits_elsewhere => Refusal::Taken(None),
             Some(refusal) => refusal.clone(),
             None if was_held_here => Refusal::HeldHere,
             None => Refusal::TimedOut(agenda.timeout),

@@ -19,7 +19,7 @@ use super::watches::Watches;
 use super::{batch, layout};
 use crate::mode::Mode;
 use crate::store::queue::{
-    Ahead, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen, Until, format,
+    Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
 };
 use crate::store::{Acquire, Context, Failure, StoreError};
 
@@ -119,13 +119,14 @@ impl Entry for EtcdEntry {
         self.ahead_in_front(&own).await
     }
 
-    async fn list(&self) -> Result<Vec<Listed>, StoreError> {
+    async fn list(&self) -> Result<Snapshot, StoreError> {
         let queue = &*self.queue.prefix;
         let read = |link: Arc<Link>| async move { Ok(link.get(queue, Some(layout::all())).await?) };
         let read = self.shared.links.run(None, read).await?;
-        Ok(Vec::from_iter(
-            read.kvs().iter().map(|entry| layout::listed(queue, entry)),
-        ))
+        Ok(Snapshot {
+            entries: Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry))),
+            as_of: read.kvs().last().map(layout::position),
+        })
     }
 
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {

@@ -39,10 +39,10 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// is the older entry that the owner watches, if that watch has not fired.
     async fn ahead(&self, own: Position, watched: Option<&[u8]>) -> Result<Ahead, StoreError>;
 
-    /// Reads the whole queue, the oldest entry first, for an entry that is not exclusive.
+    /// Reads the whole queue, for an entry that is not exclusive.
     ///
     /// The read may be stale, provided that with any entry it has every older one that still exists.
-    async fn list(&self) -> Result<Vec<Listed>, StoreError>;
+    async fn list(&self) -> Result<Snapshot, StoreError>;
 
     /// Returns when what it waits for may have happened to `older`, also if that was before this
     /// call. It fails if the watch is lost.
@@ -127,6 +127,14 @@ pub(crate) struct Older {
     pub name: Vec<u8>,
     /// Its position, where a name alone could mean a later entry too.
     pub seen_at: Option<Position>,
+}
+
+/// A whole queue.
+pub(crate) struct Snapshot {
+    /// The oldest first.
+    pub entries: Vec<Listed>,
+    /// No entry with a higher position is among them, whatever their names.
+    pub as_of: Option<Position>,
 }
 
 /// An entry in a listing.

@@ -15,7 +15,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Entry, Listed, Older, Position, Seen, Until};
+use super::backend::{Entry, Listed, Older, Position, Seen, Snapshot, Until};
 use crate::mode::Mode;
 use crate::store::admission::{self, Load, Tally};
 use crate::store::task::Task;
@@ -27,6 +27,9 @@ const FRESH_FOR: Duration = Duration::from_millis(400);
 /// How many entries are watched beyond those of which one must go. If that covers all that are ahead,
 /// a hand-off needs no listing.
 const SPARE_WATCHES: usize = 64;
+
+/// Where the limit is higher than this, a holder that is not watched is seen to go at the next poll.
+const MOST_WATCHES: usize = 128;
 
 /// What one client knows of the front of one queue.
 pub(super) struct Front<E> {
@@ -60,6 +63,7 @@ struct State<E> {
 struct Listing {
     entries: BTreeMap<usize, Listed>,
     ranks: HashMap<Vec<u8>, usize>,
+    as_of: Option<Position>,
     /// Every entry with a lower rank is admitted.
     first_refused: usize,
     admitted: Tally,
@@ -188,11 +192,12 @@ impl<E: Entry> Front<E> {
 }
 
 impl Listing {
-    fn new(entries: Vec<Listed>) -> Self {
+    fn new(Snapshot { entries, as_of }: Snapshot) -> Self {
         let names = entries.iter().map(|listed| listed.entry.name.clone());
         let mut listing = Self {
             ranks: names.zip(0..).collect(),
             entries: (0..).zip(entries).collect(),
+            as_of,
             ..Self::default()
         };
         listing.admit_more();
@@ -216,7 +221,12 @@ impl Listing {
     }
 
     fn rank<E: Entry>(&self, waiter: &Waiter<E>) -> Option<usize> {
-        self.find(&waiter.entry.name()?, Some(waiter.own))
+        self.find_own(&waiter.entry.name()?, waiter.own)
+    }
+
+    /// In a queue that was made anew, an owner's next entry can have the very name of its last.
+    fn find_own(&self, name: &[u8], own: Position) -> Option<usize> {
+        (self.find(name, Some(own))).filter(|_| Some(own) <= self.as_of)
     }
 
     /// It gives `None` if the waiter is not in the listing.
@@ -247,6 +257,9 @@ impl Listing {
             if older.mode.is_exclusive() {
                 return (vec![older], nearest.is_empty() && ahead.next().is_none());
             }
+            if nearest.len() == MOST_WATCHES {
+                return (nearest, false);
+            }
             load = load.with(older.mode);
             nearest.push(older);
         }
@@ -274,7 +287,10 @@ mod tests {
             entry: older(rank),
             mode,
         };
-        Listing::new(modes.into_iter().enumerate().map(listed).collect())
+        Listing::new(Snapshot {
+            entries: modes.into_iter().enumerate().map(listed).collect(),
+            as_of: Some(Position(10)),
+        })
     }
 
     fn watched(listing: &Listing, rank: usize) -> (Vec<usize>, bool) {
@@ -304,5 +320,15 @@ mod tests {
         let (reader, writer) = (Mode::Shared, Mode::Exclusive);
         let mixed = listing([reader, writer, reader, reader]);
         assert_eq!(watched(&mixed, 3), (vec![1], false));
+
+        let many = listing([Mode::limited(1000, 1).unwrap(); 1001]);
+        assert_eq!(watched(&many, 1000).0.len(), MOST_WATCHES);
+    }
+
+    #[test]
+    fn a_listing_says_nothing_of_a_later_entry_with_the_same_name() {
+        let readers = listing([Mode::Shared; 2]);
+        assert_eq!(readers.find_own(b"1", Position(10)), Some(1));
+        assert_eq!(readers.find_own(b"1", Position(11)), None);
     }
 }

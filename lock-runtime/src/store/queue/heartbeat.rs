@@ -76,10 +76,10 @@ async fn renew<E: Entry>(context: Arc<Context>, due: Vec<(Arc<Place<E>>, Positio
         renewal::by_lease(entries.map(|(index, (place, own))| (&*place.entry, *own, index)));
     let all = stream::iter(0..groups.len()).for_each_concurrent(IN_FLIGHT, async |group| {
         let sent = Instant::now();
-        for (index, answer) in groups[group].renew(None).await {
+        for (index, answer) in groups[group].renew(None, Renewed::For).await {
             let (place, _) = &due[index];
             match answer {
-                Ok(Renewed::For(_)) => place.note_renewal(sent),
+                Ok(Renewed::For(_) | Renewed::StillExclusive(_)) => place.note_renewal(sent),
                 Ok(Renewed::NotOwner) => context.wake(place.owner),
                 Err(_) => {}
             }

@@ -17,8 +17,8 @@ mod renewal;
 mod store;
 
 pub(super) use self::backend::{
-    Ahead, Backend, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen, Until,
-    holding,
+    Ahead, Backend, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen,
+    Snapshot, Until, holding,
 };
 pub(super) use self::store::QueueStore;
 

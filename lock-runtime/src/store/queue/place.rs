@@ -183,8 +183,12 @@ impl<E: Entry> Place<E> {
 
     /// The owner asks no more.
     pub(super) fn stop_waiting(&self) {
-        if let (Some(front), Stage::Waiting(waiting)) = (&self.front, &*self.stage.lock()) {
-            front.stop_waiting(waiting.own);
+        // A holder is among the waiters if it asked again, after its grant was lost on the way.
+        if let Some(front) = &self.front
+            && let Stage::Waiting(Waiting { own, .. }) | Stage::Holding { own, .. } =
+                *self.stage.lock()
+        {
+            front.stop_waiting(own);
         }
     }
 

@@ -33,14 +33,15 @@ impl<E: Entry, T: Copy> SameLease<'_, E, T> {
         self.expected.iter().map(|(_, label)| *label)
     }
 
-    /// Renews the lease, and gives an answer for each entry.
+    /// Renews the lease, and gives an answer for each entry: `renewed`, if it is still there.
     pub(super) async fn renew(
         &self,
         unanswered_for: Option<Duration>,
+        renewed: fn(Duration) -> Renewed,
     ) -> Vec<(T, Result<Renewed, StoreError>)> {
         let renewal = self.entries[0].renew(&self.entries, unanswered_for).await;
         let answer = |index: usize, own| match &renewal {
-            Ok(renewal) if renewal.found[index] == Some(own) => Ok(Renewed::For(renewal.lease)),
+            Ok(renewal) if renewal.found[index] == Some(own) => Ok(renewed(renewal.lease)),
             Err(error) if error.failure != Failure::Void => Err(error.clone()),
             _ => Ok(Renewed::NotOwner),
         };

@@ -119,14 +119,19 @@ impl<B: Backend> QueueStore<B> {
     }
 
     /// Renews the leases of holders, each of which comes with the index of its request.
-    async fn renew_held(&self, held: &[Held<B::Entry>], renewals: &Calls<Renew>) {
+    async fn renew_held(
+        &self,
+        held: &[Held<B::Entry>],
+        renewals: &Calls<Renew>,
+        renewed: fn(Duration) -> Renewed,
+    ) {
         let entries = held.iter();
         let groups =
             renewal::by_lease(entries.map(|(place, own, index)| (&*place.entry, *own, *index)));
         let mut running = FuturesUnordered::new();
         for group in &groups {
             let silences = group.labels().map(|index| renewals[index].unanswered_for);
-            running.push(group.renew(silences.flatten().min()));
+            running.push(group.renew(silences.flatten().min(), renewed));
         }
         while let Some(answers) = running.next().await {
             renewals.answer(answers);
@@ -135,11 +140,15 @@ impl<B: Backend> QueueStore<B> {
 
     async fn downgrade(&self, held: Held<B::Entry>, renewals: &Calls<Renew>) {
         let (place, own, index) = &held;
-        match place.entry.downgrade(*own).await {
-            Err(error) if error.failure != Failure::Void => renewals.answer([(*index, Err(error))]),
-            // If the entry has gone, the renewal says so.
-            _ => self.renew_held(&[held], renewals).await,
-        }
+        let renewed = match place.entry.downgrade(*own).await {
+            Ok(()) => Renewed::For,
+            Err(error) if error.failure == Failure::Config => {
+                return renewals.answer([(*index, Err(error))]);
+            }
+            // A server that is full still renews. If the entry has gone, the renewal says so.
+            Err(_) => Renewed::StillExclusive,
+        };
+        self.renew_held(&[held], renewals, renewed).await;
     }
 
     fn place(&self, key: &Key, owner: Owner) -> Option<Arc<Place<B::Entry>>> {
@@ -200,7 +209,8 @@ impl<B: Backend> Store for QueueStore<B> {
                 None => renewals.answer([(index, Ok(Renewed::NotOwner))]),
             }
         }
-        join(self.renew_held(&held, renewals), join_all(downgrades)).await;
+        let others = self.renew_held(&held, renewals, Renewed::For);
+        join(others, join_all(downgrades)).await;
     }
 
     fn forget(&self, key: &Key, owner: Owner) {

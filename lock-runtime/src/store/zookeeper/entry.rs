@@ -14,7 +14,7 @@ use super::nodes::{self, Node};
 use super::recipe::Recipe;
 use super::session::{Connection, Session, Watched};
 use crate::store::queue::{
-    Ahead, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen, Until, format,
+    Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
 };
 use crate::store::{Acquire, Failure, StoreError};
 
@@ -87,7 +87,8 @@ impl Entry for ZooKeeperEntry {
         })
     }
 
-    async fn list(&self) -> Result<Vec<Listed>, StoreError> {
+    async fn list(&self) -> Result<Snapshot, StoreError> {
+        nodes::own_sequence(&self.queue, &self.node()?.name)?;
         let list =
             |client: Arc<Connection>| async move { nodes::entries(&client, &self.queue).await };
         self.session.run(list).await

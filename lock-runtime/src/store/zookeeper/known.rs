@@ -16,8 +16,8 @@ use super::error::{deleted, found};
 use super::layout::Queue;
 use super::nodes::{self, Node};
 use super::recipe::Contender;
+use crate::store::StoreError;
 use crate::store::queue::Position;
-use crate::store::{Failure, StoreError};
 
 /// How many nodes a waiter asks about first when its turn may have come.
 const AT_A_HAND_OFF: usize = 8;
@@ -72,7 +72,7 @@ impl Search<'_> {
     ///
     /// `is_poll` says that nothing has happened to the node that the waiter watches.
     pub(super) async fn predecessor(&self, is_poll: bool) -> Result<Option<String>, StoreError> {
-        let sequence = self.sequence()?;
+        let sequence = nodes::own_sequence(self.queue, &self.own.name)?;
         let nearest = {
             let mut known = self.known.0.lock();
             known.numbered.insert((sequence, self.own.name.clone()));
@@ -91,14 +91,6 @@ impl Search<'_> {
             Some(name) => Ok(Some(name)),
             None => self.latest_of(unknown).await,
         }
-    }
-
-    fn sequence(&self) -> Result<i32, StoreError> {
-        self.queue.recipe.sequence(&self.own.name).ok_or_else(|| {
-            let message = "the lock's queue is out of sequence numbers, until it has emptied and \
-                           its node has been deleted";
-            StoreError::new(Failure::Void, message)
-        })
     }
 
     /// The latest of these nodes that exists and is older than ours. It fails if ours is gone.

@@ -8,8 +8,8 @@ use super::error::{found, missing_root};
 use super::layout::Queue;
 use super::recipe::{Contender, Maker, Recipe};
 use crate::mode::Mode;
-use crate::store::StoreError;
-use crate::store::queue::{Listed, Older, Position, format};
+use crate::store::queue::{Listed, Older, Position, Snapshot, format};
+use crate::store::{Failure, StoreError};
 
 /// So many of the longest paths still fit the server's limit on a request, 1 MiB.
 const PATHS_PER_READ: usize = 128;
@@ -26,9 +26,19 @@ pub(super) async fn children(client: &Client, path: &str) -> Result<Vec<String>,
     Ok(found(client.list_children(path).await)?.unwrap_or_default())
 }
 
-/// The nodes that contend in a queue, the oldest first.
-pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Vec<Listed>, StoreError> {
-    let mut names = children(client, &queue.path).await?;
+/// The number that says where one of our nodes stands. Without one, others can't tell either.
+pub(super) fn own_sequence(queue: &Queue, name: &str) -> Result<i32, StoreError> {
+    queue.recipe.sequence(name).ok_or_else(|| {
+        let message = "the lock's queue is out of sequence numbers, until it has emptied and its \
+                       node has been deleted";
+        StoreError::new(Failure::Void, message)
+    })
+}
+
+/// The nodes that contend in a queue.
+pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Snapshot, StoreError> {
+    let (names, stat) = found(client.get_children(&queue.path).await)?.unzip();
+    let (mut names, as_of) = (names.unwrap_or_default(), stat.map(|it| Position(it.pzxid)));
     names.retain(|name| queue.recipe.contender(name).is_some());
     let sequence = |name: &String| queue.recipe.sequence(name).map(i64::from);
     let ranks = match names.iter().map(sequence).collect::<Option<Vec<_>>>() {
@@ -60,7 +70,7 @@ pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Vec<Listed
         };
         entries.push(Listed { entry, mode });
     }
-    Ok(entries)
+    Ok(Snapshot { entries, as_of })
 }
 
 async fn is_downgraded(client: &Client, queue: &Queue, name: &str) -> Result<bool, StoreError> {

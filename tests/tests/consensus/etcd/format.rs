@@ -109,3 +109,15 @@ async fn a_key_that_was_deleted_and_made_again_is_lost() {
 
     assert_eq!(guard.refresh().await.unwrap_err().kind(), ErrorKind::Lost);
 }
+
+#[tokio::test]
+async fn modes_and_values_are_stored_as_documented() {
+    let client = connect(&STORE.url("modes:")).await;
+    let read = async |key: &str| {
+        let queue = format!("modes:{key}/");
+        let entry = only_entry(&mut raw(STORE.ports()[0]).await, &queue).await;
+        let name = entry.key_str().unwrap().strip_prefix(&queue).unwrap();
+        (name.to_owned(), entry.value_str().unwrap().to_owned())
+    };
+    scenarios::modes_and_values_are_stored(&client, read).await;
+}

@@ -62,6 +62,28 @@ async fn a_waiter_enters_though_the_release_was_compacted_away() {
 }
 
 #[tokio::test]
+async fn an_observer_names_the_leader_whose_election_was_compacted_away() {
+    let _permit = permit().await;
+    let server = Etcd::start(1, &[]);
+    let port = server.nodes[0].port();
+    let (mut raw, proxy) = (raw(port).await, Proxy::start(port));
+    let candidate = connect(&server.url()).await;
+    let client = connect(&format!("etcd://127.0.0.1:{}", proxy.port())).await;
+    let mut observer = client.observe("order");
+    let first = candidate.lock("order").await.unwrap();
+    assert!(observer.next().await.unwrap().is_some());
+
+    proxy.set_both(Flow::Drop);
+    let next = tokio::spawn(async move { observer.next().await });
+    first.release().await.unwrap();
+    let second = candidate.lock("order").await.unwrap();
+    compact(&mut raw).await;
+    proxy.heal();
+    let leader = next.await.unwrap().unwrap().unwrap();
+    assert_eq!(leader.fencing_token(), second.fencing_token());
+}
+
+#[tokio::test]
 async fn waiters_share_a_connection_and_leave_no_lease_or_watch() {
     let _permit = permit().await;
     let server = Etcd::start(1, &[]);
@@ -165,6 +187,28 @@ async fn diagnose_names_a_long_history_and_an_alarm() {
     let error = operator.try_lock("another").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert!(error.to_string().contains("space exceeded"), "{error}");
+}
+
+#[tokio::test]
+async fn a_downgrade_on_a_full_server_costs_no_lock_and_follows_later() {
+    let _permit = permit().await;
+    let server = Etcd::start(1, &[]);
+    let mut raw = raw(server.nodes[0].port()).await;
+    let (client, rival) = (connect(&server.url()).await, connect(&server.url()).await);
+    let guard = client.lock("order").ttl(secs(4)).await.unwrap();
+    let mut alarm = AlarmOptions::new();
+    alarm.with_member(raw.status().await.unwrap().leader());
+    let mut set = async |action| {
+        raw.alarm(action, AlarmType::Nospace, Some(alarm.clone()))
+            .await
+    };
+
+    set(AlarmAction::Activate).await.unwrap();
+    let guard = guard.downgrade().await.unwrap();
+    tokio::time::sleep(secs(5)).await;
+    set(AlarmAction::Deactivate).await.unwrap();
+    let _beside = rival.lock("order").shared(true).await.unwrap();
+    guard.release().await.unwrap();
 }
 
 #[tokio::test]

@@ -105,3 +105,16 @@ async fn a_node_that_was_deleted_and_made_again_is_lost() {
 
     assert_eq!(guard.refresh().await.unwrap_err().kind(), ErrorKind::Lost);
 }
+
+#[tokio::test]
+async fn modes_and_values_are_stored_as_documented() {
+    let (raw, client) = (raw().await, connect(&STORE.url("modes:")).await);
+    let read = async |key: &str| {
+        let queue = format!("/modes:{key}.queue");
+        let name = raw.list_children(&queue).await.unwrap().remove(0);
+        let (data, _) = raw.get_data(&format!("{queue}/{name}")).await.unwrap();
+        let name = name.strip_suffix("-0000000000").unwrap();
+        (name.to_owned(), String::from_utf8(data).unwrap())
+    };
+    scenarios::modes_and_values_are_stored(&client, read).await;
+}

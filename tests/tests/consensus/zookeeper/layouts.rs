@@ -58,6 +58,50 @@ async fn kazoo_shares_its_locks() {
 }
 
 #[tokio::test]
+async fn kazoos_read_lock_is_our_shared_one() {
+    let (client, mut kazoo) = (client_at("/read-lock", "layout=kazoo").await, Peer::kazoo());
+    let path = "/read-lock/k";
+    assert!(kazoo.try_lock("ReadLock", path).await);
+    let ours = client.try_lock("k").shared(true).await.unwrap();
+    kazoo.release("ReadLock", path).await;
+    assert!(kazoo.try_lock("ReadLock", path).await);
+    kazoo.release("ReadLock", path).await;
+    assert!(!kazoo.try_lock("WriteLock", path).await);
+    // Its plain lock sees no reader, not even its own.
+    assert!(kazoo.try_lock("Lock", path).await);
+    kazoo.release("Lock", path).await;
+
+    kazoo.send("wait", "WriteLock", path);
+    await_waiters(&client, "k", 1).await;
+    let later = tokio::spawn(client.lock("k").shared(true).into_future());
+    await_waiters(&client, "k", 2).await;
+    ours.release().await.unwrap();
+    assert_eq!(kazoo.reply().await, "held");
+    assert!(!later.is_finished());
+    kazoo.release("WriteLock", path).await;
+    later.await.unwrap().unwrap().release().await.unwrap();
+
+    let _downgraded = client.lock("k").await.unwrap().downgrade().await.unwrap();
+    let _beside = client.try_lock("k").shared(true).await.unwrap();
+    assert!(!kazoo.try_lock("WriteLock", path).await);
+}
+
+#[tokio::test]
+async fn a_mode_that_a_layout_has_no_form_for_is_config() {
+    let kazoo = client_at("/no-form", "layout=kazoo").await;
+    let curator = client_at("/no-form", "layout=curator").await;
+    for (request, option) in [
+        (kazoo.lock("k").limit(2), "`limit`"),
+        (curator.lock("k").limit(2), "`limit`"),
+        (curator.lock("k").shared(true), "`shared`"),
+    ] {
+        let error = request.await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config, "{error}");
+        assert!(error.to_string().contains(option), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn curator_shares_its_locks() {
     let _permit = permit().await;
     let mut curator = Peer::curator();

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::batch::{AcquireItem, Answers, Snapshot, per_class};
+use super::holders::SEVERAL;
 use super::locked::per_name;
 use super::places::{PLACE_LEASE, POLL};
 use super::plan::{Next, QueueStatus, RoundTrip, next};
@@ -15,7 +16,7 @@ use super::record::{Head, Record, StoredLease};
 use super::statements::{Class, RowId, WantedGrant};
 use super::table::LeaseTable;
 use crate::store::sql::wire::{Attempt, Fault, FaultKind, Lane, after_sending};
-use crate::store::{Acquire, Acquired, Failure, Grant, StoreError, Taken};
+use crate::store::{Acquire, Acquired, Failure, Grant, StoreError, Taken, suffix};
 
 /// An acquire that is still undecided after this many round trips keeps losing races. It is refused.
 const MAX_ROUND_TRIPS: u8 = 8;
@@ -275,15 +276,23 @@ impl LeaseTable {
     }
 
     fn refuse(&self, request: &Acquire, record: &Record, head: Option<&Head>) -> Acquired {
+        let may_have_room = |head: &&Head| match record {
+            Record::Free => true,
+            // An exclusive owner does not read how much room the holders leave.
+            Record::Held(lease) if lease.owner == SEVERAL && request.mode.is_exclusive() => {
+                !suffix::mode(&head.owner).is_exclusive()
+            }
+            Record::Held(_) | Record::Foreign => false,
+        };
+        // The first waiter may be an owner of ours that does not poll.
+        if let Some(head) = head.filter(may_have_room)
+            && let Some(owner) = self.context.own_owner(&head.owner)
+        {
+            self.context.wake(owner);
+        }
         let (holder, blocked_for) = match (record, head) {
             (Record::Held(lease), _) => (lease.holder.clone(), lease.left),
-            (Record::Free, Some(head)) => {
-                // The first waiter may be an owner of ours that does not poll.
-                if let Some(owner) = self.context.own_owner(&head.owner) {
-                    self.context.wake(owner);
-                }
-                (None, head.left)
-            }
+            (Record::Free, Some(head)) => (None, head.left),
             _ => (None, POLL),
         };
         Acquired::Taken(Taken {

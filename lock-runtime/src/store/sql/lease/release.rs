@@ -8,6 +8,7 @@ use super::batch::{Answers, ReleaseItem, per_class};
 use super::locked::per_name;
 use super::statements::Class;
 use super::table::LeaseTable;
+use crate::mode::Mode;
 use crate::store::sql::dialect::{Dialect, commas};
 use crate::store::sql::name::Name;
 use crate::store::sql::wire::{Fault, FaultKind, Lane, Permit, Reply, Script, Slot};
@@ -19,6 +20,10 @@ type PendingRelease = (usize, ReleaseItem);
 impl LeaseTable {
     /// Calls `answer` with the requests that have been decided, until all have.
     pub(crate) async fn release(&self, requests: &[Release], answer: impl Fn(Answers<Released>)) {
+        // A downgrade may be waiting for the table, and would get to the server before this release.
+        if !self.has_holders.initialized() && requests.iter().any(|it| it.mode == Mode::Shared) {
+            let _ = self.prepare_holders().await;
+        }
         // An owner that failed to get `lock_holders` can have no more than a lease.
         let has_holders = self.has_holders.initialized();
         let item = |request: &Release| {
@@ -117,10 +122,15 @@ impl LeaseTable {
         if single_holder && self.dialect() == Dialect::Postgres {
             release += &format!(" RETURNING (queued_until>{})::int", self.dialect().now());
         }
-        let released = script.write(&release);
-        if ids[0].class() == Class::Leader {
-            script.write_unsynced(&self.sql.delete("lock_holders", &self.sql.places_of(&ids)));
-        }
+        let released = match ids[0].class() {
+            // A script that fails for a locked row is sent again, so it must not have freed the lease.
+            Class::Leader => script.atomically(|script| {
+                let released = script.plain(&release);
+                script.plain(&self.sql.delete("lock_holders", &self.sql.places_of(&ids)));
+                released
+            }),
+            Class::Plain | Class::Several => script.write(&release),
+        };
         if !single_holder {
             self.notify_heads(&mut script, &names);
         }

@@ -79,11 +79,23 @@ impl LeaseTable {
             self.prepare_holders().await?;
             Ok(self.pool.run(&script, self.attempt()).await?)
         };
-        match write.await {
+        let error: StoreError = match write.await {
             // If the lease was no longer the owner's, the renewal says so.
-            Ok(_) => self.renew_alike(vec![one], attempt, answer).await,
-            Err(error) => answer(fail(&[one], &error)),
+            Ok(_) => return self.renew_alike(vec![one], attempt, answer).await,
+            Err(error) => error,
+        };
+        let exclusive = PendingRenewal {
+            id: one.id.as_exclusive(),
+            ..*one
+        };
+        if error.failure != Failure::Config
+            && let Ok(renewed) = self.extend(&[&exclusive], LockedRows::Skip, attempt).await
+            && let [Some(Renewed::For(lease))] = renewed[..]
+        {
+            return answer(vec![(one.index, Ok(Renewed::StillExclusive(lease)))]);
         }
+        // A lease that is no longer the exclusive owner's proves no loss, as the write may have worked.
+        answer(fail(&[one], &error));
     }
 
     /// Answers renewals that are all of one class.

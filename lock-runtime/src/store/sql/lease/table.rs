@@ -17,7 +17,7 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::store::sql::dialect::Dialect;
 use crate::store::sql::name::Name;
-use crate::store::sql::schema::Schema;
+use crate::store::sql::schema::{IfReadOnly, Schema};
 use crate::store::sql::wire::{Attempt, Batcher, Endpoint, Lane, Pool, Reply, Script, Size};
 use crate::store::suffix::{Suffix, VALUE};
 use crate::store::{Context, Owner, StoreError};
@@ -82,6 +82,7 @@ impl LeaseTable {
         Schema {
             pool: &self.pool,
             attempt: self.attempt(),
+            if_read_only: IfReadOnly::WrongUrl,
         }
     }
 

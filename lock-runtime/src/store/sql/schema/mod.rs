@@ -15,6 +15,16 @@ use crate::store::{Failure, StoreError};
 pub(super) struct Schema<'a> {
     pub pool: &'a Pool,
     pub attempt: Attempt,
+    pub if_read_only: IfReadOnly,
+}
+
+/// What it means if the server takes no writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfReadOnly {
+    /// At connect.
+    WrongUrl,
+    /// Later, as during a fail-over.
+    Outage,
 }
 
 impl Schema<'_> {
@@ -127,7 +137,7 @@ impl Schema<'_> {
     fn explain_missing(&self, table: &Table, created: Result<(), Fault>) -> StoreError {
         let (name, ddl) = (table.name, table.ddl(self.dialect()));
         match created {
-            Err(fault) if fault.kind != FaultKind::Denied => refusal(fault),
+            Err(fault) if fault.kind != FaultKind::Denied => self.refusal(fault),
             _ => StoreError::config(format!(
                 "the table {name} is missing or hidden from this user, who may not create it; \
                  GRANT the user SELECT, INSERT, UPDATE and DELETE on it, after making it if need \
@@ -150,15 +160,14 @@ impl Schema<'_> {
             script.write(&format!("DELETE FROM {name} WHERE 1=0"));
         }
         let checked = self.pool.run(&script, self.attempt).await;
-        checked.map(drop).map_err(refusal)
+        checked.map(drop).map_err(|fault| self.refusal(fault))
     }
-}
 
-/// At connect, a read-only server is a mistake in the URL.
-fn refusal(fault: Fault) -> StoreError {
-    if fault.kind != FaultKind::ReadOnly {
-        return fault.error;
+    fn refusal(&self, fault: Fault) -> StoreError {
+        if fault.kind != FaultKind::ReadOnly || self.if_read_only == IfReadOnly::Outage {
+            return fault.error;
+        }
+        let message = format!("{}; point the URL at the primary server", fault.error);
+        StoreError::new(Failure::Config, message)
     }
-    let message = format!("{}; point the URL at the primary server", fault.error);
-    StoreError::new(Failure::Config, message)
 }

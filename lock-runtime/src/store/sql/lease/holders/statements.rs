@@ -53,10 +53,16 @@ impl HolderStatements {
         script.plain(&sql.take(&leases, holder, check));
         let floor = "COALESCE((SELECT token_floor FROM lock_sweeps WHERE format=1),0)";
         let is_new = format!(
-            "{} AND expires_at<={now} AND token<={floor}",
+            "{} AND expires_at<={now} AND tokens=1 AND token<={floor}",
             self.several(&names)
         );
         script.plain(&sql.update_leases(&format!("token={floor}+1"), 1, is_new));
+
+        // The room of a holder that has expired is given away below. Its row must go, or a request
+        // that read the clock earlier, and has waited for the lease's row, would bring it back.
+        let among = self.dialect().among(names.iter().copied());
+        let expired = format!("{among} AND format=1 AND token>0 AND expires_at<={now}");
+        script.plain(&sql.delete("lock_holders", &expired));
 
         // An earlier copy of a request may have made a row.
         let ids = Vec::from_iter(asked.iter().map(|(id, _)| *id));
@@ -159,7 +165,13 @@ impl HolderStatements {
         let owners = commas(ids.iter().map(|id| format!("'{}'", id.owner)));
         let last = self.of_lease("MAX(h.expires_at)", &format!("h.owner IN ({owners})"));
         let expiry = format!("expires_at=GREATEST(expires_at,{last})");
-        script.plain(&sql.update_unlocked_leases(&expiry, &self.several(&names)));
+        let leases = match dialect {
+            // The clock moves between statements, so a lease that was live above may no longer be.
+            Dialect::MySql => self.several(&names),
+            // The holders that this sees may be older than the lease, which a release has just ended.
+            Dialect::Postgres => live,
+        };
+        script.plain(&sql.update_unlocked_leases(&expiry, &leases));
         renewed
     }
 

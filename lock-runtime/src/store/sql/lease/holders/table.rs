@@ -4,13 +4,17 @@ use crate::store::StoreError;
 use crate::store::sql::dialect::Dialect;
 use crate::store::sql::lease::sweep::{Pages, Swept};
 use crate::store::sql::lease::table::LeaseTable;
-use crate::store::sql::schema::HOLDERS;
+use crate::store::sql::schema::{HOLDERS, IfReadOnly, Schema};
 use crate::store::sql::wire::Script;
 
 impl LeaseTable {
     /// Makes the table if it is missing, and checks it. It must come before this client's first write.
     pub(crate) async fn prepare_holders(&self) -> Result<(), StoreError> {
-        let prepare = async || self.schema().prepare(HOLDERS).await;
+        let schema = Schema {
+            if_read_only: IfReadOnly::Outage,
+            ..self.schema()
+        };
+        let prepare = || schema.prepare(HOLDERS);
         self.has_holders.get_or_try_init(prepare).await.copied()
     }
 
