@@ -56,6 +56,7 @@ mod manual {
         operating: "docs/operating.md",
         performance: "docs/performance.md",
         redis: "docs/redis.md",
+        sharing: "docs/sharing.md",
         sql: "docs/sql.md",
         sql_urls: "docs/sql-urls.md",
         stores: "docs/stores.md",

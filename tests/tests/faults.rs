@@ -4,13 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use lock_tests::faults::{
-    History, KEYS, PREFIX, Rule, ServerFault, Step, Trial, Wave, WorkerFault, check,
+    History, KEYS, PREFIX, Part, Rule, ServerFault, Step, Trial, Wave, WorkerFault, check,
 };
 use lock_tests::wait;
 use lock_tests::{Deployment, Form, block_on};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 const SEED: u64 = 1;
+const WORKER: &str = env!("CARGO_BIN_EXE_faults");
 
 /// A trial is a dozen processes, and all their traffic goes through one thread of this one.
 fn take_turn() -> SemaphorePermit<'static> {
@@ -19,7 +20,7 @@ fn take_turn() -> SemaphorePermit<'static> {
 }
 
 fn start(deployment: &Deployment) -> Trial<'_> {
-    Trial::start(deployment, Path::new(env!("CARGO_BIN_EXE_faults")), SEED)
+    Trial::start(deployment, Path::new(WORKER), SEED)
 }
 
 #[track_caller]
@@ -47,6 +48,13 @@ fn survive_faults(form: Form) {
     let history = trial.finish();
     assert_clean(form, &history);
     assert_eq!(history.faults(), WorkerFault::ALL.len() + servers.len());
+    let ran = |is_wanted: fn(Part) -> bool| history.sections_of(is_wanted) > 0;
+    assert!(ran(|part| part == Part::Leader));
+    assert_eq!(ran(|part| part == Part::Reader), form.has_shared());
+    assert_eq!(
+        ran(|part| matches!(part, Part::Permit { .. })),
+        form.has_limit()
+    );
 }
 
 macro_rules! the_promises_hold_on {
@@ -107,4 +115,17 @@ fn a_store_that_grants_twice_is_caught() {
     let history = trial.finish();
     assert!(breaks(&history, Rule::Overlap));
     assert!(!breaks(&history, Rule::LostUpdate), "fencing still holds");
+}
+
+#[test]
+fn a_store_that_admits_one_too_many_is_caught() {
+    let _turn = take_turn();
+    let deployment = Deployment::start(Form::Redis);
+    let mut trial = Trial::start_overbooked(&deployment, Path::new(WORKER), SEED);
+    (0..8).for_each(|_| trial.inject(&Wave::default()));
+    let violations = check(&trial.finish());
+    assert!(!violations.is_empty());
+    for violation in violations {
+        assert_eq!(violation.rule, Rule::LimitExceeded, "{violation}");
+    }
 }

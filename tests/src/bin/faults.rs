@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, Subcommand};
-use lock_tests::faults::{Outcome, ServerFault, Trial, Wave, check, worker};
+use lock_tests::faults::{Outcome, Part, ServerFault, Trial, Wave, check, worker};
 use lock_tests::table::{self, Row};
 use lock_tests::{Deployment, Form};
 
@@ -38,9 +38,9 @@ enum Role {
 }
 
 const HEADER: &str = "\
-| Store | Sections run | Faults injected | Calls cancelled or panicked | Locks lost | \
+| Store | Writers | Readers | Permits | Leaders | Faults injected | Calls cancelled or panicked | Locks lost | \
 Updates lost without fencing | Updates lost with fencing | Violations |
-|---|--:|--:|--:|--:|--:|--:|--:|";
+|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|";
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::parse();
@@ -83,7 +83,10 @@ fn test(form: Form, seed: u64, count: usize, deadline: Instant) -> Row {
         eprintln!("{form}: the time ran out before the faults did; raise --limit");
     }
     let cells = [
-        history.sections(),
+        history.sections_of(|part| part == Part::Writer),
+        history.sections_of(|part| part == Part::Reader),
+        history.sections_of(|part| matches!(part, Part::Permit { .. })),
+        history.sections_of(|part| part == Part::Leader),
         history.faults(),
         history.ended(&Outcome::Cancelled) + history.ended(&Outcome::Panicked),
         history.locks_lost(),

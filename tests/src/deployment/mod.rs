@@ -18,7 +18,7 @@ use crate::server::{Server, start_all};
 pub use crate::url::encode;
 
 /// A way to run a store. It displays as, and parses from, its [`name`](Self::name).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Form {
     /// `memory://`, shared within this process.
     Memory,
@@ -102,6 +102,21 @@ impl Form {
             self,
             Redis | RedisReplicas | RedisTls | Sentinel | Cluster | Redlock
         )
+    }
+
+    /// Whether it honours `fair`.
+    pub fn has_fair(self) -> bool {
+        self != Self::Redlock
+    }
+
+    /// Whether it honours `shared`.
+    pub fn has_shared(self) -> bool {
+        self != Self::MySqlRow
+    }
+
+    /// Whether it honours a `limit` above 1.
+    pub fn has_limit(self) -> bool {
+        !matches!(self, Self::MySqlRow | Self::Redlock)
     }
 
     /// Whether its servers tell clients where to connect, which a proxy has to know.

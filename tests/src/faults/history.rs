@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Stamp;
+use crate::Mode;
 
 /// Everything that the checker knows.
 #[derive(Clone, Debug, Default)]
@@ -27,9 +28,11 @@ pub struct History {
 }
 
 impl History {
-    /// How many bodies started.
-    pub fn sections(&self) -> usize {
-        self.started().count()
+    /// How many bodies started in the parts that are wanted.
+    pub fn sections_of(&self, is_wanted: impl Fn(Part) -> bool) -> usize {
+        self.started()
+            .filter(|(call, _)| is_wanted(call.part))
+            .count()
     }
 
     /// How many faults were injected, not counting cancelled and panicking calls.
@@ -67,11 +70,45 @@ pub(super) struct CallId {
     pub serial: u64,
 }
 
-/// One call of an annotated function.
+/// The part that a call plays on its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Part {
+    /// It holds the plain lock, and adds to the set.
+    Writer,
+    /// The same, for one term of a campaign.
+    Leader,
+    /// It is shared, and only reads.
+    Reader,
+    /// It only reads.
+    Permit {
+        /// Its limit.
+        limit: u32,
+        /// Its weight.
+        weight: u32,
+    },
+}
+
+impl Part {
+    pub(super) fn mode(self) -> Mode {
+        match self {
+            Self::Writer | Self::Leader => Mode::Exclusive,
+            Self::Reader => Mode::Shared,
+            Self::Permit { limit, weight } => Mode::Limited(limit, weight),
+        }
+    }
+
+    /// Whether it holds the plain lock.
+    pub fn writes(self) -> bool {
+        self.mode() == Mode::Exclusive
+    }
+}
+
+/// One call of an annotated function, or one term of a campaign.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Call {
     pub id: CallId,
     pub key: usize,
+    pub part: Part,
     /// Before the call began.
     pub called: Stamp,
     pub section: Option<Section>,

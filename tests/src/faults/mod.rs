@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub use self::check::{Rule, Violation, check};
 pub(crate) use self::clock::Stamp;
-pub use self::history::{History, Ledger, Outcome};
+pub use self::history::{History, Ledger, Outcome, Part};
 pub use self::outage::{Outage, OutageReport, Symptom};
 pub use self::schedule::Wave;
 pub use self::server_fault::ServerFault;
@@ -32,7 +32,8 @@ pub use self::worker_fault::WorkerFault;
 
 /// The prefix of the workers' keys.
 pub const PREFIX: &str = "faults:";
-/// The keys that the workers contend for. Each guards a set of its own.
+/// The keys that the workers contend for. Each guards a set of its own. All have writers and leaders,
+/// the second has readers too, and the third has permits.
 pub const KEYS: usize = 3;
 const WORKERS: usize = 6;
 /// The shortest ttl that every store grants without rounding.

@@ -47,16 +47,27 @@ impl Set {
 #[derive(Default)]
 struct Sets {
     highest_token: u64,
+    highest_of_a_writer: u64,
     fenced: Set,
     unfenced: Set,
 }
 
 impl Sets {
-    /// A read raises the fence too, or an old holder's write could land between the new holder's
-    /// read and its write.
-    fn admits(&mut self, token: u64) -> bool {
+    /// The manual's rule of two marks. A writer's read raises them too, or an old writer's write could
+    /// land between the new one's read and its write.
+    fn admits(&mut self, token: u64, is_writer: bool) -> bool {
+        let mark = match is_writer {
+            true => self.highest_token,
+            false => self.highest_of_a_writer,
+        };
+        if token < mark {
+            return false;
+        }
         self.highest_token = self.highest_token.max(token);
-        token == self.highest_token
+        if is_writer {
+            self.highest_of_a_writer = token;
+        }
+        true
     }
 }
 
@@ -65,6 +76,7 @@ pub(super) struct Request {
     pub call: CallId,
     pub key: usize,
     pub token: u64,
+    pub is_writer: bool,
     /// `None` for a read. A write sends the versions that it read, and the call's id is added to them.
     pub write: Option<Reading>,
 }
@@ -175,7 +187,7 @@ async fn serve(mut stream: UnixStream, state: Arc<Mutex<State>>) -> Option<()> {
 }
 
 fn apply(sets: &mut Sets, request: &Request) -> Reading {
-    let admitted = sets.admits(request.token);
+    let admitted = sets.admits(request.token, request.is_writer);
     if let Some(read) = request.write {
         sets.unfenced.write(read.unfenced, request.call);
         if let (Ok(contents), true) = (read.fenced, admitted) {

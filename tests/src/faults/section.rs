@@ -11,7 +11,7 @@ use lock_runtime::{ErrorKind, LockError, LockHandle, distributed_lock};
 
 use super::LEASE;
 use super::clock::Stamp;
-use super::history::{Call, Outcome, Section};
+use super::history::{Call, Outcome, Part, Section};
 use super::resource::{Connection, Cue, Request};
 
 /// Which annotated function a call goes through.
@@ -36,6 +36,10 @@ pub(super) enum Mishap {
 #[derive(Clone, Copy)]
 pub(super) struct Script {
     pub key: usize,
+    pub part: Part,
+    /// What a permit adds to the limit that it asks for. Only a control has more than 0.
+    pub overbooking: u32,
+    /// All but writers have only `Plain` and `Blocking`.
     pub style: Style,
     pub wait: Duration,
     /// The time between the read and the write.
@@ -47,6 +51,7 @@ pub(super) struct Script {
 struct Job<'a> {
     script: Script,
     resource: &'a Connection,
+    begin: &'a dyn Fn() -> Call,
     record: &'a dyn Fn(&Call),
     call: RefCell<Call>,
     /// Before the present poll of the annotated function, and so before the library's own check.
@@ -80,18 +85,41 @@ async fn fair(job: &Job<'_>) -> Result<(), LockError> {
     Ok(())
 }
 
+#[distributed_lock(key = "set:<job.script.key>", ttl = LEASE, wait = job.script.wait, shared = true)]
+async fn reader(job: &Job<'_>) -> Result<(), LockError> {
+    job.work().await;
+    Ok(())
+}
+
+#[distributed_lock(key = "set:<job.script.key>", ttl = LEASE, wait = job.script.wait, limit = limit, weight = weight)]
+async fn permit(job: &Job<'_>, limit: u32, weight: u32) -> Result<(), LockError> {
+    job.work().await;
+    Ok(())
+}
+
+async fn leader(job: &Job<'_>) -> Result<(), LockError> {
+    let campaign = lock_runtime::default_client()?.leader(format!("set:{}", job.script.key));
+    let value = job.call.borrow().id.worker.to_string();
+    let term = async |_| {
+        job.record_a_lost_term();
+        job.work().await;
+    };
+    campaign.value(value).ttl(LEASE).run(term).await
+}
+
 /// Makes the call. It is recorded when its body starts, in case of a kill, and again when it ends.
 pub(super) async fn perform(
     script: Script,
-    call: Call,
+    begin: &dyn Fn() -> Call,
     resource: &Connection,
     record: &dyn Fn(&Call),
 ) -> Outcome {
     let job = Job {
         script,
         resource,
+        begin,
         record,
-        call: RefCell::new(call),
+        call: RefCell::new(begin()),
         polled: Cell::default(),
     };
     let attempt = AssertUnwindSafe(job.attempt()).catch_unwind();
@@ -117,11 +145,17 @@ pub(super) async fn perform(
 
 impl Job<'_> {
     async fn attempt(&self) -> Result<(), LockError> {
-        let mut call = pin!(match self.script.style {
-            Style::Plain | Style::Blocking => plain(self).boxed_local(),
-            Style::Continuing => continuing(self).boxed_local(),
-            Style::Background => background(self).boxed_local(),
-            Style::Fair => fair(self).boxed_local(),
+        let script = self.script;
+        let mut call = pin!(match (script.part, script.style) {
+            (Part::Writer, Style::Plain | Style::Blocking) => plain(self).boxed_local(),
+            (Part::Writer, Style::Continuing) => continuing(self).boxed_local(),
+            (Part::Writer, Style::Background) => background(self).boxed_local(),
+            (Part::Writer, Style::Fair) => fair(self).boxed_local(),
+            (Part::Leader, _) => leader(self).boxed_local(),
+            (Part::Reader, _) => reader(self).boxed_local(),
+            (Part::Permit { limit, weight }, _) => {
+                permit(self, limit + script.overbooking, weight).boxed_local()
+            }
         });
         poll_fn(|context| {
             self.polled.set(Stamp::now());
@@ -130,13 +164,27 @@ impl Job<'_> {
         .await
     }
 
-    /// Reads the set, sleeps, and writes it back with one more element.
+    /// If this campaign has had a term already, that one is over, and the next is a call of its own.
+    fn record_a_lost_term(&self) {
+        let mut call = self.call.borrow_mut();
+        if let Some(called) = call.section.and_then(|section| section.left) {
+            call.outcome = Some(Outcome::Lost);
+            (self.record)(&call);
+            *call = Call {
+                called,
+                ..(self.begin)()
+            };
+        }
+    }
+
+    /// Reads the set and sleeps. A writer then writes it back with one more element.
     async fn work(&self) {
         let inside = Inside::enter(self);
         let mut request = Request {
             call: self.call.borrow().id,
             key: self.script.key,
             token: inside.lock.fencing_token(),
+            is_writer: self.script.part.writes(),
             write: None,
         };
         let reading = self.resource.ask(&request);
@@ -150,7 +198,7 @@ impl Job<'_> {
         if self.script.mishap == Some(Mishap::Panic) {
             panic::resume_unwind(Box::new(Planned));
         }
-        if proceed {
+        if proceed && request.is_writer {
             request.write = Some(reading);
             self.resource.ask(&request);
         }

@@ -14,7 +14,7 @@ use super::worker::{Orders, Record, Role};
 use super::worker_fault::Victim;
 use super::{LEASE, PREFIX, WORKERS, Wave, server_fault};
 use crate::wait::{self, PATIENCE};
-use crate::{Deployment, Folder, Form};
+use crate::{Deployment, Folder};
 
 /// Workers at work on a store.
 pub struct Trial<'a> {
@@ -30,11 +30,18 @@ impl<'a> Trial<'a> {
     /// Starts the workers, and waits until each has connected. `program worker ORDERS` must call
     /// [`worker::run`](super::worker::run).
     pub fn start(deployment: &'a Deployment, program: &Path, seed: u64) -> Self {
-        Self::start_as(Role::Victim, deployment, program, seed)
+        Self::start_as(Role::Victim, 0, deployment, program, seed)
+    }
+
+    /// Like [`start`](Self::start), but the store admits one permit more than the history says it may:
+    /// each asks for a limit that is higher by one than it records. This is for a control.
+    pub fn start_overbooked(deployment: &'a Deployment, program: &Path, seed: u64) -> Self {
+        Self::start_as(Role::Victim, 1, deployment, program, seed)
     }
 
     pub(crate) fn start_as(
         role: Role,
+        overbooking: u32,
         deployment: &'a Deployment,
         program: &Path,
         seed: u64,
@@ -53,12 +60,13 @@ impl<'a> Trial<'a> {
                     Role::Victim => deployment.url_through(&proxy, PREFIX),
                     Role::Bystander => deployment.url(PREFIX),
                 },
-                fair: form != Form::Redlock,
+                form,
+                overbooking,
                 role,
                 socket: socket.clone(),
                 folder: folder.path().to_owned(),
             };
-            victims.push(Victim::start(program, orders, form, proxy));
+            victims.push(Victim::start(program, orders, proxy));
         }
         wait::until("the workers to connect", || {
             victims.iter_mut().all(|v| v.has_written(Record::Ready))

@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use super::blocked_log::Log;
 use super::clock::Stamp;
-use super::history::{BlockedLog, Call, CallId, Outcome};
+use super::history::{BlockedLog, Call, CallId, Outcome, Part};
 use super::resource::{Connection, line};
 use super::section::{self, Mishap, Script, Style};
 use super::{KEYS, LEASE};
+use crate::Form;
 use crate::background::RUNTIME;
 
 /// What the workers are there for.
@@ -40,7 +41,7 @@ impl Role {
         }
     }
 
-    /// How long a body may last. A bystander calls seldom, so it must hold longer to meet a rival.
+    /// How long a writer's body may last. A bystander calls seldom, so it must hold longer to meet a rival.
     fn longest_nap(self) -> Duration {
         match self {
             Self::Victim => Duration::from_millis(4),
@@ -73,8 +74,9 @@ pub(super) struct Orders {
     pub life: u32,
     pub seed: u64,
     pub url: String,
-    /// Whether the store has `fair`.
-    pub fair: bool,
+    pub form: Form,
+    /// See [`Script::overbooking`].
+    pub overbooking: u32,
     pub role: Role,
     /// Where the resource listens.
     pub socket: PathBuf,
@@ -120,6 +122,9 @@ impl Orders {
         whole.map(parse).collect()
     }
 }
+
+/// How long the body of a reader or a permit may last, which is long enough for them to fill a key.
+const LONGEST_READ: Duration = Duration::from_millis(100);
 
 struct Worker {
     orders: Orders,
@@ -193,6 +198,8 @@ impl Worker {
         }
         let script = Script {
             key,
+            part: Part::Writer,
+            overbooking: 0,
             style: Style::Plain,
             wait: LEASE * 5,
             nap: Duration::ZERO,
@@ -204,13 +211,32 @@ impl Worker {
     }
 
     fn draw(&self, key: usize, rng: &mut Rng) -> Script {
+        let (form, permit) = (self.orders.form, |limit, weight| Part::Permit {
+            limit,
+            weight,
+        });
+        let part = match (key, rng.u8(..10)) {
+            (_, 0) => Part::Leader,
+            (1, 1..6) if form.has_shared() => Part::Reader,
+            (2, 1..6) if form.has_limit() => permit(2, 1),
+            (2, 6) if form.has_limit() => permit(3, 1),
+            (2, 7) if form.has_limit() => permit(3, 2),
+            _ => Part::Writer,
+        };
+        let longest_nap = match part.writes() {
+            true => self.orders.role.longest_nap(),
+            false => LONGEST_READ,
+        };
         Script {
             key,
+            part,
+            overbooking: self.orders.overbooking,
             style: match rng.u8(..10) {
                 0..2 => Style::Blocking,
+                _ if part != Part::Writer => Style::Plain,
                 2..4 => Style::Continuing,
                 4 => Style::Background,
-                5 if self.orders.fair => Style::Fair,
+                5 if form.has_fair() => Style::Fair,
                 _ => Style::Plain,
             },
             wait: match rng.u8(..10) {
@@ -218,7 +244,7 @@ impl Worker {
                 1 => Duration::from_millis(rng.u64(1..50)),
                 _ => LEASE * 2,
             },
-            nap: self.orders.role.longest_nap().mul_f64(rng.f64()),
+            nap: longest_nap.mul_f64(rng.f64()),
             mishap: match rng.u8(..20) {
                 0 => Some(Mishap::Panic),
                 1 | 2 => Some(Mishap::CancelAfter(Duration::from_millis(rng.u64(..8)))),
@@ -228,13 +254,14 @@ impl Worker {
     }
 
     async fn call(&self, script: Script, resource: &Connection) -> Outcome {
-        let call = Call {
+        let begin = || Call {
             id: CallId {
                 worker: self.orders.worker,
                 life: self.orders.life,
                 serial: self.serial.fetch_add(1, Ordering::Relaxed),
             },
             key: script.key,
+            part: script.part,
             called: Stamp::now(),
             section: None,
             outcome: None,
@@ -245,6 +272,6 @@ impl Worker {
             let written = self.calls.lock().write_all(line.as_bytes());
             written.expect("record a call");
         };
-        section::perform(script, call, resource, &record).await
+        section::perform(script, &begin, resource, &record).await
     }
 }

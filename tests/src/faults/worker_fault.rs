@@ -16,7 +16,7 @@ use super::resource::{Cue, Resource, line};
 use super::step::Step;
 use super::worker::{Orders, Record};
 use crate::proxy::{Direction, Flow};
-use crate::{Form, Process, Proxy, wait};
+use crate::{Process, Proxy, wait};
 
 /// What can happen to a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,21 +82,19 @@ pub(super) struct Victim {
     input: Option<ChildStdin>,
     program: PathBuf,
     orders: Orders,
-    form: Form,
     proxy: Proxy,
     /// One for each [`WorkerFault::BlockedLog`] that has ended.
     pub blocked_logs: Vec<BlockedLog>,
 }
 
 impl Victim {
-    pub(super) fn start(program: &Path, orders: Orders, form: Form, proxy: Proxy) -> Self {
+    pub(super) fn start(program: &Path, orders: Orders, proxy: Proxy) -> Self {
         let (process, input) = spawn(program, &orders);
         Self {
             process,
             input: Some(input),
             program: program.to_owned(),
             orders,
-            form,
             proxy,
             blocked_logs: Vec::new(),
         }
@@ -180,7 +178,11 @@ impl Victim {
         kill(self.pid(), Signal::SIGSTOP).expect("pause a worker");
         let status = waitpid(self.pid(), Some(WaitPidFlag::WUNTRACED));
         let stopped = matches!(status, Ok(WaitStatus::Stopped(..)));
-        assert!(stopped, "a worker on {} ended: {status:?}", self.form);
+        assert!(
+            stopped,
+            "a worker on {} ended: {status:?}",
+            self.orders.form
+        );
     }
 
     fn pid(&self) -> Pid {
@@ -189,7 +191,7 @@ impl Victim {
 
     fn assert_alive(&mut self) {
         if let Some(status) = self.process.exit_status() {
-            panic!("a worker on {} ended with {status}", self.form);
+            panic!("a worker on {} ended with {status}", self.orders.form);
         }
     }
 

@@ -32,7 +32,7 @@ impl<'a> Run<'a> {
     /// `holder`.
     pub fn start(site: &'a dyn Site, plan: Plan, program: &Path) -> Self {
         let deployment = site.deployment();
-        let trial = Trial::start_as(Role::Bystander, deployment, program, fastrand::u64(..));
+        let trial = Trial::start_as(Role::Bystander, 0, deployment, program, fastrand::u64(..));
         let proxy = Arc::new(deployment.proxy());
         let orders = Orders {
             url: deployment.url_through(&proxy, "lock:"),

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use lock_tests::witness::assert_rising;
+use lock_tests::witness::Witness;
 
-use crate::protocol::{Event, Version};
+use crate::protocol::{Event, Mode, Version};
 
 pub struct Journal(Vec<Event>);
 
@@ -24,28 +24,32 @@ impl Journal {
 
     /// How often a body of one version was followed by a body of the other.
     pub fn handovers(&self, from: Version, to: Version) -> usize {
-        let versions: Vec<_> = self.entries().map(|(version, _)| version).collect();
+        let versions: Vec<_> = self.entries().collect();
         versions
             .windows(2)
             .filter(|pair| *pair == [from, to])
             .count()
     }
 
-    /// Panics unless each body left before the next entered, with a higher token.
-    pub fn assert_exclusive(&self) {
-        for pair in self.0.chunks(2) {
-            let alone = matches!(
-                pair,
-                [Event::Entered { token, .. }, Event::Left { token: left }] if token == left
-            );
-            assert!(alone, "two bodies overlap: {pair:?}");
+    /// Panics unless only bodies overlapped that may, and the tokens fence each from the earlier ones.
+    pub fn assert_within_the_rule(&self) {
+        let (witness, as_seen) = (Witness::default(), |mode| match mode {
+            Mode::Shared => lock_tests::Mode::Shared,
+            Mode::Limited(limit) => lock_tests::Mode::Limited(limit, 1),
+            _ => lock_tests::Mode::Exclusive,
+        });
+        for event in &self.0 {
+            match *event {
+                Event::Entered { mode, token, .. } => witness.enter(as_seen(mode), token),
+                Event::Left { mode } => witness.leave(as_seen(mode)),
+            }
         }
-        assert_rising(&self.entries().map(|(_, token)| token).collect::<Vec<_>>());
+        witness.assert_tokens_fence();
     }
 
-    fn entries(&self) -> impl Iterator<Item = (Version, u64)> {
+    fn entries(&self) -> impl Iterator<Item = Version> {
         self.0.iter().filter_map(|event| match *event {
-            Event::Entered { version, token } => Some((version, token)),
+            Event::Entered { version, .. } => Some(version),
             Event::Left { .. } => None,
         })
     }

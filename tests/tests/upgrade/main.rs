@@ -14,6 +14,7 @@ mod peer;
 #[path = "../../src/bin/upgrade-peer/protocol.rs"]
 mod protocol;
 mod scenarios;
+mod several;
 
 use lock_tests::{Deployment, Form};
 
@@ -24,7 +25,7 @@ use self::protocol::Version::{Current, Released};
 async fn share_locks(form: Form) {
     let deployment = Deployment::start(form);
     let fleet = &Fleet::start(&deployment, "upgrade:", "upgrade:").await;
-    scenarios::contenders_take_turns(fleet).await;
+    scenarios::contenders_take_turns(fleet, Mode::Plain).await;
     // These mostly wait, and each has a key and processes of its own.
     let in_order = async |a, b| {
         tokio::join!(
@@ -38,6 +39,24 @@ async fn share_locks(form: Form) {
     };
     in_order(Released, Current).await;
     in_order(Current, Released).await;
+
+    let in_mode = async |is_honoured: bool, mode| {
+        if is_honoured {
+            scenarios::contenders_take_turns(fleet, mode).await;
+            tokio::join!(
+                several::an_old_writer_waits_for_every_holder_and_for_no_later_one(fleet, mode, 1),
+                several::an_old_writer_waits_for_every_holder_and_for_no_later_one(fleet, mode, 2),
+                several::killed_holders_do_not_block_an_old_writer_for_good(fleet, mode),
+                several::waiters_enter_together_after_an_old_writer(fleet, mode),
+            );
+        }
+    };
+    tokio::join!(
+        in_mode(fleet.facts.shared, Mode::Shared),
+        in_mode(fleet.facts.limit, Mode::Limited(3)),
+        several::a_downgrade_keeps_a_queued_old_writer_out(fleet),
+        several::a_leader_and_an_old_holder_exclude_each_other(fleet),
+    );
 }
 
 macro_rules! both_versions_share_locks_on {
@@ -70,7 +89,8 @@ mod different_prefixes_are_caught {
     #[ignore = "tests/upgrade runs it"]
     #[should_panic(expected = "two bodies overlap")]
     async fn by_contenders() {
-        on_a_split_fleet(scenarios::contenders_take_turns).await;
+        on_a_split_fleet(async |fleet| scenarios::contenders_take_turns(fleet, Mode::Plain).await)
+            .await;
     }
 
     #[tokio::test]

@@ -13,18 +13,21 @@ use crate::protocol::Version::{Current, Released};
 use crate::protocol::{Command, Mode, Reply, Version};
 
 /// A ttl that a scenario can outlast, and that a busy machine can still renew in time.
-const LEASE: Duration = Duration::from_secs(3);
+pub const LEASE: Duration = Duration::from_secs(3);
 /// How often each version must hand the lock to the other under contention.
 const HANDOVERS: usize = 20;
 
-pub async fn contenders_take_turns(fleet: &Fleet) {
+/// Today's processes ask in this `mode`, and the release's for the plain lock.
+pub async fn contenders_take_turns(fleet: &Fleet, mode: Mode) {
     let folder = Folder::create();
     let journal = folder.write("journal", "");
     let peers = [Released, Released, Current, Current].map(|version| fleet.peer(version));
     let mut peers = futures_util::future::join_all(peers).await;
-    for peer in &mut peers {
+    let key = format!("{mode:?}");
+    for (peer, mode) in peers.iter_mut().zip([Mode::Plain, Mode::Plain, mode, mode]) {
         peer.send(Command::Contend {
-            key: "k".to_owned(),
+            key: key.clone(),
+            mode,
             journal: journal.clone(),
             stop: folder.path().join("stop"),
         });
@@ -39,7 +42,7 @@ pub async fn contenders_take_turns(fleet: &Fleet) {
     for peer in &mut peers {
         assert_eq!(peer.reply().await, Reply::Done);
     }
-    Journal::read(&journal).assert_exclusive();
+    Journal::read(&journal).assert_within_the_rule();
 }
 
 /// The wait is longer than the holder's lease, so the waiter has to respect its renewals too.

@@ -62,6 +62,24 @@ async fn carry_out(
             guard.take().expect("a lock is kept").release().await?;
             Reply::Done
         }
+        #[cfg(not(released))]
+        Command::Downgrade => {
+            *guard = Some(guard.take().expect("a lock is kept").downgrade().await?);
+            Reply::Done
+        }
+        #[cfg(not(released))]
+        Command::Lead { key, ttl } => {
+            let (elected, mut terms) = tokio::sync::mpsc::unbounded_channel();
+            let campaign = client.leader(key).value("10.0.0.7:8080").ttl(ttl);
+            tokio::spawn(campaign.run(move |term| {
+                let _ = elected.send(term.fencing_token());
+                std::future::pending::<()>()
+            }));
+            let token = terms.recv().await.expect("the campaign goes on");
+            Reply::Granted { token }
+        }
+        #[cfg(released)]
+        Command::Downgrade | Command::Lead { .. } => panic!("the release can't {command:?}"),
         Command::AwaitLoss => {
             guard.take().expect("a lock is kept").lost().await;
             Reply::Done
@@ -77,10 +95,20 @@ async fn carry_out(
             Reply::Locks(locks)
         }
         Command::ForceRelease { key } => Reply::Freed(client.force_release(key).await?),
-        Command::Contend { key, journal, stop } => {
+        Command::Contend {
+            key,
+            mode,
+            journal,
+            stop,
+        } => {
             let task = async || {
                 while !stop.exists() {
-                    visit(&key, &journal).await?;
+                    if mode == Mode::Plain {
+                        visit_alone(&key, &journal).await?;
+                    } else {
+                        let request = with_mode(client.lock(format!("contended:{key}")), mode);
+                        request.run(visit(mode, &journal)).await?;
+                    }
                 }
                 Ok::<_, LockError>(())
             };
@@ -95,6 +123,12 @@ fn with_mode(request: LockRequest, mode: Mode) -> LockRequest {
         Mode::Plain => request,
         Mode::Fair => request.fair(true),
         Mode::MinHold(time) => request.min_hold(time),
+        #[cfg(not(released))]
+        Mode::Shared => request.shared(true),
+        #[cfg(not(released))]
+        Mode::Limited(limit) => request.limit(limit),
+        #[cfg(released)]
+        Mode::Shared | Mode::Limited(_) => panic!("the release has no {mode:?}"),
     }
 }
 
@@ -109,13 +143,24 @@ fn describe(lock: &LockInfo) -> Description {
 }
 
 #[distributed_lock(key = "contended:<key>")]
-async fn visit(key: &str, journal: &Path) -> Result<(), LockError> {
+async fn visit_alone(key: &str, journal: &Path) -> Result<(), LockError> {
+    visit(Mode::Plain, journal).await;
+    Ok(())
+}
+
+async fn visit(mode: Mode, journal: &Path) {
     let lock = lock_runtime::current().expect("this body is locked");
     let (version, token) = (VERSION, lock.fencing_token());
-    append(journal, Event::Entered { version, token });
+    append(
+        journal,
+        Event::Entered {
+            version,
+            mode,
+            token,
+        },
+    );
     tokio::time::sleep(Duration::from_millis(2)).await;
-    append(journal, Event::Left { token });
-    Ok(())
+    append(journal, Event::Left { mode });
 }
 
 /// One write in append mode, so the journal has the events of all processes in their true order.

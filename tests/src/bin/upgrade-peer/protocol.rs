@@ -13,11 +13,14 @@ pub enum Version {
 }
 
 /// How a lock is asked for.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Plain,
     Fair,
     MinHold(Duration),
+    /// The release has neither this nor what follows.
+    Shared,
+    Limited(u32),
 }
 
 /// A peer carries out one command at a time, and gives one [`Reply`] to each.
@@ -32,6 +35,10 @@ pub enum Command {
     },
     /// Releases the lock that it keeps. The reply is `Done`.
     Release,
+    /// Makes the lock that it keeps a shared one. The reply is `Done`.
+    Downgrade,
+    /// Campaigns with a value, and leads until it is killed. The reply is `Granted`.
+    Lead { key: String, ttl: Duration },
     /// Replies `Done` once the lock that it keeps is lost.
     AwaitLoss,
     /// The reply is `Locks`, with one lock or none.
@@ -40,10 +47,11 @@ pub enum Command {
     List { prefix: String },
     /// The reply is `Freed`.
     ForceRelease { key: String },
-    /// Calls an annotated function from several tasks until the file `stop` exists. Each body
+    /// Calls a locked function from several tasks until the file `stop` exists. Each body
     /// appends two [`Event`]s to the file `journal`. The reply is `Done`.
     Contend {
         key: String,
+        mode: Mode,
         journal: PathBuf,
         stop: PathBuf,
     },
@@ -79,6 +87,12 @@ pub struct Description {
 /// A line of the journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    Entered { version: Version, token: u64 },
-    Left { token: u64 },
+    Entered {
+        version: Version,
+        mode: Mode,
+        token: u64,
+    },
+    Left {
+        mode: Mode,
+    },
 }

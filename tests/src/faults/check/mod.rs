@@ -14,6 +14,7 @@ use std::time::Duration;
 use super::clock::Stamp;
 use super::history::{Call, History, Outcome, Section};
 use super::{KEYS, LEASE, WORKERS};
+use crate::Mode;
 
 /// A holder's deadline comes at least this long before the store's, and no poll of a body takes so
 /// long. So a body that is still running when its rival enters must have been paused.
@@ -26,12 +27,15 @@ const SHORTEST_HOLD: Duration = Duration::from_millis(LEASE.as_millis() as u64 /
 pub enum Rule {
     /// The fenced resource acknowledged an element, and no longer has it.
     LostUpdate,
-    /// A later holder's token was not above an earlier one's.
+    /// Of two holders, one of them a writer or leader, the later did not have the higher token. Two
+    /// leaders in one term break this rule.
     TokenOrder,
     /// The library vouched for a lock a whole lease after the store's last possible answer.
     PastDeadline,
-    /// Two bodies overlapped, with no pause or loss of data to account for it.
+    /// A body overlapped a writer's or leader's, with no pause or loss of data to account for it.
     Overlap,
+    /// The library vouched for more holders at once than one of their limits allows.
+    LimitExceeded,
     /// A call's result does not match what its body did.
     WrongOutcome,
     /// A worker lost a lock because its log was blocked.
@@ -65,6 +69,7 @@ pub fn check(history: &History) -> Vec<Violation> {
         found: Vec::new(),
     };
     (0..KEYS).for_each(|key| checker.succession(key));
+    (0..KEYS).for_each(|key| checker.limits(key));
     checker.deadlines();
     checker.outcomes();
     checker.blocked_logs();
@@ -86,7 +91,8 @@ struct Checker<'a> {
 type Started<'a> = (&'a Call, &'a Section);
 
 impl Checker<'_> {
-    /// In the order of their tokens, the sections on a key must follow one another.
+    /// In the order of their tokens, the sections on a key must follow one another, unless
+    /// neither is a writer's.
     fn succession(&mut self, key: usize) {
         let on_key = self.history.started().filter(|(call, _)| call.key == key);
         let mut sections: Vec<_> = on_key.collect();
@@ -112,20 +118,18 @@ impl Checker<'_> {
     fn conflict(
         &self,
         (call, lower): Started,
-        (_, higher): Started,
+        (other, higher): Started,
     ) -> Option<(Rule, &'static str)> {
+        if !call.part.writes() && !other.part.writes() {
+            return None;
+        }
         if lower.token == higher.token {
             return Some((Rule::TokenOrder, "two holders had one token"));
         }
         if last_seen(lower) <= higher.entered {
             return None;
         }
-        // No renewal succeeds after a loss of data, so that explains an overlap for one lease at most.
-        let dropped = self.history.faults.iter().any(|fault| {
-            fault.drops_locks
-                && fault.span.start <= higher.entered
-                && lower.vouched <= fault.span.end + LEASE
-        });
+        let dropped = self.may_be_dropped(lower, higher.entered);
         let paused = lower.vouched + STANDSTILL <= higher.entered
             && call.called + SHORTEST_HOLD <= higher.entered;
         if dropped || paused {
@@ -136,6 +140,34 @@ impl Checker<'_> {
             Some((Rule::Overlap, "the library vouched for both at once"))
         } else {
             Some((Rule::Overlap, "the first one's lease can't have run out"))
+        }
+    }
+
+    /// Whether a loss of data may have taken the section's lock before `time`. No renewal succeeds
+    /// after that, so it explains an overlap for one lease at most.
+    fn may_be_dropped(&self, section: &Section, time: Stamp) -> bool {
+        self.history.faults.iter().any(|fault| {
+            fault.drops_locks
+                && fault.span.start <= time
+                && section.vouched <= fault.span.end + LEASE
+        })
+    }
+
+    /// Whenever a reader or a permit enters, those that the library vouches for must fit together.
+    fn limits(&mut self, key: usize) {
+        let is_wanted = |(call, _): &Started| call.key == key && !call.part.writes();
+        let mut sections: Vec<_> = self.history.started().filter(is_wanted).collect();
+        sections.sort_by_key(|(_, section)| section.entered);
+        let mut inside: Vec<Started> = Vec::new();
+        for newcomer in sections {
+            let now = newcomer.1.entered;
+            inside.push(newcomer);
+            inside.retain(|(_, it)| now < it.vouched && !self.may_be_dropped(it, now));
+            let modes = Vec::from_iter(inside.iter().map(|(call, _)| call.part.mode()));
+            if !Mode::fit_together(&modes) {
+                let calls = Vec::from_iter(inside.iter().map(|(call, _)| *call));
+                self.report(Rule::LimitExceeded, format!("{modes:?}"), &calls);
+            }
         }
     }
 

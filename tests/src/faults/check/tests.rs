@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::*;
-use crate::faults::history::{BlockedLog, CallId, Fault};
+use crate::faults::history::{BlockedLog, CallId, Fault, Part};
 
 fn at(millis: u64) -> Stamp {
     Stamp::default() + Duration::from_millis(millis)
@@ -18,6 +18,7 @@ fn call(worker: usize, token: u64, [entered, vouched, left]: [u64; 3]) -> Call {
             serial: entered,
         },
         key: 0,
+        part: Part::Writer,
         called: at(entered),
         section: Some(Section {
             token,
@@ -149,6 +150,50 @@ fn a_loss_of_data_excuses_an_overlap_for_one_lease() {
     let (early, late) = (data_loss(100..200), data_loss(600..700));
     for loss in [early, late] {
         assert_eq!(judge(&calls, &[loss]), [Rule::Overlap]);
+    }
+}
+
+fn playing(part: Part, call: Call) -> Call {
+    Call { part, ..call }
+}
+
+#[test]
+fn readers_may_overlap_each_other_with_any_tokens_but_not_a_writer() {
+    let reader = |token, times| playing(Part::Reader, call(0, token, times));
+    let readers = [
+        reader(3, [0, 800, 801]),
+        reader(3, [10, 20, 21]),
+        reader(2, [30, 40, 41]),
+    ];
+    let with = |other| judge(&[&readers[..], &[other]].concat(), &[]);
+    assert_eq!(with(call(1, 4, [801, 804, 805])), []);
+    assert_eq!(with(call(1, 4, [500, 504, 505])), [Rule::Overlap]);
+    assert!(with(call(1, 3, [900, 904, 905])).contains(&Rule::TokenOrder));
+    assert_eq!(with(call(1, 1, [900, 904, 905])), [Rule::TokenOrder]);
+
+    let late_reader = [call(1, 5, [0, 4, 5]), reader(4, [10, 20, 21])];
+    assert_eq!(judge(&late_reader, &[]), [Rule::TokenOrder]);
+}
+
+#[test]
+fn two_leaders_may_not_have_one_term() {
+    let leader = |worker, times| playing(Part::Leader, call(worker, 7, times));
+    let calls = [leader(0, [0, 4, 5]), leader(1, [30, 34, 35])];
+    assert_eq!(judge(&calls, &[]), [Rule::TokenOrder]);
+}
+
+#[test]
+fn the_weights_inside_must_fit_the_smallest_limit() {
+    let permit = |limit, weight, times| playing(Part::Permit { limit, weight }, call(0, 1, times));
+    let inside = [permit(3, 1, [0, 800, 801]), permit(3, 1, [10, 600, 900])];
+    let with = |other, faults| judge(&[&inside[..], &[other]].concat(), faults);
+    assert_eq!(with(permit(3, 1, [500, 504, 505]), &[]), []);
+    assert_eq!(with(permit(3, 2, [700, 704, 705]), &[]), []);
+    let loss = [data_loss(400..450)];
+    for (limit, weight) in [(3, 2), (2, 1)] {
+        let one_too_many = permit(limit, weight, [500, 504, 505]);
+        assert_eq!(with(one_too_many.clone(), &[]), [Rule::LimitExceeded]);
+        assert_eq!(with(one_too_many, &loss), []);
     }
 }
 
