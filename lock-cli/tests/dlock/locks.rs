@@ -67,6 +67,14 @@ fn the_table_and_the_json_have_their_documented_shape() {
         "lease_left_ms": left,
         "token": guard.fencing_token(),
         "waiters": 0,
+        "value": null,
+        "holders": [{
+            "holder": {"host": holder.host(), "pid": holder.pid()},
+            "lease_left_ms": lock["holders"][0]["lease_left_ms"].as_u64().unwrap(),
+            "token": guard.fencing_token(),
+            "limit": 1,
+            "weight": 1,
+        }],
     });
     assert_eq!(lock, expected);
     let free = lab.dlock(&["show", "free", "--json"]).exited(1);
@@ -129,6 +137,7 @@ fn another_librarys_lock_is_shown_but_never_altered() {
     let () = lab.redis.command(&["SET", "lock:job", "theirs"]);
     let unknown = json!({
         "key": "job", "holder": null, "lease_left_ms": null, "token": null,
+        "holders": [], "value": null,
     });
     let mut lock = lab.dlock(&["show", "job", "--json"]).exited(0).json();
     lock.as_object_mut().unwrap().remove("waiters").unwrap();
@@ -146,4 +155,44 @@ fn a_forced_release_lets_the_next_waiter_in() {
     lab.dlock(&["release", "--force", "job"]).exited(0);
     let token: u64 = waiter.finish().exited(0).out.trim().parse().unwrap();
     assert!(token > stuck.fencing_token());
+}
+
+#[test]
+fn each_of_several_holders_has_a_row_and_all_are_released() {
+    let lab = Lab::new();
+    let request = || lab.client.lock("job");
+    let requests = [request().shared(true), request().limit(8).weight(3)];
+    let _guards = requests.map(|request| block_on(request.into_future()).unwrap());
+    let _plain = lab.hold("other");
+
+    let table = lab.dlock(&["list"]).exited(0).out;
+    let ends = |line| Vec::from_iter(str::split_whitespace(line).skip(4)).join(" ");
+    let ends = Vec::from_iter(table.lines().map(ends));
+    assert_eq!(
+        ends,
+        ["MODE KEY", "shared job", "3/8 job", "exclusive other"]
+    );
+    let lock = lab.dlock(&["show", "job", "--json"]).exited(0).json();
+    let modes = lock["holders"].as_array().unwrap().iter();
+    let modes = Vec::from_iter(modes.map(|holder| json!([holder["limit"], holder["weight"]])));
+    assert_eq!(modes, [json!([null, 1]), json!([8, 3])]);
+
+    let released = lab.dlock(&["release", "--force", "job"]).exited(0).out;
+    assert!(released.ends_with(" and 1 more\n"), "{released}");
+    assert_eq!(lab.lock(), None);
+}
+
+#[test]
+fn a_leaders_value_is_shown_and_can_not_act_on_a_terminal() {
+    let (lab, value) = (Lab::new(), "10.0.0.7:80\u{1b}[2J");
+    let show = |_| {
+        let shown = [&["show", "job"][..], &["show", "job", "--json"]];
+        std::future::ready(shown.map(|arguments| lab.dlock(arguments).exited(0)))
+    };
+    let [table, object] = block_on(lab.client.leader("job").value(value).run(show)).unwrap();
+    assert!(
+        table.out.ends_with("\nvalue: \"10.0.0.7:80\\u{1b}[2J\"\n"),
+        "{table:?}"
+    );
+    assert_eq!(object.json()["value"], value);
 }

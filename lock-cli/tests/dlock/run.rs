@@ -128,3 +128,37 @@ fn the_lease_is_renewed_while_the_command_runs() {
     lab.stop_work();
     running.finish().exited(0);
 }
+
+#[test]
+fn a_command_runs_beside_others_as_far_as_its_mode_allows() {
+    let lab = Lab::new();
+    let (running, _) = lab.start_job(&["--limit", "5", "--weight", "3"], WORK);
+    let cases: [(&[&str], _); 5] = [
+        (&["--shared"], 0),
+        (&["--limit", "5", "--weight", "2"], 0),
+        (&["--limit", "5", "--weight", "3"], 75),
+        (&["--limit", "3"], 75),
+        (&[], 75),
+    ];
+    for (options, status) in cases {
+        finish(&mut lab.job(&[options, &["--wait", "0s"]].concat(), "true")).exited(status);
+    }
+    lab.stop_work();
+    running.finish().exited(0);
+}
+
+#[test]
+fn a_mode_that_makes_no_sense_names_its_cause() {
+    let lab = Lab::new();
+    let cases: [(&[&str], _, _); 4] = [
+        (&["--shared", "--limit", "2"], 64, "--shared"),
+        (&["--weight", "2"], 64, "--limit"),
+        (&["--limit", "0"], 64, "65536"),
+        (&["--limit", "2", "--weight", "3"], 78, "`weight` is 3"),
+    ];
+    for (options, status, cause) in cases {
+        finish(&mut lab.job(options, "true"))
+            .exited(status)
+            .said(cause);
+    }
+}

@@ -12,6 +12,7 @@ mod hygiene;
 mod instrumented;
 mod keys;
 mod lints;
+mod modes;
 mod options;
 mod placeholders;
 mod probe;

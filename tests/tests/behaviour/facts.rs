@@ -49,10 +49,10 @@ impl Facts {
     pub fn of(form: Form) -> Self {
         let usual = Self {
             name: "redis",
-            fair: true,
+            fair: form.has_fair(),
             min_hold: true,
-            shared: true,
-            limit: true,
+            shared: form.has_shared(),
+            limit: form.has_limit(),
             shortest_lease: Duration::from_millis(100),
             expiry_lag: Duration::ZERO,
             dead_waiters_last_a_lease: false,
@@ -85,8 +85,6 @@ impl Facts {
             },
             Form::Redlock => Self {
                 name: "redlock",
-                fair: false,
-                limit: false,
                 shows_waiters: false,
                 ..usual
             },
@@ -98,8 +96,6 @@ impl Facts {
             Form::MySqlRow => Self {
                 name: "mysql-row",
                 min_hold: false,
-                shared: false,
-                limit: false,
                 expiry_lag: second,
                 connection_per_hold: true,
                 ..usual

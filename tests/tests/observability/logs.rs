@@ -23,7 +23,7 @@ async fn one_span_under_the_callers_covers_the_wait_and_the_hold() {
     let mut call = pin!(call.instrument(info_span!("handler")));
 
     assert!(call.as_mut().now_or_never().is_none());
-    let span = r#"handler:lock{key="span:1" store="memory""#;
+    let span = r#"handler:lock{key="span:1" store="memory" mode="exclusive""#;
     let waiting = format!("INFO {span}}}: lock_runtime: new");
     assert_eq!(journal::lines(span), [waiting]);
 

@@ -15,7 +15,7 @@ const WORK: Duration = Duration::from_millis(20);
 
 #[tokio::test]
 async fn many_keys_share_the_series_of_their_template() {
-    const LABELS: &str = "template=order:<id>,store=memory";
+    const LABELS: &str = "template=order:<id>,store=memory,mode=exclusive";
 
     #[distributed_lock(key = "order:<id>", wait = "50ms")]
     async fn pay(id: u32) -> Result<(), LockError> {
@@ -53,7 +53,7 @@ async fn locks_taken_by_hand_share_one_template() {
     let client = connect("memory://").await.unwrap();
     client.shutdown(Duration::ZERO).await;
     client.lock("by-hand:1").await.unwrap_err();
-    let closed = "lock_requests_total{template=manual,store=memory,outcome=closed}";
+    let closed = "lock_requests_total{template=manual,store=memory,mode=exclusive,outcome=closed}";
     assert_eq!(value(closed), 1.0);
     assert_eq!(series("by-hand"), [""; 0]);
 }
@@ -75,7 +75,7 @@ async fn a_cancelled_list_leaves_the_gauge_and_re_entry_never_joins_it() {
     let mut call = Box::pin(client.scope(transfer(1)));
     let entered = async || call.as_mut().now_or_never().is_none() && !held().is_empty();
     eventually("the body to start", entered).await;
-    let list = "locks_held{template=from:<id>,to:<id>,store=memory}";
+    let list = "locks_held{template=from:<id>,to:<id>,store=memory,mode=exclusive}";
     assert_eq!(held(), [list]);
     assert_eq!(value(list), 2.0);
     drop(call);
@@ -97,4 +97,33 @@ async fn every_metric_has_a_description_and_a_unit() {
     ];
     let expected = expected.map(|(name, unit)| (name.to_owned(), unit));
     assert_eq!(units(), expected.into());
+}
+
+#[tokio::test]
+async fn each_mode_has_a_series_of_its_own_and_leaders_have_a_template() {
+    #[distributed_lock(key = "modes", shared = true)]
+    async fn read() -> Result<(), LockError> {
+        Ok(())
+    }
+
+    #[distributed_lock(key = "modes", limit = limit)]
+    async fn take_part(limit: u32) -> Result<(), LockError> {
+        Ok(())
+    }
+
+    let client = connect("memory://").await.unwrap();
+    client.scope(read()).await.unwrap();
+    for limit in [1, 2, 3] {
+        client.scope(take_part(limit)).await.unwrap();
+    }
+    client.leader("k").run(async |_| ()).await.unwrap();
+    let acquired = |template, mode| {
+        let labels = format!("template={template},store=memory,mode={mode},outcome=acquired");
+        value(&format!("lock_requests_total{{{labels}}}"))
+    };
+    let counts = ["exclusive", "shared", "limited"].map(|mode| acquired("modes", mode));
+    assert_eq!(
+        (counts, acquired("leader", "exclusive")),
+        ([1.0, 1.0, 2.0], 1.0)
+    );
 }

@@ -36,7 +36,7 @@ fn token() -> u64 {
 
 /// Waits for the count and the warning. Gives the cause. The key is its own template.
 async fn reported_once(message: &str, counter: &str, key: &str, token: u64) -> String {
-    let series = format!("{counter}{{template={key},store=redis}}");
+    let series = format!("{counter}{{template={key},store=redis,mode=exclusive}}");
     eventually(&series, async || recorder::value(&series) > 0.0).await;
     assert_eq!(recorder::value(&series), 1.0);
 
@@ -62,7 +62,7 @@ async fn a_lease_that_runs_out_is_a_loss() {
     assert_eq!(error.kind(), ErrorKind::Lost);
     let cause = reported_once("lock lost", "lock_losses_total", "expired", token).await;
     assert!(cause.contains("lease ran out"), "{cause}");
-    let held = recorder::samples("locks_held{template=expired,store=redis}");
+    let held = recorder::samples("locks_held{template=expired,store=redis,mode=exclusive}");
     assert_eq!(held, [1.0, -1.0]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_runtime::{ErrorKind, LockClient, LockError, Retry};
+use lock_runtime::{Campaign, ErrorKind, LockClient, LockError, Retry};
 
 use crate::stage::{assert_free, failure, soon};
 
@@ -155,5 +155,49 @@ async fn a_message_escapes_the_control_characters_of_a_key() {
     assert_eq!(
         std::io::Error::from(error).kind(),
         std::io::ErrorKind::ResourceBusy
+    );
+}
+
+#[tokio::test]
+async fn a_mode_that_makes_no_sense_is_config() {
+    let client = client().await;
+    let lock = || client.lock("k");
+    assert_config(lock().limit(0).await, "`limit` is 0");
+    assert_config(lock().limit(65_537).await, "`limit` is 65537");
+    assert_config(lock().limit(5).weight(0).await, "`weight` is 0");
+    assert_config(lock().weight(6).limit(5).await, "`weight` is 6");
+    assert_config(lock().weight(1).await, "needs a `limit`");
+    assert_config(lock().limit(5).shared(true).await, "`shared`");
+    assert_config(lock().limit(5).await.unwrap().downgrade().await, "limit");
+    soon(lock().run(async {})).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_campaign_ends_at_once_on_what_no_retry_can_mend() {
+    let client = client().await;
+    let run = async |campaign: Campaign| soon(campaign.run(async |_| ())).await;
+    assert_config(
+        run(client.leader("k").value("x".repeat(1025))).await,
+        "value",
+    );
+    assert_config(run(client.leader("k").ttl(MS)).await, "ttl");
+    assert_eq!(
+        failure(run(client.leader("")).await),
+        Some(ErrorKind::InvalidKey)
+    );
+    assert_eq!(
+        failure(client.observe("").next().await),
+        Some(ErrorKind::InvalidKey)
+    );
+    let nested = client.lock("k").run(run(client.leader("k"))).await.unwrap();
+    assert_eq!(failure(nested), Some(ErrorKind::Deadlock));
+
+    let mut observer = client.observe("k");
+    observer.next().await.unwrap();
+    let (closed, ()) = tokio::join!(soon(observer.next()), client.shutdown(Duration::ZERO));
+    assert_eq!(failure(closed), Some(ErrorKind::Closed));
+    assert_eq!(
+        failure(run(client.leader("k")).await),
+        Some(ErrorKind::Closed)
     );
 }

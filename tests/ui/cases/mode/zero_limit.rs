@@ -1,0 +1,10 @@
+use lock_runtime::{LockError, distributed_lock};
+
+#[distributed_lock(key = "order", limit = 0)]
+async fn pay() -> Result<(), LockError> {
+    Ok(())
+}
+
+fn main() {
+    let _ = pay();
+}
