@@ -1,5 +1,6 @@
 //! Runs each example as a process, as `cargo test --workspace` has built it.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::net::TcpStream;
 use std::process::{ChildStdout, Command, Stdio};
@@ -146,6 +147,31 @@ fn the_fenced_write_of_a_stale_holder_is_refused() {
         "the stock is 120",
     ] {
         assert!(output.contains(expected), "{output}");
+    }
+}
+
+#[test]
+fn the_partners_limit_is_reached_and_never_exceeded() {
+    let redis = Redis::start(&[]);
+    for url in [None, Some(&*redis.url())] {
+        let expected = "30 calls succeeded, with at most 5 requests open at once\n";
+        assert_eq!(output_of("partner_api", url), expected);
+    }
+}
+
+#[test]
+fn the_singleton_worker_fails_over_after_a_deploy_and_after_a_loss() {
+    let redis = Redis::start(&[]);
+    for url in [None, Some(&*redis.url())] {
+        let output = output_of("singleton_worker", url);
+        let seen = |line| str::strip_prefix(line, "the observer sees that ");
+        let leaders = Vec::from_iter(output.lines().filter_map(seen));
+        assert_eq!(leaders.len(), 3, "{output}");
+        assert!(!leaders[1..].contains(&leaders[0]), "{output}");
+        let term = |line| Some(str::split_once(line, " in term ")?.1);
+        let terms = BTreeSet::from_iter(output.lines().filter_map(term));
+        assert!(terms.len() >= 2, "{output}");
+        assert_eq!(output.matches("has shut down").count(), 3, "{output}");
     }
 }
 
