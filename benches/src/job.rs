@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub const PERMITS: u32 = 5;
+
 /// A way to take a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Contender {
@@ -11,6 +13,9 @@ pub enum Contender {
     Ours,
     OursBackground,
     OursFair,
+    OursShared,
+    /// With a `limit` of [`PERMITS`].
+    OursLimited,
     /// The store's usual recipe on its own client, spinning while the key is taken. On Redis that
     /// is `SET NX PX` and a compare-and-delete script, on one multiplexed connection.
     Bare,
@@ -32,8 +37,21 @@ pub enum Work {
     Queue { waiters: usize },
     /// Times a nested call, and a Tokio mutex.
     Nest,
+    /// One client's readers overlap, with bodies of this length, and another's writer is timed.
+    WriteAmongReaders { body: Duration },
+    /// Times how long a key is without a holder when it passes from one client to the next.
+    Succession(Handover),
     /// Gets through this many locks or waiters.
     Scale { load: Load, size: usize },
+}
+
+/// How a holder gives way to the client that waits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Handover {
+    /// The body of a plain lock returns.
+    Return,
+    /// A leader's client is shut down.
+    Shutdown,
 }
 
 /// What there is much of. Another client holds the keys that waiters wait for, until all wait.
@@ -43,6 +61,8 @@ pub enum Load {
     Held,
     /// Waiters on one key.
     OneKey { fair: bool },
+    /// Readers that wait on one key, then all hold it together, and each renew once.
+    Readers,
     /// Waiters, each on a key of its own.
     DistinctKeys,
     /// The same, and `try_lock` on free keys is timed while they wait.
@@ -58,6 +78,17 @@ pub struct Cycles {
     /// How long a task sleeps between calls.
     pub gap: Duration,
     pub length: Duration,
+}
+
+impl Cycles {
+    /// One task with an empty body.
+    pub const ALONE: Self = Self {
+        tasks: 1,
+        keys: Keys::OnePerTask,
+        body: Duration::ZERO,
+        gap: Duration::ZERO,
+        length: Duration::from_secs(1),
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@
 mod chart;
 mod figure;
 mod job;
+mod modes;
 mod race;
 mod report;
 mod scale;

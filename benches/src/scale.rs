@@ -26,6 +26,24 @@ fn sizes(form: Form) -> [usize; 3] {
     }
 }
 
+/// Adds a row for the load at this size and at a tenth of it.
+pub fn compare_sizes(
+    race: &Race,
+    report: &mut Report,
+    names: [&str; 2],
+    url: &str,
+    load: Load,
+    size: usize,
+) -> Result<()> {
+    let sizes = [size / 10, size];
+    let results = race.run(sizes.map(|size| Entry::new(url, Ours, Work::Scale { load, size })))?;
+    let time = |rounds: &Rounds| Micros(rounds.median_of(|s| s.elapsed.as_micros() as f64));
+    let memory = |rounds: &Rounds| Bytes(rounds.median_of(|s| s.bytes as f64));
+    let figures = [results.each_ref().map(time), results.each_ref().map(memory)];
+    report.growth(names, sizes, figures, TENFOLD);
+    Ok(())
+}
+
 pub fn run(race: &Race, report: &mut Report) -> Result<()> {
     for (form, name) in race.stores() {
         eprintln!("running Scale on {form}");
@@ -55,12 +73,7 @@ pub fn run(race: &Race, report: &mut Report) -> Result<()> {
                 on_distinct_keys,
             ),
         ] {
-            let sizes = [size / 10, size];
-            let results = race.run(sizes.map(|size| entry(url, load, size)))?;
-            let time = |rounds: &Rounds| Micros(rounds.median_of(|s| s.elapsed.as_micros() as f64));
-            let memory = |rounds: &Rounds| Bytes(rounds.median_of(|s| s.bytes as f64));
-            let figures = [results.each_ref().map(time), results.each_ref().map(memory)];
-            report.growth([name, work], sizes, figures, TENFOLD);
+            compare_sizes(race, report, [name, work], url, load, size)?;
         }
 
         let waiters = race.shrink(WAITERS_BESIDE);

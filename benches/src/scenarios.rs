@@ -37,6 +37,8 @@ pub enum Scenario {
     Waiters,
     /// A nested call on a held key.
     Nested,
+    /// Readers, permits and leaders.
+    Modes,
     /// Redlock with two of five nodes silent.
     Redlock,
     /// Every form of store.
@@ -47,13 +49,7 @@ pub enum Scenario {
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-const ALONE: Cycles = Cycles {
-    tasks: 1,
-    keys: Keys::OnePerTask,
-    body: Duration::ZERO,
-    gap: Duration::ZERO,
-    length: Duration::from_secs(1),
-};
+const ALONE: Cycles = Cycles::ALONE;
 const CONTENDED: Cycles = Cycles {
     tasks: 16,
     keys: Keys::Shared,
@@ -81,6 +77,7 @@ impl Scenario {
             Self::Held => held,
             Self::Waiters => waiters,
             Self::Nested => nested,
+            Self::Modes => crate::modes::run,
         };
         on_redis(&Redis::start(&[]), race, report)
     }

@@ -48,6 +48,14 @@ impl Round {
         quantile(waits.map(|nanos| *nanos as f64 / 1e3).collect(), share)
     }
 
+    /// How many bodies ran at once, on average, from the start of the first to the end of the last.
+    pub fn bodies_at_once(&self) -> f64 {
+        let bodies = || self.0.iter().flat_map(|sample| &sample.bodies);
+        let first = bodies().map(|(began, _)| *began).min().unwrap_or_default();
+        let last = bodies().map(|(_, ended)| *ended).max().unwrap_or_default();
+        bodies().map(|(began, ended)| ended - began).sum::<u64>() as f64 / (last - first) as f64
+    }
+
     /// The median time from the end of a body to the start of the next in another process, in
     /// microseconds.
     pub fn hand_off(&self) -> f64 {

@@ -12,7 +12,7 @@ use rslock::LockManager;
 
 use super::lease_table::LeaseTable;
 use super::recipes::Recipe;
-use crate::job::Contender;
+use crate::job::{Contender, PERMITS};
 
 const TTL: Duration = Duration::from_secs(30);
 
@@ -20,6 +20,8 @@ pub enum Locker {
     Ours,
     OursBackground,
     OursFair,
+    OursShared,
+    OursLimited,
     Bare(MultiplexedConnection, Script),
     Recipe(Box<Recipe>),
     LeaseTable(Box<LeaseTable>),
@@ -44,6 +46,18 @@ async fn ours_fair(id: usize, body: impl Future<Output = ()>) -> Result<(), Lock
     Ok(())
 }
 
+#[distributed_lock(key = "order:<id>", shared = true)]
+async fn ours_shared(id: usize, body: impl Future<Output = ()>) -> Result<(), LockError> {
+    body.await;
+    Ok(())
+}
+
+#[distributed_lock(key = "order:<id>", limit = PERMITS)]
+async fn ours_limited(id: usize, body: impl Future<Output = ()>) -> Result<(), LockError> {
+    body.await;
+    Ok(())
+}
+
 /// The peers get `TCP_NODELAY`, as we have it.
 fn redis_client(url: &str) -> Result<Client> {
     let settings = TcpSettings::default().set_nodelay(true);
@@ -55,12 +69,13 @@ fn redis_client(url: &str) -> Result<Client> {
 impl Locker {
     /// Connects, and locks once so that scripts and statements are loaded.
     pub async fn connect(url: &str, contender: Contender) -> Result<Self> {
+        let ours = async |locker| lock_runtime::init(url).await.map(|_| locker);
         let locker = match contender {
-            Contender::Ours => lock_runtime::init(url).await.map(|_| Self::Ours)?,
-            Contender::OursBackground => lock_runtime::init(url)
-                .await
-                .map(|_| Self::OursBackground)?,
-            Contender::OursFair => lock_runtime::init(url).await.map(|_| Self::OursFair)?,
+            Contender::Ours => ours(Self::Ours).await?,
+            Contender::OursBackground => ours(Self::OursBackground).await?,
+            Contender::OursFair => ours(Self::OursFair).await?,
+            Contender::OursShared => ours(Self::OursShared).await?,
+            Contender::OursLimited => ours(Self::OursLimited).await?,
             Contender::Bare if url.starts_with("redis") => {
                 let config = AsyncConnectionConfig::new().set_response_timeout(None);
                 let client = redis_client(url)?;
@@ -92,6 +107,8 @@ impl Locker {
             Self::Ours => ours(id, body).await?,
             Self::OursBackground => ours_background(id, body).await?,
             Self::OursFair => ours_fair(id, body).await?,
+            Self::OursShared => ours_shared(id, body).await?,
+            Self::OursLimited => ours_limited(id, body).await?,
             Self::Bare(connection, unlock) => {
                 let mut connection = connection.clone();
                 let (key, owner) = (format!("bare:order:{id}"), fastrand::u64(..));

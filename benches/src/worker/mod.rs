@@ -3,6 +3,7 @@
 mod lease_table;
 mod locker;
 mod recipes;
+mod rivals;
 mod scale;
 mod usage;
 
@@ -33,6 +34,8 @@ pub fn run(job: Job) -> Result<()> {
             Work::Hold { locks } => hold(locks).await,
             Work::Queue { waiters } => queue(locker, waiters).await,
             Work::Nest => nest(7).await,
+            Work::WriteAmongReaders { body } => rivals::write_among_readers(&job.url, body).await,
+            Work::Succession(handover) => rivals::succession(&job.url, handover).await,
             Work::Scale { load, size } => scale::run(&job.url, load, size).await,
         };
         if let Ok(client) = default_client() {

@@ -26,7 +26,7 @@ pub async fn run(url: &str, load: Load, size: usize) -> Result<Sample> {
     let rival = LockClient::connect(lease_url.replace("mode=row", "mode=lease")).await?;
     let keys = match load {
         Load::Held => 0,
-        Load::OneKey { .. } => 1,
+        Load::OneKey { .. } | Load::Readers => 1,
         Load::DistinctKeys | Load::TryBeside => size,
     };
     let in_the_way = take(&rival, keys).await?;
@@ -34,15 +34,22 @@ pub async fn run(url: &str, load: Load, size: usize) -> Result<Sample> {
     let (meter, mut sample) = (Meter::start(), Sample::default());
     if let Load::Held = load {
         let guards = take(&client, size).await?;
-        let renewals = stream::iter(0..size).map(|index| guards[index].refresh());
-        renewals
-            .buffer_unordered(AT_ONCE)
-            .try_collect::<()>()
-            .await?;
+        renew(&guards).await?;
+        release(guards).await?;
+    } else if let Load::Readers = load {
+        let read = |_| client.lock("order:0").shared(true).into_future();
+        let readers = queue_up(&client, (0..size).map(read)).await?;
+        release(in_the_way).await?;
+        let guards = Result::<Vec<_>, _>::from_iter(readers.join_all().await)?;
+        renew(&guards).await?;
         release(guards).await?;
     } else {
         let fair = matches!(load, Load::OneKey { fair: true });
-        let mut waiters = queue_up(&client, size, keys, fair).await?;
+        let call = |waiter| {
+            let request = client.lock(format!("order:{}", waiter % keys));
+            request.fair(fair).wait_forever().run(async {})
+        };
+        let mut waiters = queue_up(&client, (0..size).map(call)).await?;
         if let Load::TryBeside = load {
             try_free_keys(&client, &mut sample).await?;
         }
@@ -62,28 +69,33 @@ async fn take(client: &LockClient, keys: usize) -> Result<Vec<LockGuard>, LockEr
     requests.buffer_unordered(AT_ONCE).try_collect().await
 }
 
+async fn renew(guards: &[LockGuard]) -> Result<(), LockError> {
+    let renewals = stream::iter(0..guards.len()).map(|index| guards[index].refresh());
+    renewals.buffer_unordered(AT_ONCE).try_collect().await
+}
+
 async fn release(guards: Vec<LockGuard>) -> Result<(), LockError> {
     let releases = stream::iter(guards).map(LockGuard::release);
     releases.buffer_unordered(AT_ONCE).try_collect().await
 }
 
-/// Spreads the waiters over the keys, and returns once they have asked the store.
-async fn queue_up(
+/// Spawns the calls, and returns once they have asked the store.
+async fn queue_up<F>(
     client: &LockClient,
-    waiters: usize,
-    keys: usize,
-    fair: bool,
-) -> Result<JoinSet<Result<(), LockError>>> {
+    calls: impl Iterator<Item = F>,
+) -> Result<JoinSet<F::Output>>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
     let (mut tasks, arrivals) = (JoinSet::new(), Arc::new(Semaphore::new(0)));
-    for waiter in 0..waiters {
-        let request = client.lock(format!("order:{}", waiter % keys));
+    for call in calls {
         let arrivals = arrivals.clone();
         tasks.spawn(async move {
             arrivals.add_permits(1);
-            request.fair(fair).wait_forever().run(async {}).await
+            call.await
         });
     }
-    drop(arrivals.acquire_many(waiters.try_into()?).await?);
+    drop(arrivals.acquire_many(tasks.len().try_into()?).await?);
     // New calls go to the store in order of arrival, so this one is answered after theirs.
     client.lock("last").wait_forever().run(async {}).await?;
     Ok(tasks)
