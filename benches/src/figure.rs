@@ -2,45 +2,85 @@
 
 use std::fmt;
 
+/// The median of some rounds, and their range.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub median: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl From<f64> for Spread {
+    /// A value that was measured once, or not at all.
+    fn from(value: f64) -> Self {
+        Self {
+            median: value,
+            low: value,
+            high: value,
+        }
+    }
+}
+
 /// A figure with its unit.
 #[derive(Clone, Copy)]
 pub enum Figure {
-    PerSecond(f64),
-    Micros(f64),
-    Bytes(f64),
-    Percent(f64),
-    Times(f64),
-    Index(f64),
-    Count(f64),
+    PerSecond(Spread),
+    Micros(Spread),
+    Bytes(Spread),
+    Percent(Spread),
+    Times(Spread),
+    Index(Spread),
+    Count(Spread),
 }
 
 impl Figure {
+    fn spread(self) -> Spread {
+        let (Self::PerSecond(spread)
+        | Self::Micros(spread)
+        | Self::Bytes(spread)
+        | Self::Percent(spread)
+        | Self::Times(spread)
+        | Self::Index(spread)
+        | Self::Count(spread)) = self;
+        spread
+    }
+
+    /// The median.
     pub fn value(self) -> f64 {
-        let (Self::PerSecond(value)
-        | Self::Micros(value)
-        | Self::Bytes(value)
-        | Self::Percent(value)
-        | Self::Times(value)
-        | Self::Index(value)
-        | Self::Count(value)) = self;
-        value
+        self.spread().median
+    }
+
+    /// What to divide a value by, how many decimals to print, and the unit.
+    fn scale(self) -> (f64, usize, &'static str) {
+        match (self, self.value()) {
+            (Self::PerSecond(_), 1e4..) => (1e3, 1, "k/s"),
+            (Self::PerSecond(_), _) => (1.0, 0, "/s"),
+            (Self::Micros(_), ..1.0) => (1e-3, 0, " ns"),
+            (Self::Micros(_), ..1e3) => (1.0, 0, " µs"),
+            (Self::Micros(_), _) => (1e3, 1, " ms"),
+            (Self::Bytes(_), 1e5..) => (1e6, 1, " MB"),
+            (Self::Bytes(_), _) => (1.0, 0, " B"),
+            (Self::Percent(_), _) => (1.0, 1, "%"),
+            (Self::Times(_), _) => (1.0, 2, "×"),
+            (Self::Index(_), _) => (1.0, 3, ""),
+            (Self::Count(_), _) => (1.0, 0, ""),
+        }
+    }
+
+    /// As in `67.4k/s (61.0 to 70.2)`.
+    pub fn with_range(self) -> String {
+        let (Spread { low, high, .. }, (divisor, decimals, _)) = (self.spread(), self.scale());
+        let [low, high] = [low, high].map(|value| format!("{:.decimals$}", value / divisor));
+        match low == high {
+            true => self.to_string(),
+            false => format!("{self} ({low} to {high})"),
+        }
     }
 }
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::PerSecond(rate) if rate >= 1e4 => write!(f, "{:.1}k/s", rate / 1e3),
-            Self::PerSecond(rate) => write!(f, "{rate:.0}/s"),
-            Self::Micros(time) if time < 1.0 => write!(f, "{:.0} ns", time * 1e3),
-            Self::Micros(time) if time < 1e3 => write!(f, "{time:.0} µs"),
-            Self::Micros(time) => write!(f, "{:.1} ms", time / 1e3),
-            Self::Bytes(bytes) if bytes >= 1e5 => write!(f, "{:.1} MB", bytes / 1e6),
-            Self::Bytes(bytes) => write!(f, "{bytes:.0} B"),
-            Self::Percent(share) => write!(f, "{share:.1}%"),
-            Self::Times(ratio) => write!(f, "{ratio:.2}×"),
-            Self::Index(index) => write!(f, "{index:.3}"),
-            Self::Count(count) => write!(f, "{count:.0}"),
-        }
+        let (divisor, decimals, unit) = self.scale();
+        write!(f, "{:.decimals$}{unit}", self.value() / divisor)
     }
 }

@@ -32,7 +32,7 @@ struct Arguments {
     /// The scenarios to run. All of them by default.
     scenarios: Vec<Scenario>,
     /// How many times to run each contender.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..100))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..100))]
     rounds: u16,
     /// The stores for `stores` and `scale`, separated by commas. All of them by default.
     #[arg(long, value_delimiter = ',', value_parser = race::store)]
@@ -69,7 +69,7 @@ fn main() -> Result<()> {
     }
     print!("{report}");
     if let Some(path) = arguments.chart {
-        std::fs::write(path, chart::draw(&report.panels))?;
+        std::fs::write(path, report.chart.draw())?;
     }
     Ok(())
 }

@@ -37,7 +37,7 @@ pub fn run(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
     report.ratio(
         "A writer behind a stream of readers: the longest of 25 waits",
         Micros(writes.median(|round| round.wait(0.99))),
-        ("a reader's body", Micros(BODY_MICROS)),
+        ("a reader's body", Micros(BODY_MICROS.into())),
         AtMost(2.0),
     );
 
@@ -62,16 +62,19 @@ fn permits(url: &str, race: &Race, report: &mut Report) -> Result<()> {
     };
     let entry = Entry::new(url, OursLimited, Work::Cycles(cycles)).in_processes(PROCESSES);
     let [rounds] = race.run([entry])?;
-    let busy = rounds.median(|round| round.bodies_at_once()) / f64::from(PERMITS);
+    let busy = rounds.median(|round| 100.0 * round.bodies_at_once() / f64::from(PERMITS));
     let work = "60 callers in 3 processes, `limit = 5`, 50 ms bodies: permits busy";
-    report.figure(work, Percent(100.0 * busy), AtLeast(90.0));
+    report.figure(work, Percent(busy), AtLeast(90.0));
 
     // In a perfect queue a caller waits while each of the others has one turn.
     let turns_ahead = (PROCESSES * cycles.tasks) as f64 / f64::from(PERMITS) - 1.0;
     report.ratio(
         "The same: p99 wait",
         Micros(rounds.median(|round| round.wait(0.99))),
-        ("a perfect queue", Micros(turns_ahead * BODY_MICROS)),
+        (
+            "a perfect queue",
+            Micros((turns_ahead * BODY_MICROS).into()),
+        ),
         AtMost(1.5),
     );
     Ok(())

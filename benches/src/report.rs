@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::chart::Panel;
+use crate::chart::Chart;
 use crate::figure::Figure;
 
 #[derive(Default)]
@@ -10,7 +10,7 @@ pub struct Report {
     targets: Vec<[String; 5]>,
     stores: Vec<[String; 5]>,
     growths: Vec<[String; 5]>,
-    pub panels: Vec<Panel>,
+    pub chart: Chart,
 }
 
 pub enum Target {
@@ -43,11 +43,14 @@ impl Report {
         (name, theirs): (&str, Figure),
         target: Target,
     ) {
-        let ratio = Figure::Times(ours.value() / theirs.value());
-        let (theirs, verdict) = (format!("{name}: {theirs}"), target.verdict(ratio));
+        let ratio = Figure::Times((ours.value() / theirs.value()).into());
+        let (theirs, verdict) = (
+            format!("{name}: {}", theirs.with_range()),
+            target.verdict(ratio),
+        );
         self.targets.push([
             work.into(),
-            ours.to_string(),
+            ours.with_range(),
             theirs,
             ratio.to_string(),
             verdict,
@@ -59,7 +62,7 @@ impl Report {
         let verdict = target.verdict(ours);
         self.targets.push([
             work.into(),
-            ours.to_string(),
+            ours.with_range(),
             String::new(),
             String::new(),
             verdict,
@@ -75,8 +78,14 @@ impl Report {
         target: Target,
     ) {
         let ratio = |[less, more]: [Figure; 2]| more.value() / less.value();
-        let cell =
-            |pair: [Figure; 2]| format!("{}, {}: {}", pair[0], pair[1], Figure::Times(ratio(pair)));
+        let cell = |pair: [Figure; 2]| {
+            format!(
+                "{}, {}: {}",
+                pair[0],
+                pair[1],
+                Figure::Times(ratio(pair).into())
+            )
+        };
         let worst = figures.map(ratio).into_iter().max_by(f64::total_cmp);
         let [time, memory] = figures.map(cell);
         self.growths.push([
@@ -84,12 +93,12 @@ impl Report {
             format!("{work}: {few}, {many}"),
             time,
             memory,
-            target.verdict(Figure::Times(worst.unwrap_or(f64::NAN))),
+            target.verdict(Figure::Times(worst.unwrap_or(f64::NAN).into())),
         ]);
     }
 
     pub fn store(&mut self, name: &str, figures: [Figure; 4]) {
-        let [alone, acquire, many, hand_off] = figures.map(|figure| figure.to_string());
+        let [alone, acquire, many, hand_off] = figures.map(Figure::with_range);
         self.stores
             .push([name.into(), alone, acquire, many, hand_off]);
     }

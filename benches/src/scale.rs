@@ -79,8 +79,8 @@ pub fn run(race: &Race, report: &mut Report) -> Result<()> {
         let waiters = race.shrink(WAITERS_BESIDE);
         let beside = entry(&url, Load::TryBeside, waiters).run()?;
         let alone = entry(&url, Load::TryBeside, 0).run()?;
-        let failed = Count(beside.0[0].failed as f64);
-        let [beside, alone] = [beside, alone].map(|round| Micros(round.wait(0.9)));
+        let failed = Count((beside.0[0].failed as f64).into());
+        let [beside, alone] = [beside, alone].map(|round| Micros(round.wait(0.9).into()));
         let work = format!("{name}: p90 of `try_lock` beside {waiters} waiters on distinct keys");
         report.ratio(&work, beside, ("with none", alone), Target::None);
         report.figure("The same: calls that failed", failed, Target::AtMost(0.0));

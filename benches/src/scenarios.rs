@@ -21,7 +21,7 @@ use crate::statistics::{Round, Rounds};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Scenario {
-    /// 256 tasks, each on its own key.
+    /// From 1 to 256 tasks, each on its own key.
     Distinct,
     /// Four processes of 16 tasks on one key, with an empty body.
     Contended,
@@ -29,7 +29,7 @@ pub enum Scenario {
     Fairness,
     /// One key, passed back and forth between two processes.
     HandOff,
-    /// One task, on loopback and with 1 ms added to the round trip.
+    /// One task, releasing in the background, and with 1 ms added to the round trip.
     Alone,
     /// Many locks held at once.
     Held,
@@ -88,28 +88,24 @@ fn rate(rounds: Rounds) -> Figure {
 }
 
 fn distinct(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
-    let work = Work::Cycles(Cycles {
-        tasks: 256,
-        ..ALONE
-    });
-    let entries = [Ours, Bare, Rslock].map(|contender| Entry::new(&redis.url(), contender, work));
-    let [ours, bare, rslock] = race.run(entries)?.map(rate);
-    report.ratio(
-        "256 tasks, distinct keys",
-        ours,
-        ("bare", bare),
-        AtLeast(1.2),
-    );
-    report.ratio(
-        "256 tasks, distinct keys",
-        ours,
-        ("rslock", rslock),
-        AtLeast(1.6),
-    );
-    report.panels.push(Panel {
-        title: "256 tasks on distinct keys: cycles a second (more is better)",
-        bars: vec![("lock-runtime", ours), ("bare", bare), ("rslock", rslock)],
-    });
+    for (tasks, beside_bare, beside_rslock) in [
+        (1, 0.85, Target::None),
+        (4, 0.8, Target::None),
+        (16, 0.85, Target::None),
+        (64, 1.2, Target::None),
+        (256, 1.4, AtLeast(1.8)),
+    ] {
+        let work = Work::Cycles(Cycles { tasks, ..ALONE });
+        let entries = [Ours, Bare, Rslock].map(|it| Entry::new(&redis.url(), it, work));
+        let rates @ [ours, bare, rslock] = race.run(entries)?.map(rate);
+        let work = match tasks {
+            1 => "One task".to_owned(),
+            _ => format!("{tasks} tasks, distinct keys"),
+        };
+        report.ratio(&work, ours, ("bare", bare), AtLeast(beside_bare));
+        report.ratio(&work, ours, ("rslock", rslock), beside_rslock);
+        report.chart.rates.push((tasks, rates));
+    }
     Ok(())
 }
 
@@ -120,7 +116,7 @@ fn contended(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         .run([Ours, OursFair, RslockTuned, Rslock].map(entry))?
         .map(rate);
     let work = "One key, 4 processes × 16 tasks";
-    report.ratio(work, ours, ("tuned rslock", tuned), AtLeast(10.0));
+    report.ratio(work, ours, ("tuned rslock", tuned), AtLeast(15.0));
     report.ratio(work, ours, ("rslock", rslock), Target::None);
     report.ratio(
         "The same, `fair = true`",
@@ -128,7 +124,7 @@ fn contended(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         ("tuned rslock", tuned),
         Target::None,
     );
-    report.panels.push(Panel {
+    report.chart.panels.push(Panel {
         title: "64 tasks in 4 processes on one key: cycles a second (more is better)",
         bars: vec![
             ("lock-runtime", ours),
@@ -156,7 +152,7 @@ fn fairness(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         ("tuned rslock", tuned),
         AtMost(0.25),
     );
-    report.panels.push(Panel {
+    report.chart.panels.push(Panel {
         title: "The same with a 1 ms body: 99th percentile of the wait (less is better)",
         bars: vec![
             ("lock-runtime", ours),
@@ -185,28 +181,17 @@ fn hand_off(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
     let results = race.run([Ours, Bare, RslockTuned].map(entry))?;
     let [ours, spin, tuned] = results.map(|rounds| Micros(rounds.median(Round::hand_off)));
     let work = "Hand-off between two processes, median";
-    report.ratio(work, ours, ("bare busy-spin", spin), AtMost(4.0));
+    report.ratio(work, ours, ("bare busy-spin", spin), AtMost(3.0));
     report.ratio(work, ours, ("tuned rslock", tuned), Target::None);
     Ok(())
 }
 
 fn alone(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
     let entry = |url: &str, contender| Entry::new(url, contender, Work::Cycles(ALONE));
-    let entries =
-        [Ours, OursBackground, Bare, Rslock].map(|contender| entry(&redis.url(), contender));
-    let [ours, background, bare, rslock] = race.run(entries)?.map(rate);
-    report.ratio("One task, loopback", ours, ("bare", bare), AtLeast(0.5));
-    report.ratio("One task, loopback", ours, ("rslock", rslock), Target::None);
-    report.ratio(
-        "The same, `release = \"background\"`",
-        background,
-        ("bare", bare),
-        AtLeast(0.95),
-    );
-    report.panels.push(Panel {
-        title: "One task on loopback: cycles a second (more is better)",
-        bars: vec![("lock-runtime", ours), ("bare", bare), ("rslock", rslock)],
-    });
+    let entries = [OursBackground, Bare].map(|contender| entry(&redis.url(), contender));
+    let [background, bare] = race.run(entries)?.map(rate);
+    let work = "One task, `release = \"background\"`";
+    report.ratio(work, background, ("bare", bare), AtLeast(1.2));
 
     let proxy = Proxy::start(redis.port());
     proxy.set(Direction::Replies, Flow::Delay(MILLISECOND));
@@ -234,17 +219,18 @@ fn held(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
     let [cpu, tenth_cpu] = results.each_ref().map(|rounds| {
         Percent(rounds.median_of(|sample| 100.0 * sample.cpu.div_duration_f64(sample.elapsed)))
     });
+    let each = results[0].median_of(|sample| sample.bytes as f64 / 1e5);
     let [bytes, tenth_bytes] = results.map(|rounds| rounds.median_of(|sample| sample.bytes as f64));
     report.figure(
         "100,000 locks held, ttl 3 s: lost in all rounds",
-        Count(lost as f64),
+        Count((lost as f64).into()),
         AtMost(0.0),
     );
-    report.figure("The same: share of a core", cpu, AtMost(8.0));
+    report.figure("The same: share of a core", cpu, AtMost(6.0));
     report.figure(
         "The same: memory for each, with its guard",
-        Bytes(bytes / 1e5),
-        AtMost(700.0),
+        Bytes(each),
+        AtMost(550.0),
     );
     report.ratio(
         "The same: share of a core",
@@ -355,11 +341,15 @@ fn stores(race: &Race, report: &mut Report) -> Result<()> {
                 let entries = [Ours, BareLeaseTable, Bare].map(|contender| entry(contender, ALONE));
                 let [ours, same, simplest] = race.run(entries)?.map(rate);
                 report.ratio(&work, ours, ("the same recipe, bare", same), AtLeast(0.5));
+                let target = match form {
+                    Form::MySqlRow => Target::None,
+                    _ => AtLeast(0.45),
+                };
                 report.ratio(
                     &work,
                     ours,
                     ("prepared insert and delete", simplest),
-                    Target::None,
+                    target,
                 );
             }
             Form::ZooKeeper | Form::Etcd => {

@@ -1,5 +1,6 @@
 //! Medians, rates and quantiles of the workers' samples.
 
+use crate::figure::Spread;
 use crate::job::Sample;
 
 /// The samples of one contender's processes, from one round.
@@ -9,16 +10,21 @@ pub struct Round(pub Vec<Sample>);
 pub struct Rounds(pub Vec<Round>);
 
 impl Rounds {
-    pub fn median(&self, figure: impl Fn(&Round) -> f64) -> f64 {
-        quantile(self.0.iter().map(figure).collect(), 0.5)
+    pub fn median(&self, figure: impl Fn(&Round) -> f64) -> Spread {
+        let values = || self.0.iter().map(&figure);
+        Spread {
+            median: quantile(values().collect(), 0.5),
+            low: values().fold(f64::INFINITY, f64::min),
+            high: values().fold(f64::NEG_INFINITY, f64::max),
+        }
     }
 
     /// The median of a figure of the first process.
-    pub fn median_of(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
+    pub fn median_of(&self, figure: impl Fn(&Sample) -> f64) -> Spread {
         self.median(|round| figure(&round.0[0]))
     }
 
-    pub fn rate(&self) -> f64 {
+    pub fn rate(&self) -> Spread {
         self.median(Round::rate)
     }
 }

@@ -1,5 +1,5 @@
 //! The manual's recipe for the lease table, bare on one `sqlx` connection: take and confirm in one
-//! round trip, release in another. Like ours, its statements are plain text.
+//! round trip, release in another. Its statements are plain text.
 
 use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, raw_sql};
