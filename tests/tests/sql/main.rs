@@ -30,6 +30,7 @@ mod holders;
 mod locked_rows;
 mod logins;
 mod logs;
+mod prepared;
 mod primary;
 mod row_mode;
 mod schemas;

@@ -122,6 +122,9 @@ impl LeaseTable {
         if single_holder && self.dialect() == Dialect::Postgres {
             release += &format!(" RETURNING (queued_until>{})::int", self.dialect().now());
         }
+        if single_holder && ids[0].class() == Class::Plain && items[0].keep.is_none() {
+            script.recurs_for(&ids[0].name, &ids[0].owner);
+        }
         let released = match ids[0].class() {
             // A script that fails for a locked row is sent again, so it must not have freed the lease.
             Class::Leader => script.atomically(|script| {

@@ -56,6 +56,11 @@ impl LeaseTable {
             )
         };
         let kept: Vec<_> = others.into_iter().map(keep).collect();
+        if let (Class::Plain, RoundTrip::Take(_), [only]) = (class, trip, &*items)
+            && only.others.is_empty()
+        {
+            script.recurs_for(&only.id.name, &only.id.owner);
+        }
         let records = script.plain(&Record::select(self.dialect(), names.iter().copied()));
         let groups = (class == Class::Several)
             .then(|| GroupQuery::add_to(&mut script, self.holders(), &ids));

@@ -11,6 +11,7 @@ pub(crate) enum Connection {
     Postgres(
         sqlx::PgConnection,
         std::sync::Arc<super::postgres::PostgresServer>,
+        super::prepared::Prepared,
     ),
 }
 
@@ -60,7 +61,9 @@ impl Connection {
                 }
             }
             #[cfg(feature = "postgres")]
-            Self::Postgres(connection, server) => server.run(connection, script).await,
+            Self::Postgres(connection, server, prepared) => {
+                server.run(connection, prepared, script).await
+            }
         }
     }
 }

@@ -105,7 +105,11 @@ impl Endpoint {
             #[cfg(feature = "postgres")]
             Options::Postgres(server) => {
                 let connection = server.dialer.dial().await?;
-                Ok(Connection::Postgres(connection, server.clone()))
+                Ok(Connection::Postgres(
+                    connection,
+                    server.clone(),
+                    Default::default(),
+                ))
             }
         }
     }

@@ -1,5 +1,5 @@
-//! What only PostgreSQL needs: a check on each commit that should have waited for a synchronous
-//! standby.
+//! What only PostgreSQL needs: prepared statements, and a check on each commit that should have
+//! waited for a synchronous standby.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,8 +7,9 @@ use sqlx::Executor;
 use sqlx::postgres::PgConnection;
 
 use super::dial::PostgresDialer;
-use super::fault::Fault;
+use super::fault::{Fault, FaultKind};
 use super::fetch::{WarningDetector, fetch, ignore_warnings, roll_back};
+use super::prepared::{Prepared, Step};
 use super::script::{Confirmation, Reply, Script};
 use super::warnings::{self, detect_warnings};
 
@@ -27,15 +28,41 @@ impl PostgresServer {
         }
     }
 
-    /// Runs a script, and fails if its confirmed write was committed without the standbys.
-    ///
-    /// If someone cancels a commit's wait for a standby, the commit succeeds. The only sign that a
-    /// user without special rights gets is a warning.
+    /// Runs a script, with prepared statements where the connection allows that.
     pub(super) async fn run(
         &self,
         connection: &mut PgConnection,
+        prepared: &mut Prepared,
         script: &Script,
     ) -> Result<Reply, Fault> {
+        loop {
+            let step = prepared.next_step(script);
+            let (Step::Check(next, _) | Step::Prepare(next) | Step::Execute(next)) = &step else {
+                return self.send(connection, script).await;
+            };
+            match (self.send(connection, next).await, step) {
+                (Ok(reply), Step::Check(_, row)) => {
+                    prepared.note_check(!reply[row].rows.is_empty())
+                }
+                (Ok(_), Step::Prepare(_)) => {}
+                (Ok(reply), _) => return Ok(reply),
+                (Err(fault), Step::Execute(_)) if fault.kind == FaultKind::Locked => {
+                    return Err(fault);
+                }
+                // A statement may be missing now, or no longer fit a table that was altered.
+                (Err(fault), _) => {
+                    *prepared = Prepared::Off;
+                    return Err(fault);
+                }
+            }
+        }
+    }
+
+    /// One round trip, which fails if its confirmed write was committed without the standbys.
+    ///
+    /// If someone cancels a commit's wait for a standby, the commit succeeds. The only sign that a
+    /// user without special rights gets is a warning.
+    async fn send(&self, connection: &mut PgConnection, script: &Script) -> Result<Reply, Fault> {
         loop {
             let listening = self.has_standbys.load(Ordering::Relaxed);
             let detect: WarningDetector = match listening {
@@ -64,7 +91,7 @@ impl PostgresServer {
         }
     }
 
-    /// What `diagnose` should say if [`run`](Self::run) can't make its check.
+    /// What `diagnose` should say if [`send`](Self::send) can't make its check.
     pub(crate) fn finding(&self) -> Option<String> {
         let at_risk = self.has_standbys.load(Ordering::Relaxed) && warnings::are_compiled_out();
         at_risk.then(|| {

@@ -23,9 +23,32 @@ pub(crate) struct Script {
     schema: Option<SchemaName>,
     pub(super) text: String,
     pub(super) statements: usize,
+    /// Where each statement begins in the text.
+    starts: Vec<usize>,
+    /// Set if the script recurs with nothing changed but these.
+    pub(super) parameters: Option<Parameters>,
     /// The statements within each explicit transaction, without its `BEGIN` and `COMMIT`.
     transactions: Vec<Range<usize>>,
     pub(super) confirmation: Option<Confirmation>,
+}
+
+/// The literals of one key and one owner.
+#[derive(Clone)]
+pub(super) struct Parameters {
+    pub name: String,
+    pub owner: String,
+}
+
+impl Parameters {
+    /// The statement with `$1` and `$2` in their places, if it names the key.
+    pub(super) fn generalise(&self, statement: &str) -> Option<String> {
+        let general = || {
+            statement
+                .replace(&self.name, "$1")
+                .replace(&self.owner, "$2")
+        };
+        statement.contains(&self.name).then(general)
+    }
 }
 
 /// A comment by which a script can be found among the statements that the server is running.
@@ -67,9 +90,44 @@ impl Script {
             schema,
             text: String::new(),
             statements: 0,
+            starts: Vec::new(),
+            parameters: None,
             transactions: Vec::new(),
             confirmation: None,
         }
+    }
+
+    /// Says that the same statements will be sent again and again, for other keys and owners, so that
+    /// it pays to prepare them.
+    pub(crate) fn recurs_for(&mut self, name: &Name, owner: &str) {
+        self.parameters = (self.dialect == Dialect::Postgres).then(|| Parameters {
+            name: self.dialect.literal(name),
+            owner: format!("'{owner}'"),
+        });
+    }
+
+    /// An empty script that passes for this one while it runs.
+    pub(super) fn sibling(&self) -> Self {
+        Self {
+            tag: self.tag,
+            ..Self::in_schema(self.dialect, self.schema.clone())
+        }
+    }
+
+    /// The same script for PostgreSQL, with another statement in the place of each for which `replace` gives one.
+    pub(super) fn rewritten(&self, mut replace: impl FnMut(&str) -> Option<String>) -> Self {
+        let mut script = Self {
+            transactions: self.transactions.clone(),
+            confirmation: self.confirmation,
+            ..self.sibling()
+        };
+        let ends =
+            (self.starts.iter().skip(1).map(|next| next - ";".len())).chain([self.text.len()]);
+        for (start, end) in self.starts.iter().zip(ends) {
+            let statement = &self.text[*start..end];
+            script.push(replace(statement).as_deref().unwrap_or(statement));
+        }
+        script
     }
 
     /// Adds a statement with no transaction of its own.
@@ -199,6 +257,7 @@ impl Script {
         if self.statements == 0 || self.dialect == Dialect::MySql {
             let _ = write!(self.text, "{}", self.tag);
         }
+        self.starts.push(self.text.len());
         self.text.push_str(sql);
         self.statements += 1;
         Slot(self.statements - 1)
