@@ -111,7 +111,7 @@ impl KeyGuard {
     /// Makes an exclusive call a shared one, once only shared children are left.
     pub(super) async fn downgrade(
         &self,
-        engine: &Engine,
+        engine: &Arc<Engine>,
         is_inside_child: bool,
     ) -> Result<(), LockError> {
         match self.mode() {
@@ -163,7 +163,8 @@ impl KeyGuard {
         let mut guard = Arc::into_inner(self)?;
         match guard.source.take()? {
             Source::Engine { engine, used_since } => {
-                guard.end_use(&engine, used_since, Engine::release_with_receipt)
+                let release = |hold: &_, usage| engine.release_with_receipt(hold, usage);
+                guard.end_use(&engine, used_since, release)
             }
             Source::Parent(parent) => {
                 guard.end_turn(&parent);
@@ -176,10 +177,10 @@ impl KeyGuard {
         &self,
         engine: &Engine,
         since: Option<Moment>,
-        release: fn(&Engine, &Hold, Usage) -> T,
+        release: impl FnOnce(&Hold, Usage) -> T,
     ) -> T {
         let usage = since.map_or(Usage::Unused, |_| Usage::Used);
-        let released = release(engine, &self.hold, usage);
+        let released = release(&self.hold, usage);
         if let Some(since) = since {
             report::hold_ended(engine.labels(self.hold.template, self.hold.mode), || {
                 engine.clock.now().since(since)
@@ -193,7 +194,9 @@ impl Drop for KeyGuard {
     fn drop(&mut self) {
         match self.source.take() {
             Some(Source::Engine { engine, used_since }) => {
-                self.end_use(&engine, used_since, Engine::release);
+                self.end_use(&engine, used_since, |hold, usage| {
+                    engine.release(hold, usage)
+                });
             }
             Some(Source::Parent(parent)) => self.end_turn(&parent),
             None => {}

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::background::contain;
-use super::clock::{Clock, Moment};
+use super::clock::Clock;
 use super::hold::End;
+use super::sending::send;
 use super::settings::Settings;
 use super::shell::Engine;
-use super::state::{Answer, Next, State, Work};
-use crate::store::{Calls, Failure, Owner, Request, Store, StoreError};
+use super::state::Next;
+use crate::store::{Owner, Store};
 
 const WAKES_PER_TICK: usize = 1024;
 
@@ -56,15 +56,19 @@ async fn drive(
     let mut armed = None;
     let mut woken = Vec::new();
     loop {
-        let ticked = engine.update(|state, replies| {
-            woken.drain(..).for_each(|owner| state.wake(owner));
-            replies.trim();
-            state.tick(armed)
-        });
-        let Ok((work, next)) = ticked else {
-            return;
+        let next = {
+            let _turn = engine.sender.lock();
+            let ticked = engine.update(|state, replies| {
+                woken.drain(..).for_each(|owner| state.wake(owner));
+                replies.trim();
+                state.tick(armed)
+            });
+            let Ok((work, next)) = ticked else {
+                return;
+            };
+            send(engine, &store, work);
+            next
         };
-        send(engine, &store, work);
 
         match next {
             Next::Stop => return,
@@ -88,71 +92,5 @@ async fn drive(
                 }
             }
         }
-    }
-}
-
-/// Starts the calls on the store. Their answers go back to the state as they come.
-fn send(engine: &Arc<Engine>, store: &Arc<dyn Store>, work: Work) {
-    for (key, owner) in &work.forgotten {
-        contain(|| store.forget(key, *owner));
-    }
-    if !work.renewals.is_empty() {
-        let renewals = calls(engine, work.renewals, work.sent, State::renewal_answered);
-        let (store, limit) = (store.clone(), engine.timeout);
-        tokio::spawn(async move {
-            let error = attempt(limit, store.renew(&renewals)).await;
-            renewals.fail_rest(error);
-        });
-    }
-    if !(work.releases.is_empty() && work.acquires.is_empty()) {
-        let releases = calls(engine, work.releases, work.sent, State::release_answered);
-        let acquires = calls(engine, work.acquires, work.sent, State::acquire_answered);
-        let (store, limit) = (store.clone(), engine.timeout);
-        tokio::spawn(async move {
-            let error = attempt(limit, store.exchange(&releases, &acquires)).await;
-            releases.fail_rest(&error);
-            acquires.fail_rest(&error);
-        });
-    }
-    if !work.polls.is_empty() {
-        let polls = calls(engine, work.polls, work.sent, State::poll_answered);
-        let (store, limit) = (store.clone(), engine.timeout);
-        tokio::spawn(async move {
-            let no_releases = Calls::new(Vec::new(), |_| {});
-            let error = attempt(limit, store.exchange(&no_releases, &polls)).await;
-            polls.fail_rest(error);
-        });
-    }
-}
-
-fn calls<R: Request>(
-    engine: &Arc<Engine>,
-    requests: Vec<R>,
-    sent: Moment,
-    receive: fn(&mut State, Answer<'_, R>),
-) -> Calls<R> {
-    let engine = engine.clone();
-    Calls::new(requests, move |answers| {
-        drop(engine.update(|state, _| {
-            for (request, outcome) in answers {
-                let answer = Answer {
-                    request,
-                    sent,
-                    outcome,
-                };
-                receive(state, answer);
-            }
-        }));
-    })
-}
-
-/// Runs a call on the store, and returns the error for whatever it left unanswered.
-async fn attempt<F: Future>(limit: Duration, call: F) -> impl Fn() -> StoreError + use<F> {
-    let timed_out = timeout(limit, AssertUnwindSafe(call).catch_unwind())
-        .await
-        .is_err();
-    move || match timed_out {
-        true => StoreError::timed_out(limit),
-        false => StoreError::new(Failure::Unknown, "the store's client gave no answer"),
     }
 }

@@ -11,6 +11,7 @@ mod driver;
 mod hold;
 mod id_map;
 mod replies;
+mod sending;
 mod settings;
 mod shell;
 mod state;

@@ -15,6 +15,7 @@ use super::background::{self, contain};
 use super::clock::{Clock, Moment};
 use super::hold::{End, Hold};
 use super::replies::{Admission, Confirmation, Delivery, Replies};
+use super::sending::send_inline;
 use super::settings::Settings;
 use super::state::{CallerId, Life, Renewal, State, Usage};
 use super::terms::Terms;
@@ -24,7 +25,7 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::process::Origin;
 use crate::report::{self, Labels, Reporter, Trouble};
-use crate::store::{Abilities, Store, StoreError};
+use crate::store::{Abilities, Store, StoreError, inline};
 
 /// One client's locks.
 pub(crate) struct Engine {
@@ -38,6 +39,9 @@ pub(crate) struct Engine {
     pub(super) store: Mutex<Option<Arc<dyn Store>>>,
     /// Tells the driver that it has work.
     pub(super) work: Notify,
+    /// Held from taking requests out of the state until they are on their way, so that they keep
+    /// their order. A caller never waits for it.
+    pub(super) sender: Mutex<()>,
     inner: Mutex<Inner>,
     /// Tells `shutdown` that the state has changed.
     changed: Notify,
@@ -76,6 +80,7 @@ impl Engine {
             timeout,
             store: Mutex::new(Some(store)),
             work: Notify::new(),
+            sender: Mutex::new(()),
             inner: Mutex::new(Ok((State::new(settings), Replies::default()))),
             changed: Notify::new(),
             closing: watch::Sender::new(false),
@@ -152,6 +157,23 @@ impl Engine {
         Ok(value)
     }
 
+    /// As [`update`](Self::update). Where the store allows it, this thread then sends what is due.
+    fn update_and_send<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State, &mut Replies) -> T,
+    ) -> Result<T, LockError> {
+        let (value, taken) = self.update(|state, replies| {
+            let value = change(state, replies);
+            let may_send = self.abilities.inline && state.has_exchange() && inline::is_available();
+            let turn = may_send.then(|| self.sender.try_lock()).flatten();
+            (value, turn.map(|turn| (turn, state.take_exchange())))
+        })?;
+        if let Some((_turn, exchange)) = taken.filter(|(_, exchange)| !exchange.is_empty()) {
+            send_inline(self, exchange);
+        }
+        Ok(value)
+    }
+
     fn deliver(&self, delivery: Delivery) {
         contain(|| match delivery {
             Delivery::Admission(waiter, admission) => {
@@ -201,7 +223,7 @@ impl Engine {
     /// Waits for a key. The caller must [`release`](Self::release) what it gets. Dropping the
     /// future undoes whatever it had got.
     pub(crate) async fn acquire(
-        &self,
+        self: &Arc<Self>,
         key: &Key,
         terms: &Terms,
         wait: &Wait,
@@ -224,7 +246,7 @@ impl Engine {
             }
         }
 
-        let joined = self.update(|state, replies| {
+        let joined = self.update_and_send(|state, replies| {
             let (caller, admission) = replies.expect_admission();
             state.enqueue(caller, key, terms, *wait);
             (caller, admission)
@@ -245,27 +267,32 @@ impl Engine {
         drop(self.update(|state, _| holds.for_each(|hold| state.start(hold))));
     }
 
+    /// The driver sends it, unless the caller's next request takes it along first.
     pub(crate) fn release(&self, hold: &Hold, usage: Usage) {
         drop(self.update(|state, _| state.release(hold, usage, None)));
     }
 
     /// Gives no receipt if the store is not asked, as when the lease passes to a local waiter.
-    pub(crate) fn release_with_receipt(&self, hold: &Hold, usage: Usage) -> Option<Receipt> {
+    pub(crate) fn release_with_receipt(
+        self: &Arc<Self>,
+        hold: &Hold,
+        usage: Usage,
+    ) -> Option<Receipt> {
         self.with_receipt(|state, caller| state.release(hold, usage, Some(caller)))
     }
 
     /// Renews now, and waits for the store's answer.
-    pub(crate) async fn refresh(&self, hold: &Hold) -> Result<(), LockError> {
+    pub(crate) async fn refresh(self: &Arc<Self>, hold: &Hold) -> Result<(), LockError> {
         self.renew_now(hold, Renewal::AsItIs).await
     }
 
     /// As [`refresh`](Self::refresh), and makes an exclusive holder a shared one. If the store does
     /// not confirm that, each later renewal asks for it again.
-    pub(crate) async fn downgrade(&self, hold: &Hold) -> Result<(), LockError> {
+    pub(crate) async fn downgrade(self: &Arc<Self>, hold: &Hold) -> Result<(), LockError> {
         self.renew_now(hold, Renewal::AsShared).await
     }
 
-    async fn renew_now(&self, hold: &Hold, renewal: Renewal) -> Result<(), LockError> {
+    async fn renew_now(self: &Arc<Self>, hold: &Hold, renewal: Renewal) -> Result<(), LockError> {
         let receipt = self.with_receipt(|state, caller| state.refresh(hold, renewal, caller));
         let outcome = match receipt {
             Some(receipt) => receipt.outcome().await,
@@ -275,8 +302,8 @@ impl Engine {
         hold.check(self.clock.now()).and(outcome)
     }
 
-    fn with_receipt(&self, ask: impl FnOnce(&mut State, CallerId)) -> Option<Receipt> {
-        let confirmation = self.update(|state, replies| {
+    fn with_receipt(self: &Arc<Self>, ask: impl FnOnce(&mut State, CallerId)) -> Option<Receipt> {
+        let confirmation = self.update_and_send(|state, replies| {
             let caller = replies.next_caller();
             ask(state, caller);
             (!state.take_success(caller)).then(|| replies.expect_confirmation(caller))

@@ -29,6 +29,7 @@ pub(super) const USUAL: Setup = Setup {
         polls: 4096,
         renewals: 4096,
         ordered: true,
+        inline: false,
     },
     pushed: true,
     latency: 1,

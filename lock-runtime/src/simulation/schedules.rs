@@ -41,6 +41,7 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
             polls: pick(&[1, 4096]),
             renewals: pick(&[1, 4096]),
             ordered: one_in(2),
+            inline: one_in(2),
         },
         pushed: !one_in(4),
         latency: pick(&[0, 1, 3]),

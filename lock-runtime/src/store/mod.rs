@@ -1,8 +1,8 @@
 //! What the engine needs from a store, and a module for each store.
 //!
 //! The engine decides when to ask, retry, renew and give up. A store carries out one attempt at
-//! each request. All of a store's code, its `Drop` too, runs on the background thread, inside a
-//! Tokio runtime, and must never block.
+//! each request. All of a store's code, its `Drop` too, runs inside the background thread's
+//! Tokio runtime, and must never block. Only [`Abilities::inline`] lets any of it run on another thread.
 //!
 //! A new store implements [`Connector`], [`Store`] and [`Admin`], and is named in [`Kind`] and
 //! [`connector`]. If a lock on it is a queue of entries that can be watched, it implements the
@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `admission` | The rule for who may take a key, and the cases to test a store against |
 //! | `dial` | One attempt to connect, shared by all who wait for it |
+//! | `inline` | Letting a caller's thread write its request |
 //! | `login` | The user name and password for each new connection |
 //! | `race` | Asking several servers until one answers |
 //! | `suffix` | How a stored owner gives its mode |
@@ -38,6 +39,7 @@ mod dial;
 mod error;
 #[cfg(feature = "etcd")]
 mod etcd;
+pub(crate) mod inline;
 mod kind;
 mod lazy;
 mod login;

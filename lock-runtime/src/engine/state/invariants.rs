@@ -253,6 +253,7 @@ mod tests {
             polls: 1,
             renewals: 1,
             ordered: true,
+            inline: false,
         };
         let settings = Settings {
             kind: Kind::Memory,

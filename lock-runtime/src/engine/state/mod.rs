@@ -4,7 +4,8 @@
 //! into batches. Its user calls, in this order and under one mutex:
 //!
 //! 1. [`set_time`](State::set_time);
-//! 2. any of the methods that report an event, or [`tick`](State::tick);
+//! 2. any of the methods that report an event, or [`tick`](State::tick), and then perhaps
+//!    [`take_exchange`](State::take_exchange);
 //! 3. [`poll_effects`](State::poll_effects) and [`rouses_driver`](State::rouses_driver).
 
 mod acquisition;
@@ -69,13 +70,24 @@ pub(super) enum Life {
 
 /// What the driver has to tell the store.
 pub(super) struct Work {
-    /// No request below reaches the store before this moment.
-    pub sent: Moment,
     pub renewals: Vec<Renew>,
-    pub releases: Vec<Release>,
-    pub acquires: Vec<Acquire>,
+    pub exchange: Exchange,
     pub polls: Vec<Acquire>,
     pub forgotten: Vec<(Key, Owner)>,
+}
+
+/// Releases and acquires that go to the store together.
+pub(super) struct Exchange {
+    /// No request that was taken with them reaches the store before this moment.
+    pub sent: Moment,
+    pub releases: Vec<Release>,
+    pub acquires: Vec<Acquire>,
+}
+
+impl Exchange {
+    pub(super) fn is_empty(&self) -> bool {
+        self.releases.is_empty() && self.acquires.is_empty()
+    }
 }
 
 /// What the driver does after a tick.
@@ -263,15 +275,7 @@ impl State {
         self.fire_timers();
         self.fill_renewals();
         let now = self.agenda.now;
-        let (mut releases, mut acquires) = (Vec::new(), Vec::new());
-        if (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= now) {
-            self.agenda.outbox.last_exchange = now;
-            releases = self.take_releases();
-            // An acquire must not overtake the release of its key.
-            if self.agenda.outbox.releases.ready() == 0 {
-                acquires = self.take_acquires(Lane::Call);
-            }
-        }
+        let exchange = self.take_exchange();
         let polls = match self.agenda.outbox.can_poll() {
             true => self.take_acquires(Lane::Poll),
             false => Vec::new(),
@@ -287,14 +291,36 @@ impl State {
             },
         };
         let work = Work {
-            sent: now,
             renewals: mem::take(&mut self.agenda.outbox.renewals.batch),
-            releases,
-            acquires,
+            exchange,
             polls,
             forgotten: mem::take(&mut self.agenda.outbox.forgotten),
         };
         (work, self.driver)
+    }
+
+    /// Whether releases or acquires should go out now.
+    pub(super) fn has_exchange(&self) -> bool {
+        (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= self.agenda.now)
+    }
+
+    /// Takes those requests, if there are any. A caller may do that in the driver's place.
+    pub(super) fn take_exchange(&mut self) -> Exchange {
+        let sent = self.agenda.now;
+        let (mut releases, mut acquires) = (Vec::new(), Vec::new());
+        if self.has_exchange() {
+            self.agenda.outbox.last_exchange = sent;
+            releases = self.take_releases();
+            // An acquire must not overtake the release of its key.
+            if self.agenda.outbox.releases.ready() == 0 {
+                acquires = self.take_acquires(Lane::Call);
+            }
+        }
+        Exchange {
+            sent,
+            releases,
+            acquires,
+        }
     }
 
     fn has_full_batch(&self) -> bool {

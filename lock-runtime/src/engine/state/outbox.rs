@@ -15,6 +15,9 @@ use crate::store::{Abilities, Owner};
 /// The longest that a slow answer holds up other requests.
 const GATHERING: Duration = Duration::from_millis(1);
 
+/// With no more requests than this in flight, waiting for a batch costs more than it saves.
+const NEARLY_IDLE: usize = 4;
+
 /// While renewals wait for room, acquires and polls get only one part in this many of theirs.
 const SHARE_BESIDE_RENEWALS: usize = 8;
 
@@ -130,14 +133,16 @@ impl Outbox {
 
     /// When the next releases and acquires go out, if there are any.
     ///
-    /// An idle client sends at once. While more requests are in flight than are ready, the ready
-    /// ones wait for those answers, so that a busy client sends a few large batches.
+    /// A client that is nearly idle sends at once. A busier one gathers until half as many requests
+    /// are ready as are in flight. So its batches are large, and yet the store works on one while the
+    /// callers prepare the next.
     pub(super) fn next_exchange(&self) -> Option<Moment> {
         let ready = self.releases.ready() + self.ready(Lane::Call);
         let in_flight = self.releases.in_flight + self.acquires.in_flight;
+        let gathers = in_flight > NEARLY_IDLE && ready < (in_flight / 2).min(self.acquires.batch);
         match ready {
             0 => None,
-            _ if ready < in_flight.min(self.acquires.batch) => Some(self.last_exchange + GATHERING),
+            _ if gathers => Some(self.last_exchange + GATHERING),
             // Earlier than any alarm, even one that is overdue and waits for Tokio's next millisecond.
             _ => Some(Moment::START),
         }

@@ -15,7 +15,7 @@ use super::refusal::Refusal;
 use super::role::{Role, RoleCheck, Verdict};
 use super::socket::{Socket, Target};
 use crate::store::task::Task;
-use crate::store::{Failure, StoreError};
+use crate::store::{Failure, StoreError, inline};
 
 pub(super) struct Connection {
     inner: MultiplexedConnection,
@@ -114,7 +114,7 @@ impl Connection {
             role_check: None,
             last_heard: Mutex::new(Instant::now()),
             _driver: Task::spawn(async move {
-                driver.await;
+                inline::lendable(driver).await;
                 interruptions.send_replace(());
             }),
         })

@@ -83,6 +83,8 @@ impl Connector for RedisConnector {
                 _ => 1 << 17,
             },
             ordered: true,
+            // Redlock's rounds run as tasks of their own.
+            inline: !is_redlock,
         }
     }
 

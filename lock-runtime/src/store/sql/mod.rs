@@ -70,6 +70,7 @@ impl Connector for SqlConnector {
             polls: 2 * BATCH,
             renewals: 16 * BATCH,
             ordered: false,
+            inline: false,
         }
     }
 
