@@ -11,6 +11,7 @@ on! { [postgres]:
     a_direct_connection_prepares_a_bounded_number_of_statements,
     nothing_is_prepared_behind_a_pooler_that_ignores_the_logins_settings,
     a_statement_that_has_gone_costs_no_call,
+    a_user_who_may_not_read_the_settings_locks_with_text,
     a_plan_from_an_empty_table_does_not_scan_a_full_one,
 }
 
@@ -65,6 +66,15 @@ async fn a_statement_that_has_gone_costs_no_call(db: Database) {
     on_each_write(&db, "EXECUTE 'DEALLOCATE ALL'");
     cycles(&client, 5).await;
     assert_eq!(db.count("lock_leases WHERE owner<>''"), 0);
+}
+
+async fn a_user_who_may_not_read_the_settings_locks_with_text(db: Database) {
+    db.create_user();
+    db.query(&format!(
+        "GRANT ALL ON SCHEMA public TO {};REVOKE ALL ON pg_settings FROM PUBLIC",
+        db.name
+    ));
+    cycles(&connect(&db.user_url(db.port())).await, 2).await;
 }
 
 async fn a_plan_from_an_empty_table_does_not_scan_a_full_one(db: Database) {

@@ -46,14 +46,16 @@ impl PostgresServer {
                 }
                 (Ok(_), Step::Prepare(_)) => {}
                 (Ok(reply), _) => return Ok(reply),
-                (Err(fault), Step::Execute(_)) if fault.kind == FaultKind::Locked => {
+                (Err(fault), Step::Execute(_)) => {
+                    // A statement may have gone, or no longer fit a table that was altered.
+                    if matches!(fault.kind, FaultKind::Other | FaultKind::Shape) {
+                        *prepared = Prepared::Off;
+                    }
                     return Err(fault);
                 }
-                // A statement may be missing now, or no longer fit a table that was altered.
-                (Err(fault), _) => {
-                    *prepared = Prepared::Off;
-                    return Err(fault);
-                }
+                (Err(fault), _) if fault.kind.ends_connection() => return Err(fault),
+                // The user may lack the right to the check, and a proxy may refuse `PREPARE`.
+                (Err(_), _) => *prepared = Prepared::Off,
             }
         }
     }
