@@ -23,7 +23,7 @@ use crate::retry::Streak;
 use crate::store::{Acquire, Acquired, Failure, Grant, Owner, Release, StoreError, Taken};
 
 /// How many tokens to ask for when local callers wait, and so the most that one grant can serve.
-const TOKENS_TO_PASS_ON: u32 = 64;
+const TOKENS_TO_PASS_ON: u32 = 128;
 
 pub(super) struct KeyState {
     pub key: Key,
