@@ -56,19 +56,15 @@ async fn drive(
     let mut armed = None;
     let mut woken = Vec::new();
     loop {
-        let next = {
-            let _turn = engine.sender.lock();
-            let ticked = engine.update(|state, replies| {
-                woken.drain(..).for_each(|owner| state.wake(owner));
-                replies.trim();
-                state.tick(armed)
-            });
-            let Ok((work, next)) = ticked else {
-                return;
-            };
-            send(engine, &store, work);
-            next
+        let ticked = engine.update(|state, replies| {
+            woken.drain(..).for_each(|owner| state.wake(owner));
+            replies.trim();
+            state.tick(armed)
+        });
+        let Ok((work, next)) = ticked else {
+            return;
         };
+        send(engine, &store, work);
 
         match next {
             Next::Stop => return,

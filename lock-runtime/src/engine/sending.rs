@@ -11,11 +11,21 @@ use super::background::contain;
 use super::clock::Moment;
 use super::shell::Engine;
 use super::state::{Answer, Exchange, State, Work};
+use crate::report;
 use crate::store::{Calls, Failure, Request, Store, StoreError, inline};
+
+/// Lets the next requests go when it drops.
+struct Sending<'a>(&'a Engine);
+
+impl Drop for Sending<'_> {
+    fn drop(&mut self) {
+        drop(self.0.update(|state, _| state.end_sending()));
+    }
+}
 
 /// Starts the driver's calls on the store. Their answers go back to the state as they come.
 pub(super) fn send(engine: &Arc<Engine>, store: &Arc<dyn Store>, work: Work) {
-    let sent = work.exchange.sent;
+    let (sent, _sending) = (work.exchange.sent, work.is_sending.then(|| Sending(engine)));
     for (key, owner) in &work.forgotten {
         contain(|| store.forget(key, *owner));
     }
@@ -43,12 +53,14 @@ pub(super) fn send(engine: &Arc<Engine>, store: &Arc<dyn Store>, work: Work) {
 
 /// Starts an exchange on a caller's thread.
 pub(super) fn send_inline(engine: &Arc<Engine>, exchange: Exchange) {
+    let _sending = Sending(engine);
     // If the driver has stopped, so has the state, and every caller has been told.
-    let Some(store) = engine.store.lock().clone() else {
+    let Some(store) = engine.store.lock().clone().filter(|_| !exchange.is_empty()) else {
         return;
     };
     let _background = engine.runtime.enter();
-    inline::run_woken(|| send_exchange(engine, store, exchange));
+    // A subscriber that blocks must not do so while this thread has the connection.
+    report::muted(|| inline::run_woken(|| send_exchange(engine, store, exchange)));
 }
 
 fn send_exchange(engine: &Arc<Engine>, store: Arc<dyn Store>, exchange: Exchange) {

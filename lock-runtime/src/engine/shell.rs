@@ -39,9 +39,6 @@ pub(crate) struct Engine {
     pub(super) store: Mutex<Option<Arc<dyn Store>>>,
     /// Tells the driver that it has work.
     pub(super) work: Notify,
-    /// Held from taking requests out of the state until they are on their way, so that they keep
-    /// their order. A caller never waits for it.
-    pub(super) sender: Mutex<()>,
     inner: Mutex<Inner>,
     /// Tells `shutdown` that the state has changed.
     changed: Notify,
@@ -80,7 +77,6 @@ impl Engine {
             timeout,
             store: Mutex::new(Some(store)),
             work: Notify::new(),
-            sender: Mutex::new(()),
             inner: Mutex::new(Ok((State::new(settings), Replies::default()))),
             changed: Notify::new(),
             closing: watch::Sender::new(false),
@@ -129,6 +125,15 @@ impl Engine {
         &self,
         change: impl FnOnce(&mut State, &mut Replies) -> T,
     ) -> Result<T, LockError> {
+        self.update_then(change, |value| value)
+    }
+
+    /// Calls `then` with the mutex free, but before the effects, since a waker may take any time.
+    fn update_then<T, U>(
+        &self,
+        change: impl FnOnce(&mut State, &mut Replies) -> T,
+        then: impl FnOnce(T) -> U,
+    ) -> Result<U, LockError> {
         self.check_process()?;
         let mut inner = self.inner.lock();
         let (state, replies) = inner.as_mut().map_err(|why| stopped(*why))?;
@@ -148,6 +153,7 @@ impl Engine {
         if rouses_driver {
             self.work.notify_one();
         }
+        let value = then(value);
         for delivery in deliveries {
             self.deliver(delivery);
         }
@@ -162,16 +168,17 @@ impl Engine {
         self: &Arc<Self>,
         change: impl FnOnce(&mut State, &mut Replies) -> T,
     ) -> Result<T, LockError> {
-        let (value, taken) = self.update(|state, replies| {
+        let change = |state: &mut State, replies: &mut Replies| {
             let value = change(state, replies);
-            let may_send = self.abilities.inline && state.has_exchange() && inline::is_available();
-            let turn = may_send.then(|| self.sender.try_lock()).flatten();
-            (value, turn.map(|turn| (turn, state.take_exchange())))
-        })?;
-        if let Some((_turn, exchange)) = taken.filter(|(_, exchange)| !exchange.is_empty()) {
-            send_inline(self, exchange);
-        }
-        Ok(value)
+            let sends = self.abilities.inline && state.has_exchange() && inline::is_available();
+            (value, sends.then(|| state.begin_sending()))
+        };
+        self.update_then(change, |(value, exchange)| {
+            if let Some(exchange) = exchange {
+                send_inline(self, exchange);
+            }
+            value
+        })
     }
 
     fn deliver(&self, delivery: Delivery) {

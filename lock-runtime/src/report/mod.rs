@@ -22,7 +22,7 @@ use tracing::field::Empty;
 
 use self::log::{Line, LockWarning};
 pub(crate) use self::metrics::{hold_began, hold_ended};
-pub(crate) use self::mute::mute_this_thread;
+pub(crate) use self::mute::{mute_this_thread, muted};
 pub(crate) use self::subject::{LEADER, Labels, MANUAL, PING, Trouble};
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;

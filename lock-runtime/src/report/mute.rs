@@ -2,6 +2,7 @@
 //! would call it.
 
 use std::cell::{Cell, OnceCell};
+use std::sync::LazyLock;
 
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::level_filters::LevelFilter;
@@ -20,11 +21,23 @@ thread_local! {
 pub(crate) fn mute_this_thread() {
     MUTED.set(true);
     SILENCE.with(|silence| {
-        let is_unheard = |subscriber: &Dispatch| subscriber.is::<NoSubscriber>();
-        if silence.get().is_none() && !dispatcher::get_default(is_unheard) {
+        if silence.get().is_none() && has_subscriber() {
             silence.get_or_init(|| dispatcher::set_default(&Dispatch::new(Silence)));
         }
     });
+}
+
+/// Runs a piece of the background thread's work on another, with the same silence.
+pub(crate) fn muted(work: impl FnOnce()) {
+    static SILENT: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Silence));
+    match has_subscriber() {
+        true => dispatcher::with_default(&SILENT, work),
+        false => work(),
+    }
+}
+
+fn has_subscriber() -> bool {
+    !dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>())
 }
 
 #[cfg(feature = "metrics")]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, MutexGuard, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::task::Task;
@@ -19,6 +19,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// slow handshake would never finish.
 #[derive(Default)]
 pub(crate) struct SharedDial(Mutex<Attempt>);
+
+pub(crate) struct Turn<'a> {
+    _attempt: MutexGuard<'a, Attempt>,
+}
 
 #[derive(Default)]
 enum Attempt {
@@ -50,11 +54,23 @@ impl SharedDial {
     where
         F: Future<Output = Result<(), StoreError>> + Send + 'static,
     {
+        Ok(self.get_in_turn(current, dial).await?.0)
+    }
+
+    /// As [`get`](Self::get). The next caller returns only once the turn has been dropped.
+    pub(crate) async fn get_in_turn<T, F>(
+        &self,
+        current: impl Fn() -> Option<T>,
+        dial: impl Fn() -> F,
+    ) -> Result<(T, Turn<'_>), StoreError>
+    where
+        F: Future<Output = Result<(), StoreError>> + Send + 'static,
+    {
         let came = Instant::now();
         let mut attempt = self.0.lock().await;
         loop {
             if let Some(connection) = current() {
-                return Ok(connection);
+                return Ok((connection, Turn { _attempt: attempt }));
             }
             *attempt = match &mut *attempt {
                 Attempt::Failed(failed) if failed.at >= came => return Err(failed.error.clone()),

@@ -2,17 +2,18 @@
 //!
 //! Waking the background thread takes about as long as a round trip on loopback. So a caller runs the
 //! store's future up to its first wait, and then the connection's task, which writes to the socket.
-//! Neither blocks. All that comes later, such as reading the reply, is left to the background thread.
+//! Neither blocks. All that takes waiting, such as the reply, is left to the background thread.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::mem;
 use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, poll_immediate};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -40,6 +41,17 @@ pub(crate) fn start(future: impl Future<Output = ()> + Send + 'static) {
         Stage::Woken => drop(started.runtime.spawn(future)),
         _ => *stage = Stage::Waiting(future),
     }
+}
+
+/// Polls a request once, and only then drops `turn`, which keeps later requests behind it. Dropped any
+/// sooner, it would let another thread's request pass before this one has its place in the next line.
+pub(crate) async fn poll_in_turn<F: Future>(
+    turn: impl Sized,
+    request: Pin<&mut F>,
+) -> Option<F::Output> {
+    let first = poll_immediate(unconstrained(request)).await;
+    drop(turn);
+    first
 }
 
 /// Tokio could otherwise hold the future back, because the task that we are in has done much.

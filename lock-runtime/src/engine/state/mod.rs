@@ -5,7 +5,7 @@
 //!
 //! 1. [`set_time`](State::set_time);
 //! 2. any of the methods that report an event, or [`tick`](State::tick), and then perhaps
-//!    [`take_exchange`](State::take_exchange);
+//!    [`begin_sending`](State::begin_sending);
 //! 3. [`poll_effects`](State::poll_effects) and [`rouses_driver`](State::rouses_driver).
 
 mod acquisition;
@@ -74,6 +74,8 @@ pub(super) struct Work {
     pub exchange: Exchange,
     pub polls: Vec<Acquire>,
     pub forgotten: Vec<(Key, Owner)>,
+    /// Whether [`State::end_sending`] must follow, before callers may send again.
+    pub is_sending: bool,
 }
 
 /// Releases and acquires that go to the store together.
@@ -290,7 +292,10 @@ impl State {
                 until: earliest(due, armed),
             },
         };
+        let is_sending = self.agenda.abilities.inline && !(exchange.is_empty() && polls.is_empty());
+        self.agenda.outbox.is_sending |= is_sending;
         let work = Work {
+            is_sending,
             renewals: mem::take(&mut self.agenda.outbox.renewals.batch),
             exchange,
             polls,
@@ -304,8 +309,19 @@ impl State {
         (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= self.agenda.now)
     }
 
-    /// Takes those requests, if there are any. A caller may do that in the driver's place.
-    pub(super) fn take_exchange(&mut self) -> Exchange {
+    /// Takes those for a caller to send in the driver's place. [`end_sending`](Self::end_sending)
+    /// must follow.
+    pub(super) fn begin_sending(&mut self) -> Exchange {
+        let exchange = self.take_exchange();
+        self.agenda.outbox.is_sending = true;
+        exchange
+    }
+
+    pub(super) fn end_sending(&mut self) {
+        self.agenda.outbox.is_sending = false;
+    }
+
+    fn take_exchange(&mut self) -> Exchange {
         let sent = self.agenda.now;
         let (mut releases, mut acquires) = (Vec::new(), Vec::new());
         if self.has_exchange() {

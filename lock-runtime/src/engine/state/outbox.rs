@@ -32,6 +32,9 @@ pub(super) struct Outbox {
     pub forgotten: Vec<(Key, Owner)>,
     /// When the last batch of releases and acquires went out.
     pub last_exchange: Moment,
+    /// Whether a thread has taken releases or acquires, and has yet to start them. No more are given
+    /// out meanwhile, as they could overtake those.
+    pub is_sending: bool,
 }
 
 /// The owners that have one kind of request due, and how many of that kind are in flight.
@@ -96,6 +99,7 @@ impl Outbox {
             renewals: Renewals::new(abilities.renewals),
             forgotten: Vec::new(),
             last_exchange: Moment::START,
+            is_sending: false,
         }
     }
 
@@ -120,7 +124,7 @@ impl Outbox {
 
     /// Whether a batch of polls can go out. An acquire must not overtake the release of its key.
     pub(super) fn can_poll(&self) -> bool {
-        self.ready(Lane::Poll) > 0 && self.releases.ready() == 0
+        self.ready(Lane::Poll) > 0 && self.releases.ready() == 0 && !self.is_sending
     }
 
     /// When the next batch of any kind goes out, if there is one.
@@ -142,6 +146,7 @@ impl Outbox {
         let gathers = in_flight > NEARLY_IDLE && ready < (in_flight / 2).min(self.acquires.batch);
         match ready {
             0 => None,
+            _ if self.is_sending => None,
             _ if gathers => Some(self.last_exchange + GATHERING),
             // Earlier than any alarm, even one that is overdue and waits for Tokio's next millisecond.
             _ => Some(Moment::START),

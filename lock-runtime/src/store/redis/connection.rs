@@ -1,12 +1,13 @@
 //! One open connection for requests.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisResult, Value};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
 use super::dialer::{DialError, Dialer};
@@ -22,6 +23,7 @@ pub(super) struct Connection {
     /// `None` if any role will do, or if the server allows no check.
     role_check: Option<RoleCheck>,
     last_heard: Mutex<Instant>,
+    is_closed: Arc<AtomicBool>,
     _driver: Task,
 }
 
@@ -107,17 +109,26 @@ impl Connection {
     ) -> RedisResult<Self> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
-            .set_response_timeout(None);
+            .set_response_timeout(None)
+            // Requests that had to wait for room could be overtaken. The engine bounds their number.
+            .set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
         let (inner, driver) = MultiplexedConnection::new_with_config(&info, socket, config).await?;
+        let is_closed = Arc::new(AtomicBool::new(false));
         Ok(Self {
             inner,
             role_check: None,
             last_heard: Mutex::new(Instant::now()),
+            is_closed: is_closed.clone(),
             _driver: Task::spawn(async move {
                 inline::lendable(driver).await;
+                is_closed.store(true, Ordering::Relaxed);
                 interruptions.send_replace(());
             }),
         })
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
     }
 
     pub(super) fn checks_role(&self) -> bool {

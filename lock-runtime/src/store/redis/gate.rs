@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{MutexGuard, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
 /// Requests wait for room, but fail once the server has been silent for this long.
@@ -36,10 +36,14 @@ impl Gate {
         }
     }
 
-    /// Room for a call of this many requests, or `None` if the call must not be sent.
-    pub(super) async fn enter(&self, requests: usize) -> Option<SemaphorePermit<'_>> {
+    /// Room for a call of this many requests, or `None` if the call must not be sent. The next call
+    /// enters only once the guard has been dropped.
+    pub(super) async fn enter(
+        &self,
+        requests: usize,
+    ) -> Option<(SemaphorePermit<'_>, MutexGuard<'_, ()>)> {
         let deadline = Instant::now() + self.limit;
-        let _turn = self.turn.lock().await;
+        let turn = self.turn.lock().await;
         let requests = requests.min(self.size as usize) as u32;
         let give_up = || {
             let mut since = self.silent_since.lock();
@@ -47,11 +51,11 @@ impl Gate {
         };
         let mut until = give_up();
         if let Ok(room) = self.room.try_acquire_many(requests) {
-            return Some(room);
+            return Some((room, turn));
         }
         while until > Instant::now() {
             if let Ok(room) = timeout_at(until, self.room.acquire_many(requests)).await {
-                return room.ok();
+                return Some((room.ok()?, turn));
             }
             until = give_up();
         }

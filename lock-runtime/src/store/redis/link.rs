@@ -1,11 +1,11 @@
 //! One connection to one server, opened again whenever it fails.
 
 use std::future::pending;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::poll_immediate;
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::sync::watch;
@@ -18,7 +18,8 @@ use super::refusal::Refusal;
 use super::role::{Role, Verdict};
 use super::socket::Target;
 use crate::retry::{Retry, Streak};
-use crate::store::dial::SharedDial;
+use crate::store::dial::{SharedDial, Turn};
+use crate::store::inline::poll_in_turn;
 use crate::store::{Failure, StoreError};
 
 /// The pauses before connecting again to a server that accepts connections and refuses work.
@@ -90,17 +91,16 @@ impl Link {
         let deadline = Instant::now() + limit;
         let mut found_closed = false;
         loop {
-            let connection = timeout_at(deadline, self.connection()).await;
-            let connection =
+            let connection = timeout_at(deadline, self.connection_in_turn()).await;
+            let (connection, turn) =
                 connection.map_err(|_| error::silent(target, limit, Failure::NotApplied))??;
+            // It has closed while idle, so nothing has been sent.
+            if connection.is_closed() && !mem::replace(&mut found_closed, true) {
+                self.retire(&connection, Slot::Empty);
+                continue;
+            }
             let mut reply = pin!(connection.send(message));
-            let reply = match poll_immediate(&mut reply).await {
-                // It fails at once only if it had closed while idle, so nothing has been sent.
-                Some(Err(_)) if !found_closed => {
-                    found_closed = true;
-                    self.retire(&connection, Slot::Empty);
-                    continue;
-                }
+            let reply = match poll_in_turn(turn, reply.as_mut()).await {
                 Some(reply) => Ok(reply),
                 None => timeout_at(deadline, reply).await,
             };
@@ -192,8 +192,12 @@ impl Link {
 
     /// The open connection, or else the outcome of one whole attempt to open one.
     pub(super) async fn connection(&self) -> Result<Arc<Connection>, StoreError> {
+        Ok(self.connection_in_turn().await?.0)
+    }
+
+    async fn connection_in_turn(&self) -> Result<(Arc<Connection>, Turn<'_>), StoreError> {
         let dial = || self.shared.clone().reconnect();
-        self.dial.get(|| self.current(), dial).await
+        self.dial.get_in_turn(|| self.current(), dial).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! The connections to one primary.
 
 use std::num::NonZeroU16;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use super::link::Link;
 use super::role::Role;
 use super::socket::Target;
 use crate::store::StoreError;
+use crate::store::inline::poll_in_turn;
 
 /// The most acquires and releases in flight to one server of several: a quarter of the engine's
 /// window.
@@ -117,7 +119,7 @@ impl Node {
             return self.send(script, delivery).await;
         };
         let gate = gates.of(delivery.purpose);
-        let Some(_room) = gate.enter(delivery.requests).await else {
+        let Some((_room, turn)) = gate.enter(delivery.requests).await else {
             // The renewals that fill the gate may have long leases, and be in no hurry to find out
             // that their connection is dead.
             if delivery.purpose == Purpose::Renewal {
@@ -125,7 +127,11 @@ impl Node {
             }
             return Err(error::backed_up(self.link.target()));
         };
-        let reply = self.send(script, delivery).await?;
+        let mut reply = pin!(self.send(script, delivery));
+        let reply = match poll_in_turn(turn, reply.as_mut()).await {
+            Some(reply) => reply?,
+            None => reply.await?,
+        };
         gate.note_answer();
         Ok(reply)
     }
