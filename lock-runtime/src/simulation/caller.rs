@@ -138,11 +138,7 @@ impl Caller {
             self.body(plan, &self.claim(plan), progress).await;
         };
         let campaign = self.world.clients[self.client].leader(key);
-        campaign
-            .value(&value)
-            .ttl(plan.terms.ttl)
-            .run(|it| term(it))
-            .await
+        campaign.value(&value).ttl(plan.terms.ttl).run(term).await
     }
 
     async fn work_and_downgrade(

@@ -185,7 +185,10 @@ mod tests {
         let mut is_woken = false;
         start(poll_fn(move |context| {
             match mem::replace(&mut is_woken, true) {
-                true => Poll::Ready(early.send("woken while polled").unwrap()),
+                true => {
+                    early.send("woken while polled").unwrap();
+                    Poll::Ready(())
+                }
                 false => {
                     context.waker().wake_by_ref();
                     Poll::Pending

@@ -38,7 +38,7 @@ async fn a_limit_and_a_weight_are_evaluated_and_checked_at_each_call() {
     }
     #[distributed_lock(key = "k", limit = limit, weight = job.gigabytes)]
     async fn train(limit: u32, job: Job) -> Locked<Vec<(Option<u32>, u32)>> {
-        drop(job);
+        let _moved = job;
         Ok(holders(&default_client()?).await)
     }
     in_new_store(async |_| {
