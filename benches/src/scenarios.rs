@@ -315,17 +315,16 @@ fn stores(race: &Race, report: &mut Report) -> Result<()> {
         let entry = |contender, cycles| {
             Entry::new(&deployment.url("lock:"), contender, Work::Cycles(cycles))
         };
+        // On SQL a key stays marked as having a queue for two seconds, which would slow the next round.
+        let contended_url = deployment.url("contended:");
+        let ping_pong = Cycles {
+            body: 10 * MILLISECOND,
+            ..PING_PONG
+        };
         let [alone, many, passed] = race.run([
             entry(Ours, ALONE),
             entry(Ours, Cycles { tasks: 64, ..ALONE }),
-            entry(
-                Ours,
-                Cycles {
-                    body: 10 * MILLISECOND,
-                    ..PING_PONG
-                },
-            )
-            .in_processes(2),
+            Entry::new(&contended_url, Ours, Work::Cycles(ping_pong)).in_processes(2),
         ])?;
         let (acquire, hand_off) = (
             alone.median(|round| round.wait(0.5)),
