@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lock_tests::faults::{
-    History, KEYS, PREFIX, Part, Rule, ServerFault, Step, Trial, Wave, WorkerFault, check,
+    History, KEYS, PREFIX, Rule, ServerFault, Step, Trial, Wave, WorkerFault, check,
 };
 use lock_tests::wait;
 use lock_tests::{Deployment, Form, block_on};
@@ -13,9 +13,10 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const SEED: u64 = 1;
 const WORKER: &str = env!("CARGO_BIN_EXE_faults");
 
-/// A trial is a dozen processes, and all their traffic goes through one thread of this one.
+/// A trial is a dozen processes, and all their traffic goes through one thread of this one. With more
+/// trials at once, two cores are so busy that most calls time out, and the checker has little to read.
 fn take_turn() -> SemaphorePermit<'static> {
-    static TRIALS: Semaphore = Semaphore::const_new(5);
+    static TRIALS: Semaphore = Semaphore::const_new(3);
     block_on(TRIALS.acquire()).unwrap()
 }
 
@@ -44,17 +45,12 @@ fn survive_faults(form: Form) {
     };
     let waves = Wave::draw(SEED + form as u64, WorkerFault::ALL.len(), &servers);
     let mut trial = start(&deployment);
+    trial.await_every_part();
     waves.iter().for_each(|wave| trial.inject(wave));
+    trial.await_every_part();
     let history = trial.finish();
     assert_clean(form, &history);
     assert_eq!(history.faults(), WorkerFault::ALL.len() + servers.len());
-    let ran = |is_wanted: fn(Part) -> bool| history.sections_of(is_wanted) > 0;
-    assert!(ran(|part| part == Part::Leader));
-    assert_eq!(ran(|part| part == Part::Reader), form.has_shared());
-    assert_eq!(
-        ran(|part| matches!(part, Part::Permit { .. })),
-        form.has_limit()
-    );
 }
 
 macro_rules! the_promises_hold_on {

@@ -8,7 +8,7 @@ use std::{panic, thread};
 use fastrand::Rng;
 
 use super::clock::Stamp;
-use super::history::{Fault, History};
+use super::history::{Fault, History, Part};
 use super::resource::{Cue, Resource};
 use super::worker::{Orders, Record, Role};
 use super::worker_fault::Victim;
@@ -99,6 +99,26 @@ impl<'a> Trial<'a> {
                 self.faults.push(fault);
             }
         });
+    }
+
+    /// Waits until a writer and a leader have entered anew, and a reader and a permit too if the store has them.
+    pub fn await_every_part(&self) {
+        let (since, form) = (Stamp::now(), self.deployment.form());
+        let await_one = |what, is_wanted: fn(Part) -> bool| {
+            wait::until(what, || {
+                let calls = self.victims.iter().flat_map(Victim::calls);
+                let mut sections = calls.filter_map(|c| c.section.filter(|_| is_wanted(c.part)));
+                sections.any(|section| section.entered > since)
+            });
+        };
+        await_one("a writer to enter", |part| part == Part::Writer);
+        await_one("a leader to enter", |part| part == Part::Leader);
+        if form.has_shared() {
+            await_one("a reader to enter", |part| part == Part::Reader);
+        }
+        if form.has_limit() {
+            await_one("a permit to enter", |p| matches!(p, Part::Permit { .. }));
+        }
     }
 
     /// Runs `action` while a worker holds a lock, which it then keeps for a while longer. The

@@ -207,6 +207,11 @@ impl Victim {
     /// Ends the worker, and gives the calls of all its lives.
     pub(super) fn into_calls(mut self) -> Vec<Call> {
         self.process.kill();
+        self.calls()
+    }
+
+    /// The calls of all its lives so far.
+    pub(super) fn calls(&self) -> Vec<Call> {
         let of_life = |life| {
             let orders = self.orders.clone();
             Orders { life, ..orders }.calls()
