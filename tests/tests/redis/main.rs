@@ -14,6 +14,7 @@ mod restarts;
 mod restricted;
 mod sentinel;
 mod server;
+mod short_way;
 mod tls;
 mod urls;
 mod waiters;

@@ -31,8 +31,10 @@ static EXCHANGE: Script = script!(
     "header",
     "uncontended",
     "format",
-    "entries",
     "queue",
+    "exclusive",
+    "entries",
+    "admission",
     "release",
     "acquire",
     "contended"
@@ -41,13 +43,14 @@ static RENEW: Script = script!(
     "header",
     "renew",
     "format",
-    "entries",
     "queue",
+    "entries",
+    "admission",
     "renew_rest"
 );
-static VOTE: Script = script!("header", "format", "entries", "queue", "vote");
+static VOTE: Script = script!("header", "format", "queue", "entries", "admission", "vote");
 static INSPECT: Script = script!("header", "format", "inspect");
-static FORCE: Script = script!("header", "format", "entries", "queue", "force");
+static FORCE: Script = script!("header", "format", "queue", "entries", "admission", "force");
 pub(super) static MARKER: Script = script!("marker");
 pub(super) static PROBE: Script = script!("probe");
 

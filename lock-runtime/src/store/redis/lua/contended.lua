@@ -1,14 +1,12 @@
--- The end of the exchange. It serves, in order, the requests that uncontended.lua has left.
+-- The end of the exchange. It serves, in order, the requests that the earlier parts have left.
 
-for _, index in ipairs(contended) do
-  local lock = open(index)
+for position = served + 1, #contended do
+  local index = contended[position]
+  local lock, owner, milliseconds, queues = open(index), request(index)
   if index <= releases then
-    local at = HEADER + 2 * (index - 1)
-    release(lock, index, client .. '-' .. ARGV[at + 1], tonumber(ARGV[at + 2]))
+    release(lock, index, owner, milliseconds)
   else
-    local at = first_acquire + 3 * (index - releases - 1)
-    local owner, lease = client .. '-' .. ARGV[at + 1], tonumber(ARGV[at + 2])
-    acquire(lock, index, owner, reply[1], lease, ARGV[at + 3] == '1')
+    acquire(lock, index, owner, reply[1], milliseconds, queues)
   end
   close(lock)
 end

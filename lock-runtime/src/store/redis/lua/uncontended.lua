@@ -57,3 +57,10 @@ if releases < n then
 end
 
 if not contended[1] then return reply end
+
+-- Gives a request's owner, its milliseconds, and whether it is an acquire that queues.
+local function request(index)
+  local is_release = index <= releases
+  local at = is_release and HEADER + 2 * (index - 1) or first_acquire + 3 * (index - releases - 1)
+  return client .. '-' .. ARGV[at + 1], tonumber(ARGV[at + 2]), not is_release and ARGV[at + 3] == '1'
+end
