@@ -163,14 +163,15 @@ impl Engine {
         Ok(value)
     }
 
-    /// As [`update`](Self::update). Where the store allows it, this thread then sends what is due.
+    /// As [`update`](Self::update). Where the store allows it, this thread then sends a batch that is complete.
     fn update_and_send<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut State, &mut Replies) -> T,
     ) -> Result<T, LockError> {
         let change = |state: &mut State, replies: &mut Replies| {
             let value = change(state, replies);
-            let sends = self.abilities.inline && state.has_exchange() && inline::is_available();
+            let sends =
+                self.abilities.inline && state.has_complete_exchange() && inline::is_available();
             (value, sends.then(|| state.begin_sending()))
         };
         self.update_then(change, |(value, exchange)| {

@@ -305,8 +305,13 @@ impl State {
     }
 
     /// Whether releases or acquires should go out now.
-    pub(super) fn has_exchange(&self) -> bool {
+    fn has_exchange(&self) -> bool {
         (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= self.agenda.now)
+    }
+
+    /// Whether they should not even wait for the driver to wake.
+    pub(super) fn has_complete_exchange(&self) -> bool {
+        self.agenda.outbox.is_exchange_complete() && self.has_exchange()
     }
 
     /// Takes those for a caller to send in the driver's place. [`end_sending`](Self::end_sending)
@@ -331,6 +336,7 @@ impl State {
             if self.agenda.outbox.releases.ready() == 0 {
                 acquires = self.take_acquires(Lane::Call);
             }
+            self.agenda.outbox.last_exchange_size = releases.len() + acquires.len();
         }
         Exchange {
             sent,

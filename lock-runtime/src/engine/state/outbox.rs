@@ -32,6 +32,8 @@ pub(super) struct Outbox {
     pub forgotten: Vec<(Key, Owner)>,
     /// When the last batch of releases and acquires went out.
     pub last_exchange: Moment,
+    /// How many requests that batch had.
+    pub last_exchange_size: usize,
     /// Whether a thread has taken releases or acquires, and has yet to start them. No more are given
     /// out meanwhile, as they could overtake those.
     pub is_sending: bool,
@@ -99,6 +101,7 @@ impl Outbox {
             renewals: Renewals::new(abilities.renewals),
             forgotten: Vec::new(),
             last_exchange: Moment::START,
+            last_exchange_size: 0,
             is_sending: false,
         }
     }
@@ -137,13 +140,12 @@ impl Outbox {
 
     /// When the next releases and acquires go out, if there are any.
     ///
-    /// A client that is nearly idle sends at once. A busier one gathers until half as many requests
-    /// are ready as are in flight. So its batches are large, and yet the store works on one while the
-    /// callers prepare the next.
+    /// A client that is nearly idle sends at once. A busier one gathers until as many requests are
+    /// ready as are in flight. So it sends two large batches by turns, and the store works on one while
+    /// the callers prepare the other.
     pub(super) fn next_exchange(&self) -> Option<Moment> {
-        let ready = self.releases.ready() + self.ready(Lane::Call);
-        let in_flight = self.releases.in_flight + self.acquires.in_flight;
-        let gathers = in_flight > NEARLY_IDLE && ready < (in_flight / 2).min(self.acquires.batch);
+        let (ready, in_flight) = self.exchange_load();
+        let gathers = in_flight > NEARLY_IDLE && ready < in_flight.min(self.acquires.batch);
         match ready {
             0 => None,
             _ if self.is_sending => None,
@@ -151,6 +153,22 @@ impl Outbox {
             // Earlier than any alarm, even one that is overdue and waits for Tokio's next millisecond.
             _ => Some(Moment::START),
         }
+    }
+
+    /// Whether no other caller is likely to add to the next batch: nothing is in flight, and as many
+    /// requests are ready as were last answered together.
+    ///
+    /// For example, one reply wakes eight callers. If the first of them sent its next request at once,
+    /// that would travel alone. Left to the driver, it is joined by the others while the driver wakes.
+    pub(super) fn is_exchange_complete(&self) -> bool {
+        let (ready, in_flight) = self.exchange_load();
+        in_flight == 0 && ready >= self.last_exchange_size
+    }
+
+    /// How many releases and acquires are ready, and how many are in flight.
+    fn exchange_load(&self) -> (usize, usize) {
+        let ready = self.releases.ready() + self.ready(Lane::Call);
+        (ready, self.releases.in_flight + self.acquires.in_flight)
     }
 
     /// Gives back the memory that a burst took.
