@@ -60,7 +60,7 @@ pub(super) fn send_inline(engine: &Arc<Engine>, exchange: Exchange) {
     };
     let _background = engine.runtime.enter();
     // A subscriber that blocks must not do so while this thread has the connection.
-    report::muted(|| inline::run_woken(|| send_exchange(engine, store, exchange)));
+    report::muted(|| send_exchange(engine, store, exchange));
 }
 
 fn send_exchange(engine: &Arc<Engine>, store: Arc<dyn Store>, exchange: Exchange) {

@@ -33,7 +33,6 @@ pub(crate) struct Abilities {
     /// those are of callers that keep their order of arrival, and have the same options.
     pub ordered: bool,
     /// A caller's thread may poll an exchange for the first time, which spares it a wait for the
-    /// background thread. That poll must be short. It helps only if the task that
-    /// writes to the socket is [`lendable`](super::inline::lendable).
+    /// background thread. That poll must be short, and helps only if it writes to the socket.
     pub inline: bool,
 }

@@ -1,13 +1,11 @@
 //! One open connection for requests.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisResult, Value};
-use tokio::sync::{Semaphore, watch};
+use redis::{Cmd, ErrorKind, Pipeline, RedisConnectionInfo, RedisResult, Value};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::dialer::{DialError, Dialer};
@@ -15,16 +13,14 @@ use super::error;
 use super::refusal::Refusal;
 use super::role::{Role, RoleCheck, Verdict};
 use super::socket::{Socket, Target};
-use crate::store::task::Task;
-use crate::store::{Failure, StoreError, inline};
+use super::wire::Wire;
+use crate::store::{Failure, StoreError};
 
 pub(super) struct Connection {
-    inner: MultiplexedConnection,
+    wire: Wire,
     /// `None` if any role will do, or if the server allows no check.
     role_check: Option<RoleCheck>,
     last_heard: Mutex<Instant>,
-    is_closed: Arc<AtomicBool>,
-    _driver: Task,
 }
 
 /// What to send. A pipeline's reply is the array of its commands' replies.
@@ -56,7 +52,7 @@ impl Endpoint {
         let mut postponed = None;
         for &check in checks {
             // Some proxies hang up on a command that they do not know.
-            let Ok(reply) = self.ask(&connection, &check.command()).await? else {
+            let Ok(reply) = self.ask(&connection, check.command()).await? else {
                 connection = self.open().await?;
                 continue;
             };
@@ -95,8 +91,8 @@ impl Endpoint {
         connection: &Connection,
         command: &Cmd,
     ) -> Result<RedisResult<Value>, StoreError> {
-        let (mut inner, limit) = (connection.inner.clone(), self.dialer.limit);
-        let reply = timeout(limit, inner.send_packed_command(command)).await;
+        let limit = self.dialer.limit;
+        let reply = timeout(limit, connection.ask(command)).await;
         reply.map_err(|_| error::silent(&self.target, limit, Failure::NotApplied))
     }
 }
@@ -107,28 +103,44 @@ impl Connection {
         socket: Socket,
         interruptions: Arc<watch::Sender<()>>,
     ) -> RedisResult<Self> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            // Requests that had to wait for room could be overtaken. The engine bounds their number.
-            .set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
-        let (inner, driver) = MultiplexedConnection::new_with_config(&info, socket, config).await?;
-        let is_closed = Arc::new(AtomicBool::new(false));
-        Ok(Self {
-            inner,
+        let connection = Self {
+            wire: Wire::start(socket, move || interruptions.send_replace(())),
             role_check: None,
             last_heard: Mutex::new(Instant::now()),
-            is_closed: is_closed.clone(),
-            _driver: Task::spawn(async move {
-                inline::lendable(driver).await;
-                is_closed.store(true, Ordering::Relaxed);
-                interruptions.send_replace(());
-            }),
-        })
+        };
+        if let Some(password) = info.password() {
+            connection.log_in(info.username(), password).await?;
+        }
+        if info.db() != 0 {
+            let select = redis::cmd("SELECT").arg(info.db()).take();
+            if let Value::ServerError(refusal) = connection.ask(&select).await? {
+                let problem = "the server refused to switch database";
+                return Err((ErrorKind::Client, problem, refusal.to_string()).into());
+            }
+        }
+        Ok(connection)
+    }
+
+    async fn log_in(&self, user: Option<&str>, password: &str) -> RedisResult<()> {
+        let auth = |user| redis::cmd("AUTH").arg(user).arg(password).take();
+        let mut reply = self.ask(&auth(user)).await?;
+        if user.is_some() && Refusal::in_reply(&reply).is_some_and(Refusal::knows_no_users) {
+            reply = self.ask(&auth(None)).await?;
+        }
+        let said = match reply {
+            Value::Okay => return Ok(()),
+            Value::ServerError(refusal) => refusal.to_string(),
+            _ => String::new(),
+        };
+        Err((ErrorKind::AuthenticationFailed, "the login failed", said).into())
+    }
+
+    async fn ask(&self, command: &Cmd) -> RedisResult<Value> {
+        Ok(self.wire.send([command]).await?.remove(0))
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.is_closed.load(Ordering::Relaxed)
+        self.wire.is_closed()
     }
 
     pub(super) fn checks_role(&self) -> bool {
@@ -145,22 +157,18 @@ impl Connection {
 
     /// Also gives the verdict of the role check, if one went with the message.
     pub(super) async fn send(&self, message: Message<'_>) -> RedisResult<(Value, Option<Verdict>)> {
-        let mut inner = self.inner.clone();
         match (message, self.role_check) {
             (Message::OnPrimary(command), Some(check)) => {
-                let mut both = Pipeline::with_capacity(2);
-                both.add_command(command.clone())
-                    .add_command(check.command());
-                let mut replies = inner.send_packed_commands(&both, 0, 2).await?;
-                let verdict = check.read(&replies.pop().unwrap_or(Value::Nil));
-                Ok((replies.pop().unwrap_or(Value::Nil), Some(verdict)))
+                let mut replies = self.wire.send([command, check.command()]).await?;
+                let verdict = check.read(&replies[1]);
+                Ok((replies.swap_remove(0), Some(verdict)))
             }
             (Message::One(command) | Message::OnPrimary(command), _) => {
-                Ok((inner.send_packed_command(command).await?, None))
+                Ok((self.ask(command).await?, None))
             }
             (Message::Many(commands), _) => {
-                let replies = inner.send_packed_commands(commands, 0, commands.len());
-                Ok((Value::Array(replies.await?), None))
+                let replies = self.wire.send(commands.cmd_iter()).await?;
+                Ok((Value::Array(replies.into_vec()), None))
             }
         }
     }

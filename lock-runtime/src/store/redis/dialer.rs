@@ -70,7 +70,7 @@ impl Dialer {
         Ok(())
     }
 
-    /// Opens a connection. `start` makes one of the `redis` crate's on the socket, which logs in.
+    /// Opens a connection. `start` makes one of the socket, and logs in.
     pub(super) async fn open<T, F>(
         &self,
         target: &Target,

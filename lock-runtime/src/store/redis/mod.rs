@@ -17,6 +17,7 @@ mod primary;
 mod redlock;
 mod refusal;
 mod requests;
+mod resp;
 mod role;
 mod router;
 mod script;
@@ -25,6 +26,7 @@ mod socket;
 mod subscription;
 mod topology;
 mod waiters;
+mod wire;
 
 use std::num::NonZeroU16;
 use std::sync::Arc;

@@ -1,7 +1,6 @@
 //! The connections to one primary.
 
 use std::num::NonZeroU16;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -127,7 +126,8 @@ impl Node {
             }
             return Err(error::backed_up(self.link.target()));
         };
-        let mut reply = pin!(self.send(script, delivery));
+        // Boxed, or it would double the size of every call, also on a server without gates.
+        let mut reply = Box::pin(self.send(script, delivery));
         let reply = match poll_in_turn(turn, reply.as_mut()).await {
             Some(reply) => reply?,
             None => reply.await?,

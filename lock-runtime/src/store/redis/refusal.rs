@@ -60,6 +60,11 @@ impl<'a> Refusal<'a> {
         matches!(self.code, "NOAUTH" | "WRONGPASS")
     }
 
+    /// `AUTH` takes only a password, as before Redis 6.
+    pub(super) fn knows_no_users(self) -> bool {
+        self.says(&["wrong number of arguments"])
+    }
+
     /// The server hangs up after it.
     pub(super) fn is_farewell(self) -> bool {
         self.code == "DENIED" || self.says(&["max number of clients"])

@@ -4,6 +4,8 @@
 //! its connections when it is demoted. So each script that grants or renews is followed, in the same
 //! round trip, by a command whose reply shows the server's role.
 
+use std::sync::LazyLock;
+
 use redis::{Cmd, Value};
 
 use super::refusal::Refusal;
@@ -38,10 +40,12 @@ impl RoleCheck {
     /// The cheapest comes first.
     pub(super) const ALL: [Self; 2] = [Self::Wait, Self::Hello];
 
-    pub(super) fn command(self) -> Cmd {
+    pub(super) fn command(self) -> &'static Cmd {
+        static WAIT: LazyLock<Cmd> = LazyLock::new(|| redis::cmd("WAIT").arg(0).arg(1).take());
+        static HELLO: LazyLock<Cmd> = LazyLock::new(|| redis::cmd("HELLO").arg(2).take());
         match self {
-            Self::Wait => redis::cmd("WAIT").arg(0).arg(1).take(),
-            Self::Hello => redis::cmd("HELLO").arg(2).take(),
+            Self::Wait => &WAIT,
+            Self::Hello => &HELLO,
         }
     }
 
