@@ -164,7 +164,7 @@ impl Redis {
 
     /// One field of `INFO`, or `None` if the server lacks it or is down.
     pub fn info(&self, field: &str) -> Option<String> {
-        let info: String = self.try_command(&["INFO", "everything"]).ok()?;
+        let info: String = self.try_command(&["INFO", "all"]).ok()?;
         let value = info
             .lines()
             .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));

@@ -1,5 +1,7 @@
 //! Several holders of a key, in separate processes and behind failing networks.
 
+use std::sync::Mutex;
+
 use futures_util::future::try_join_all;
 use lock_runtime::{ErrorKind, LockClient};
 use lock_tests::proxy::{Direction, Flow};
@@ -71,7 +73,7 @@ pub async fn a_killed_holders_permit_returns_and_a_slow_one_keeps_its_own(stage:
 }
 
 pub async fn an_acquire_whose_reply_is_lost_takes_one_part_and_its_release_no_other(stage: Stage) {
-    let rival = stage.client().await;
+    let (rival, proxies) = (stage.client().await, Mutex::new(Vec::new()));
     in_each_mode(&stage, async |mode, key| {
         let (proxy, client) = stage.proxied(TIMEOUT).await;
         let other = mode.ask(client.lock(key)).await.unwrap();
@@ -85,6 +87,8 @@ pub async fn an_acquire_whose_reply_is_lost_takes_one_part_and_its_release_no_ot
 
         // The release arrives twice: in a retry, and then from the connection that was lost.
         intercept(&proxy, Flow::Hold, || drop(guard)).await;
+        // On Redlock the first thing held may be the grant, on its way to a slow node.
+        sleep(MOMENT).await;
         let stranded = proxy.strand();
         proxy.heal();
         let released = eventually("the release", async || {
@@ -95,6 +99,8 @@ pub async fn an_acquire_whose_reply_is_lost_takes_one_part_and_its_release_no_ot
         stranded.deliver();
         assert_eq!(count_holders(&rival, key).await, 2);
         tokio::try_join!(next.release(), other.release()).unwrap();
+        // On Redlock the releases may still be on their way to a minority, through the proxy.
+        proxies.lock().unwrap().push(proxy);
     })
     .await;
     stage.assert_nothing_left().await;
