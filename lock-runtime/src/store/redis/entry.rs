@@ -10,10 +10,6 @@ use crate::mode::Mode;
 use crate::store::Taken;
 use crate::store::suffix::{self, Suffix, VALUE};
 
-/// A waiter polls this often, in case a wake-up is lost or the holder is another library's. It must
-/// be well within both `ALIVE_MS` and `RESERVATION_MS` of `queue.lua`.
-const POLL: Duration = Duration::from_millis(500);
-
 /// What is escaped in a leader's value, which is part of its owner's id.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -64,12 +60,12 @@ impl TakenLock {
         lock
     }
 
-    pub(super) fn refusal(&self, pushed: bool) -> Taken {
+    pub(super) fn refusal(&self, pushed: bool, poll: Duration) -> Taken {
         let expiry = self.lease_left.map(|left| left + Duration::from_millis(1));
         Taken {
             holder: self.holders.values().find_map(|it| it.process.clone()),
             pushed,
-            ask_within: expiry.map_or(POLL, |expiry| expiry.min(POLL)),
+            ask_within: expiry.map_or(poll, |expiry| expiry.min(poll)),
         }
     }
 

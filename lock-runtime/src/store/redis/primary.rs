@@ -73,7 +73,9 @@ impl PrimaryStore {
                 }
                 Ok(Outcome::Taken(taken)) => {
                     self.waiters.refused(&acquires[index], sent, [&*taken]);
-                    Ok(Acquired::Taken(taken.refusal(pushed)))
+                    Ok(Acquired::Taken(
+                        taken.refusal(pushed, self.waiters.poll_within()),
+                    ))
                 }
                 Ok(_) => Err(unexpected()),
                 Err(error) => Err(error),

@@ -19,6 +19,13 @@ use crate::store::{Acquire, Context, Owner};
 /// `RESERVATION_MS` of `queue.lua`.
 const LONGEST_SAFE_GAP: Duration = Duration::from_secs(1);
 
+/// A waiter polls this often, in case a wake-up is lost or the holder is another library's.
+const POLL: Duration = Duration::from_millis(500);
+/// Each key costs a poll. So a client that waits for many keys polls as seldom as is safe, and leaves
+/// the server's time to the calls that end those waits.
+const POLL_AMONG_MANY: Duration = Duration::from_millis(900);
+const MANY_KEYS: usize = 1000;
+
 pub(super) struct Waiters {
     context: Context,
     by_key: Mutex<HashMap<Key, KeyWaiters>>,
@@ -36,6 +43,14 @@ impl Waiters {
         Self {
             context: context.clone(),
             by_key: Mutex::default(),
+        }
+    }
+
+    /// The longest time until a waiter that has been refused asks again.
+    pub(super) fn poll_within(&self) -> Duration {
+        match self.by_key.lock().len() {
+            ..=MANY_KEYS => POLL,
+            _ => POLL_AMONG_MANY,
         }
     }
 

@@ -210,9 +210,10 @@ impl Acquirer {
             .filter(|node| node.router.receives_wakeups())
             .count();
         match soonest.filter(|_| votes.majority_answered() || votes.rule_out_majority(is_taken)) {
-            Some(taken) => Ok(Acquired::Taken(
-                taken.refusal(heard > self.quorum.nodes.len() / 2),
-            )),
+            Some(taken) => Ok(Acquired::Taken(taken.refusal(
+                heard > self.quorum.nodes.len() / 2,
+                self.waiters.poll_within(),
+            ))),
             None => Err(votes.failure()),
         }
     }
