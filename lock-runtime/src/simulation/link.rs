@@ -31,6 +31,8 @@ pub(super) struct Link {
     context: Arc<Context>,
     pub faults: Mutex<Faults>,
     pub protocol: Mutex<Protocol>,
+    /// The owners in each batch of renewals so far.
+    pub renewed: Mutex<Vec<Vec<Owner>>>,
 }
 
 impl Link {
@@ -46,6 +48,7 @@ impl Link {
             context: Arc::new(context),
             faults: Mutex::default(),
             protocol: Mutex::default(),
+            renewed: Mutex::default(),
         });
         let (wakes, woken) = mpsc::unbounded_channel();
         let relay = link.clone();
@@ -279,6 +282,7 @@ impl Store for Arc<Link> {
 
     async fn renew(&self, renewals: &Calls<Renew>) {
         self.check_batch(renewals.len());
+        (self.renewed.lock()).push(renewals.iter().map(|it| it.owner).collect());
         let renewed = renewals.iter().map(|request| {
             self.server
                 .ledger

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, poll_immediate, try_join_all};
 use parking_lot::Mutex;
+use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::cases::{USUAL, kind, outage, play, script, size, work};
@@ -67,6 +68,33 @@ fn a_short_lease_is_renewed_ahead_of_a_backlog_of_long_ones() {
         let short = world.clients[0].lock("short").ttl(ms(300));
         short.run(work(ms(3000))).await.unwrap();
         assert!(long.iter().all(|guard| guard.check().is_ok()));
+    });
+}
+
+#[test]
+fn refreshes_that_trickle_in_share_batches_which_name_no_owner_twice() {
+    let setup = Setup {
+        abilities: Abilities {
+            batch: 256,
+            renewals: 256,
+            ..USUAL.abilities
+        },
+        latency: 5,
+        ..USUAL
+    };
+    play(setup, async |world| {
+        let guards = hold(world, 0, 100, ms(30_000)).await;
+        let mut refreshes = Vec::new();
+        for guard in guards.iter().flat_map(|guard| [guard; 2]) {
+            let mut refresh = Box::pin(guard.refresh());
+            assert!(poll_immediate(&mut refresh).await.is_none());
+            refreshes.push(refresh);
+            yield_now().await;
+        }
+        try_join_all(refreshes).await.unwrap();
+        let batches = world.links[0].renewed.lock();
+        assert!(batches.len() < 25, "{batches:?}");
+        assert!(batches.iter().all(|it| it.is_sorted_by(|a, b| a < b)));
     });
 }
 

@@ -277,7 +277,7 @@ impl State {
         self.fire_timers();
         self.fill_renewals();
         let now = self.agenda.now;
-        let exchange = self.take_exchange();
+        let (renewals, exchange) = (self.take_renewals(), self.take_exchange());
         let polls = match self.agenda.outbox.can_poll() {
             true => self.take_acquires(Lane::Poll),
             false => Vec::new(),
@@ -296,7 +296,7 @@ impl State {
         self.agenda.outbox.is_sending |= is_sending;
         let work = Work {
             is_sending,
-            renewals: mem::take(&mut self.agenda.outbox.renewals.batch),
+            renewals,
             exchange,
             polls,
             forgotten: mem::take(&mut self.agenda.outbox.forgotten),
@@ -357,6 +357,15 @@ impl State {
                 self.keys[id].poll_renewal(owner, &mut self.agenda);
             }
         }
+    }
+
+    fn take_renewals(&mut self) -> Vec<Renew> {
+        let Agenda { outbox, now, .. } = &mut self.agenda;
+        if outbox.next_renewals().is_none_or(|due| due > *now) {
+            return Vec::new();
+        }
+        outbox.renewals.last_batch = *now;
+        mem::take(&mut outbox.renewals.batch)
     }
 
     fn fire_timers(&mut self) {

@@ -7,7 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use super::renewals::Renewals;
-use crate::engine::clock::Moment;
+use crate::engine::clock::{Moment, earliest};
 use crate::engine::id_map::SPARE_CAPACITY;
 use crate::key::Key;
 use crate::store::{Abilities, Owner};
@@ -134,22 +134,33 @@ impl Outbox {
     pub(super) fn next_batch(&self) -> Option<Moment> {
         match self.renewals.is_ready() || self.can_poll() {
             true => Some(Moment::START),
-            false => self.next_exchange(),
+            false => earliest(self.next_exchange(), self.next_renewals()),
         }
     }
 
     /// When the next releases and acquires go out, if there are any.
+    pub(super) fn next_exchange(&self) -> Option<Moment> {
+        let (ready, in_flight) = self.exchange_load();
+        (self.gather(ready, in_flight, self.last_exchange)).filter(|_| !self.is_sending)
+    }
+
+    /// When the batch of renewals goes out, unless it is empty.
+    pub(super) fn next_renewals(&self) -> Option<Moment> {
+        let ready = self.renewals.batch.len();
+        let in_flight = self.renewals.in_flight().saturating_sub(ready);
+        self.gather(ready, in_flight, self.renewals.last_batch)
+    }
+
+    /// When the requests that are `ready` go out, if the batch before them did at `last`.
     ///
     /// A client that is nearly idle sends at once. A busier one gathers until as many requests are
     /// ready as are in flight. So it sends two large batches by turns, and the store works on one while
     /// the callers prepare the other.
-    pub(super) fn next_exchange(&self) -> Option<Moment> {
-        let (ready, in_flight) = self.exchange_load();
+    fn gather(&self, ready: usize, in_flight: usize, last: Moment) -> Option<Moment> {
         let gathers = in_flight > NEARLY_IDLE && ready < in_flight.min(self.acquires.batch);
         match ready {
             0 => None,
-            _ if self.is_sending => None,
-            _ if gathers => Some(self.last_exchange + GATHERING),
+            _ if gathers => Some(last + GATHERING),
             // Earlier than any alarm, even one that is overdue and waits for Tokio's next millisecond.
             _ => Some(Moment::START),
         }

@@ -12,9 +12,11 @@ use crate::store::{Owner, Renew};
 const RESERVE: usize = 8;
 
 pub(super) struct Renewals {
-    /// They go out with the present tick.
+    /// They go out together, within a millisecond. They count as in flight already.
     pub batch: Vec<Renew>,
-    /// When each owner's last renewal went out, for as long as it has no answer.
+    /// When the last batch went out.
+    pub last_batch: Moment,
+    /// When each owner's last renewal joined a batch, for as long as it has no answer.
     unanswered: IdMap<Owner, Moment>,
     /// An entry may be out of date, as when its lease has been released since.
     waiting: BinaryHeap<Reverse<(Moment, Owner)>>,
@@ -25,6 +27,7 @@ impl Renewals {
     pub(super) fn new(window: usize) -> Self {
         Self {
             batch: Vec::new(),
+            last_batch: Moment::START,
             unanswered: IdMap::default(),
             waiting: BinaryHeap::new(),
             window,
@@ -70,7 +73,9 @@ impl Renewals {
     }
 
     pub(super) fn send(&mut self, renewal: Renew, now: Moment) {
-        self.unanswered.insert(renewal.owner, now);
+        if self.unanswered.insert(renewal.owner, now) >= Some(self.last_batch) {
+            self.batch.retain(|earlier| earlier.owner != renewal.owner);
+        }
         self.batch.push(renewal);
     }
 
