@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use lock_tests::{Form, Process};
 
-use crate::job::{Contender, Job, Work};
+use crate::job::{Contender, Job, Sample, Work};
 use crate::statistics::{Round, Rounds};
 
 /// The forms of store that are measured, with their names in the tables.
@@ -42,6 +42,7 @@ pub struct Race {
 pub struct Entry {
     job: Job,
     processes: usize,
+    runs: usize,
 }
 
 impl Entry {
@@ -52,15 +53,32 @@ impl Entry {
             contender,
             work,
         };
-        Self { job, processes: 1 }
+        Self {
+            job,
+            processes: 1,
+            runs: 1,
+        }
     }
 
     pub fn in_processes(self, processes: usize) -> Self {
         Self { processes, ..self }
     }
 
-    /// Starts the workers, and tells them all to begin once all have connected.
+    /// Has each round run it this many times in a row.
+    pub fn repeated(self, runs: usize) -> Self {
+        Self { runs, ..self }
+    }
+
     pub fn run(&self) -> Result<Round> {
+        let mut samples = Vec::new();
+        for _ in 0..self.runs {
+            samples.extend(self.run_once()?);
+        }
+        Ok(Round(samples))
+    }
+
+    /// Starts the workers, and tells them all to begin once all have connected.
+    fn run_once(&self) -> Result<Vec<Sample>> {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("--job").arg(serde_json::to_string(&self.job)?);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -81,7 +99,7 @@ impl Entry {
                 &lines.next().context("a worker failed")??,
             )?);
         }
-        Ok(Round(samples))
+        Ok(samples)
     }
 }
 

@@ -5,13 +5,17 @@ use lock_tests::{Deployment, Form};
 
 use crate::figure::Figure::{Bytes, Count, Micros};
 use crate::job::Contender::Ours;
-use crate::job::{Load, Work};
+use crate::job::{Load, Sample, Work};
 use crate::race::{Entry, Race};
 use crate::report::{Report, TENFOLD, Target};
 use crate::statistics::Rounds;
 
 /// How many calls wait on distinct keys while `try_lock` is timed.
 const WAITERS_BESIDE: usize = 10_000;
+
+/// A round has this many runs of the smaller size. One is too short to meet the machine's slow spells
+/// as the larger does.
+const SMALL_RUNS: usize = 4;
 
 /// The larger numbers of held locks, of waiters on one key and of waiters on distinct keys. Each
 /// should take a second or a few, so that a tenth of it is still well above the noise.
@@ -36,9 +40,11 @@ pub fn compare_sizes(
     size: usize,
 ) -> Result<()> {
     let sizes = [size / 10, size];
-    let results = race.run(sizes.map(|size| Entry::new(url, Ours, Work::Scale { load, size })))?;
-    let time = |rounds: &Rounds| Micros(rounds.median_of(|s| s.elapsed.as_micros() as f64));
-    let memory = |rounds: &Rounds| Bytes(rounds.median_of(|s| s.bytes as f64));
+    let [small, large] = sizes.map(|size| Entry::new(url, Ours, Work::Scale { load, size }));
+    let results = race.run([small.repeated(SMALL_RUNS), large])?;
+    let mean = |rounds: &Rounds, figure: fn(&Sample) -> f64| rounds.median(|it| it.mean(figure));
+    let time = |rounds| Micros(mean(rounds, |sample| sample.elapsed.as_micros() as f64));
+    let memory = |rounds| Bytes(mean(rounds, |sample| sample.bytes as f64));
     let figures = [results.each_ref().map(time), results.each_ref().map(memory)];
     report.growth(names, sizes, figures, TENFOLD);
     Ok(())

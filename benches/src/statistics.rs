@@ -37,6 +37,10 @@ impl Round {
             .map(|cycles| *cycles as f64)
     }
 
+    pub fn mean(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
+        self.0.iter().map(figure).sum::<f64>() / self.0.len() as f64
+    }
+
     /// Cycles a second.
     pub fn rate(&self) -> f64 {
         self.cycles().sum::<f64>() / self.0[0].elapsed.as_secs_f64()

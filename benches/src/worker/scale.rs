@@ -1,7 +1,8 @@
 //! Many locks or waiters in one client: the time to get through them, and the peak of memory.
 
-use std::sync::Arc;
+use std::process;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,7 @@ pub async fn run(url: &str, load: Load, size: usize) -> Result<Sample> {
         renew(&guards).await?;
         release(guards).await?;
     } else if let Load::Readers = load {
-        let read = |_| client.lock("order:0").shared(true).into_future();
+        let read = |_| client.lock(key(0)).shared(true).into_future();
         let readers = queue_up(&client, (0..size).map(read)).await?;
         release(in_the_way).await?;
         let guards = Result::<Vec<_>, _>::from_iter(readers.join_all().await)?;
@@ -46,7 +47,7 @@ pub async fn run(url: &str, load: Load, size: usize) -> Result<Sample> {
     } else {
         let fair = matches!(load, Load::OneKey { fair: true });
         let call = |waiter| {
-            let request = client.lock(format!("order:{}", waiter % keys));
+            let request = client.lock(key(waiter % keys));
             request.fair(fair).wait_forever().run(async {})
         };
         let mut waiters = queue_up(&client, (0..size).map(call)).await?;
@@ -63,8 +64,15 @@ pub async fn run(url: &str, load: Load, size: usize) -> Result<Sample> {
     Ok(sample)
 }
 
+/// Each run has keys of its own. A small run would otherwise find the rows or nodes of all its keys
+/// left by the run before, and a large run only a tenth of them.
+fn key(number: usize) -> String {
+    static PROCESS: LazyLock<u32> = LazyLock::new(process::id);
+    format!("order:{}:{number}", *PROCESS)
+}
+
 async fn take(client: &LockClient, keys: usize) -> Result<Vec<LockGuard>, LockError> {
-    let lock = |key| client.lock(format!("order:{key}")).into_future();
+    let lock = |number| client.lock(key(number)).into_future();
     let requests = stream::iter(0..keys).map(lock);
     requests.buffer_unordered(AT_ONCE).try_collect().await
 }
