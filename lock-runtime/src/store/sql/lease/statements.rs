@@ -98,59 +98,64 @@ impl Statements {
         let mut ids = ids.to_vec();
         ids.sort_by_key(|(id, _)| &id.name);
         ids.dedup_by_key(|(id, _)| &id.name);
-        let clock = dialect.now();
-        let mut formats = formats(dialect);
-        let rows = commas(ids.iter().map(|(id, WantedGrant { lease, tokens })| {
-            let format = formats();
-            let (name, owner, lease) = (dialect.literal(&id.name), &id.owner, micros(*lease));
-            format!("({name},{format},'{owner}','{holder}',{clock},{tokens},{clock}+{lease},0)")
-        }));
+        let grants = ids.iter().map(|(id, WantedGrant { lease, tokens })| {
+            (dialect.literal(&id.name), &id.owner, tokens, micros(*lease))
+        });
+        let now = dialect.now();
+        let insert = "INSERT INTO lock_leases \
+                      (name,format,owner,holder,token,tokens,expires_at,queued_until)";
 
-        // The new row's token is the time, so it also serves as the clock here.
-        let [owner, holder, now, tokens, expires_at] =
-            ["owner", "holder", "token", "tokens", "expires_at"].map(|c| dialect.offered(c));
-        let old = match dialect {
-            Dialect::MySql => "",
-            Dialect::Postgres => "lock_leases.",
-        };
-        let live = format!("{old}expires_at>{now}");
-        let no_queue = match check {
-            QueueCheck::Needed => format!("{old}queued_until<={now}"),
-            QueueCheck::Passed => "TRUE".to_owned(),
-        };
-        let allowed = format!(
-            "{old}format=1 AND CASE WHEN {live} THEN {old}owner={owner} ELSE {no_queue} END"
-        );
-        // An extension keeps the tokens that the grant has.
-        let fresh = |column, value| format!("CASE WHEN {live} THEN {old}{column} ELSE {value} END");
-        let changes = [
-            (
-                "token",
-                fresh("token", format!("GREATEST({old}token+{old}tokens,{now})")),
-            ),
-            ("tokens", fresh("tokens", tokens)),
-            ("holder", holder),
-            ("owner", owner),
-            // MySQL assigns from left to right, so this, which decides the others, comes last.
-            (
-                "expires_at",
-                format!("GREATEST({old}expires_at,{expires_at})"),
-            ),
-        ];
-        let changes = match dialect {
+        // The server parses this for every call, so each dialect has its shortest form. The new row's
+        // token is the time, so it also serves as the clock. An extension keeps the grant's tokens.
+        match dialect {
             Dialect::MySql => {
-                commas(changes.map(|(c, value)| format!("{c}=IF({allowed},{value},{c})")))
+                let mut formats = formats(dialect);
+                let rows = commas(grants.map(|(name, owner, tokens, lease)| {
+                    let format = formats();
+                    format!("({name},{format},'{owner}','{holder}',{now},{tokens},token+{lease},0)")
+                }));
+                let next_owner = match check {
+                    QueueCheck::Needed => "IF(queued_until<=VALUES(token),VALUES(owner),'')",
+                    QueueCheck::Passed => "VALUES(owner)",
+                };
+                // MySQL assigns from left to right. So the owner is decided first, and the rest
+                // follows it. An expired owner is always replaced, or it could pass the queue.
+                let (expired, ours) = (
+                    "expires_at<=VALUES(token)",
+                    "format=1 AND owner=VALUES(owner)",
+                );
+                format!(
+                    "{insert} VALUES {rows} ON DUPLICATE KEY UPDATE \
+                     owner=IF(format=1 AND {expired},{next_owner},owner),\
+                     token=IF({ours} AND {expired},GREATEST(token+tokens,VALUES(token)),token),\
+                     tokens=IF({ours} AND {expired},VALUES(tokens),tokens),\
+                     holder=IF({ours},VALUES(holder),holder),\
+                     expires_at=IF({ours},GREATEST(expires_at,VALUES(expires_at)),expires_at)"
+                )
             }
             Dialect::Postgres => {
-                let changes = commas(changes.map(|(c, value)| format!("{c}={value}")));
-                format!("{changes} WHERE {allowed}")
+                let rows = commas(grants.map(|(name, owner, tokens, lease)| {
+                    format!("({name},'{owner}',{tokens},{lease})")
+                }));
+                let no_queue = match check {
+                    QueueCheck::Needed => "lock_leases.queued_until<=excluded.token",
+                    QueueCheck::Passed => "TRUE",
+                };
+                let if_live = "CASE WHEN lock_leases.expires_at>excluded.token THEN";
+                format!(
+                    "{insert} SELECT name,1,owner,'{holder}',{now},tokens,{now}+lease,0 \
+                     FROM (VALUES {rows}) asked(name,owner,tokens,lease) \
+                     ON CONFLICT (name) DO UPDATE SET \
+                     token={if_live} lock_leases.token \
+                     ELSE GREATEST(lock_leases.token+lock_leases.tokens,excluded.token) END,\
+                     tokens={if_live} lock_leases.tokens ELSE excluded.tokens END,\
+                     holder=excluded.holder,owner=excluded.owner,\
+                     expires_at=GREATEST(lock_leases.expires_at,excluded.expires_at) \
+                     WHERE lock_leases.format=1 \
+                     AND {if_live} lock_leases.owner=excluded.owner ELSE {no_queue} END"
+                )
             }
-        };
-        format!(
-            "INSERT INTO lock_leases (name,format,owner,holder,token,tokens,expires_at,queued_until) \
-             VALUES {rows} {} {changes}",
-            dialect.on_conflict("name")
-        )
+        }
     }
 
     /// Moves the first token of each grant above `floor`, unless it is there already. It writes
