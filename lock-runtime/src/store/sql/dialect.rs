@@ -47,8 +47,8 @@ impl Dialect {
 
     pub(super) fn literal(self, name: &Name) -> String {
         match self {
-            Self::MySql => format!("X'{}'", name.hex()),
-            Self::Postgres => format!(r"E'\\x{}'::bytea", name.hex()),
+            Self::MySql => ["X'", name.hex(), "'"].concat(),
+            Self::Postgres => [r"E'\\x", name.hex(), "'::bytea"].concat(),
         }
     }
 

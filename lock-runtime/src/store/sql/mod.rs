@@ -70,7 +70,8 @@ impl Connector for SqlConnector {
             polls: 2 * BATCH,
             renewals: 16 * BATCH,
             ordered: false,
-            inline: false,
+            // Row mode makes several round trips for a grant, so it would gain little.
+            inline: self.kind != Kind::MySqlRow,
         }
     }
 

@@ -10,7 +10,9 @@ impl Name {
         let digits = prefix.bytes().chain(key.bytes());
         let digits = digits.flat_map(|byte| [byte >> 4, byte & 15]);
         let digits = digits.filter_map(|digit| char::from_digit(digit.into(), 16));
-        Self(digits.collect())
+        let mut hex = String::with_capacity(2 * (prefix.len() + key.len()));
+        hex.extend(digits);
+        Self(hex)
     }
 
     pub(super) fn from_hex(hex: &str) -> Option<Self> {

@@ -68,5 +68,6 @@ pub(super) fn per_class<T>(
     for request in requests {
         groups[id(&request).class() as usize].push(request);
     }
-    groups.into_iter().filter(|group| !group.is_empty())
+    // With its length known, `join_all` makes room for no more of the large futures than it needs.
+    Vec::from_iter(groups.into_iter().filter(|group| !group.is_empty())).into_iter()
 }
