@@ -48,7 +48,15 @@ static RENEW: Script = script!(
     "admission",
     "renew_rest"
 );
-static VOTE: Script = script!("header", "format", "queue", "entries", "admission", "vote");
+static VOTE: Script = script!(
+    "header",
+    "format",
+    "vote_alone",
+    "queue",
+    "entries",
+    "admission",
+    "vote"
+);
 static INSPECT: Script = script!("header", "format", "inspect");
 static FORCE: Script = script!("header", "format", "queue", "entries", "admission", "force");
 pub(super) static MARKER: Script = script!("marker");

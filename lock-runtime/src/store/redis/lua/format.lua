@@ -11,6 +11,9 @@
 --   <state>:<owner>:<holder>        when the entry ends, in milliseconds. The state is h, r or m
 --   token <state>:<owner>:<holder>  minus the entry's token, unless that is 0
 
+-- The longest that a reservation lasts.
+local RESERVATION_MS = 1000
+
 local function report(index, outcome, number, text)
   reply[#reply + 1] = {index, outcome, number or 0, text or ''}
 end

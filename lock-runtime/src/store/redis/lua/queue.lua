@@ -4,7 +4,7 @@
 -- milliseconds, until which its owners count as alive. For example, with "c-7" at 1, "c-9" at 2 and
 -- "c" at -5000, the client c has two places, and both are alive until the time is 5000.
 
-local ALIVE_MS, RESERVATION_MS = 2000, 1000
+local ALIVE_MS = 2000
 
 local function first_in(queue)
   return call('ZRANGEBYSCORE', queue, '(0', '+inf', 'LIMIT', 0, 1)[1]

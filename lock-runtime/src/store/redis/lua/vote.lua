@@ -15,15 +15,10 @@
 -- A client makes each owner's ticket from the nodes' times, so that all nodes order their queues
 -- alike.
 
-local counter = KEYS[2 * n + 1]
 local phases = {}
 
 local function join_with(queue, owner, ticket)
   return join(queue, owner, ticket > 0 and ticket or now_us())
-end
-
-local function raise_counter(token)
-  call('SET', counter, digits(math.max(tonumber(call('GET', counter)) or 0, token)))
 end
 
 -- Reserves the lock, and offers a token above all that this node has seen.
@@ -86,11 +81,9 @@ function phases.restore(lock, _, owner, lease, token, last_token)
   end
 end
 
-for index = 1, n do
-  local at, lock = HEADER + 5 * (index - 1), open(index)
-  phases[ARGV[at + 2]](lock, index, client .. '-' .. ARGV[at + 1],
-    tonumber(ARGV[at + 3]), tonumber(ARGV[at + 4]), tonumber(ARGV[at + 5]))
+for index = served + 1, n do
+  local lock, owner, phase, first, second, third = open(index), request(index)
+  phases[phase](lock, index, owner, first, second, third)
   close(lock)
 end
-reply[1] = now_us()
 return reply
