@@ -72,9 +72,12 @@ impl Renewals {
         Some(owner)
     }
 
-    pub(super) fn send(&mut self, renewal: Renew, now: Moment) {
-        if self.unanswered.insert(renewal.owner, now) >= Some(self.last_batch) {
-            self.batch.retain(|earlier| earlier.owner != renewal.owner);
+    pub(super) fn send(&mut self, mut renewal: Renew, now: Moment) {
+        if self.unanswered.insert(renewal.owner, now) >= Some(self.last_batch)
+            && let Some(at) = self.batch.iter().position(|it| it.owner == renewal.owner)
+        {
+            let replaced = self.batch.remove(at);
+            renewal.unanswered_for = renewal.unanswered_for.max(replaced.unanswered_for);
         }
         self.batch.push(renewal);
     }

@@ -73,9 +73,8 @@ impl PrimaryStore {
                 }
                 Ok(Outcome::Taken(taken)) => {
                     self.waiters.refused(&acquires[index], sent, [&*taken]);
-                    Ok(Acquired::Taken(
-                        taken.refusal(pushed, self.waiters.poll_within()),
-                    ))
+                    let poll = self.waiters.poll_within(&acquires[index].key, pushed);
+                    Ok(Acquired::Taken(taken.refusal(pushed, poll)))
                 }
                 Ok(_) => Err(unexpected()),
                 Err(error) => Err(error),

@@ -16,13 +16,13 @@ use crate::key::Key;
 use crate::store::{Acquire, Context, Owner};
 
 /// A client that polls more often than this loses no place and misses no reservation. It is
-/// `RESERVATION_MS` of `queue.lua`.
+/// `RESERVATION_MS` of `format.lua`.
 const LONGEST_SAFE_GAP: Duration = Duration::from_secs(1);
 
 /// A waiter polls this often, in case a wake-up is lost or the holder is another library's.
 const POLL: Duration = Duration::from_millis(500);
-/// Each key costs a poll. So a client that waits for many keys polls as seldom as is safe, and leaves
-/// the server's time to the calls that end those waits.
+/// Each key costs a poll. So a client that waits for many keys, and gets wake-ups, polls less often.
+/// That leaves the server's time to the calls that end those waits.
 const POLL_AMONG_MANY: Duration = Duration::from_millis(900);
 const MANY_KEYS: usize = 1000;
 
@@ -46,11 +46,14 @@ impl Waiters {
         }
     }
 
-    /// The longest time until a waiter that has been refused asks again.
-    pub(super) fn poll_within(&self) -> Duration {
-        match self.by_key.lock().len() {
-            ..=MANY_KEYS => POLL,
-            _ => POLL_AMONG_MANY,
+    /// The longest time until a waiter that has been refused this key asks again.
+    pub(super) fn poll_within(&self, key: &Key, pushed: bool) -> Duration {
+        let by_key = self.by_key.lock();
+        // A slow answer to a rare poll would have all the key's other waiters woken.
+        let is_alone = || by_key.get(key).is_some_and(|it| it.owners.len() == 1);
+        match pushed && by_key.len() > MANY_KEYS && is_alone() {
+            true => POLL_AMONG_MANY,
+            false => POLL,
         }
     }
 

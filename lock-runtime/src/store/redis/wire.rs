@@ -84,6 +84,10 @@ impl Wire {
             let is_next = open.unsent.is_empty();
             let pack = |command: &Cmd| command.write_packed_command(&mut open.unsent);
             let count = commands.into_iter().map(pack).count();
+            debug_assert!(
+                count > 0,
+                "an empty message would get the next one's replies"
+            );
             let is_left = open.awaited.len() >= BUSY;
             open.awaited.push_back((count, sender));
             // After a failure the task reads first, since the server may have said why it hung up.

@@ -130,7 +130,7 @@ impl Acquirer {
             if may_retry && !queue && is_split(votes) {
                 split.push(index);
             } else {
-                refused.push((index, self.refusal(votes)));
+                refused.push((index, self.refusal(&acquires[index].key, votes)));
             }
         }
         // The withdrawals are sent even though nobody waits for their answers.
@@ -191,7 +191,7 @@ impl Acquirer {
         Some(*self.tickets.lock().entry(owner).or_insert(median))
     }
 
-    fn refusal(&self, votes: &Votes) -> Result<Acquired, StoreError> {
+    fn refusal(&self, key: &Key, votes: &Votes) -> Result<Acquired, StoreError> {
         if votes
             .outcomes()
             .any(|outcome| matches!(outcome, Outcome::Granted { .. }))
@@ -209,11 +209,10 @@ impl Acquirer {
             .iter()
             .filter(|node| node.router.receives_wakeups())
             .count();
+        let pushed = heard > self.quorum.nodes.len() / 2;
+        let poll = self.waiters.poll_within(key, pushed);
         match soonest.filter(|_| votes.majority_answered() || votes.rule_out_majority(is_taken)) {
-            Some(taken) => Ok(Acquired::Taken(taken.refusal(
-                heard > self.quorum.nodes.len() / 2,
-                self.waiters.poll_within(),
-            ))),
+            Some(taken) => Ok(Acquired::Taken(taken.refusal(pushed, poll))),
             None => Err(votes.failure()),
         }
     }
