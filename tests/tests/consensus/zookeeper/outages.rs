@@ -1,7 +1,5 @@
 //! Connections that break, and stay broken for a while.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use lock_tests::Proxy;
 use lock_tests::proxy::{Direction, Flow};
@@ -14,13 +12,18 @@ use crate::steps::{assert_busy, connect, queue_up, secs};
 #[tokio::test]
 async fn a_lock_outlives_an_outage_of_most_of_its_session() {
     let proxy = STORE.proxy();
-    let client = connect(&STORE.url_through(&proxy, "down:")).await;
+    let counter = Proxy::start(proxy.port());
+    let client = connect(&STORE.url_through(&counter, "down:")).await;
     let rival = connect(&STORE.url("down:")).await;
     let guard = client.lock("order").ttl(secs(20)).await.unwrap();
 
-    // Pauses that double from 0.1 s would end at about 13 s, and next at 26 s.
     proxy.refuse();
-    sleep(Duration::from_millis(14_200)).await;
+    sleep(secs(8)).await;
+    let earlier = counter.traffic().connections;
+    sleep(secs(6)).await;
+    // With pauses that double there would be one at most, and the lock's fate would be luck.
+    let attempts = counter.traffic().connections - earlier;
+    assert!(attempts >= 4, "{attempts} attempts late in the outage");
     proxy.heal();
     guard.refresh().await.expect("the lock is kept");
     assert_busy(&rival, "order").await;
