@@ -4,8 +4,6 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
-use tracing::Span;
-
 use super::guard::CallGuard;
 use super::keys::Keys;
 use super::nesting;
@@ -41,7 +39,7 @@ impl Call<'_> {
             is_nested.then(|| parent.guard().ok())?
         });
         let child = parent??.try_child(self.terms.mode).ok()??;
-        Some(CallGuard::new(self.engine, [child].into(), 0, Span::none()))
+        Some(CallGuard::of_one(self.engine, child))
     }
 
     /// Starts to take all the keys or none. It is for the call's first poll. The future keeps no copy

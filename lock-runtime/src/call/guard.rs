@@ -24,22 +24,38 @@ pub(crate) struct CallGuard {
 impl CallGuard {
     /// The `keys` are sorted, and `first` is the index of the one that was written first.
     pub(super) fn new(engine: &Arc<Engine>, keys: KeyGuards, first: usize, span: Span) -> Self {
-        // One key is the usual case, and collecting it would cost a tenth of a nested call.
-        let (scope_keys, keys) = match keys.into_inner() {
-            Ok([only]) => {
-                let only = Arc::new(only);
-                ([ScopeKey::of(&only)].into(), [only].into())
+        let mut guard = match keys.into_inner() {
+            Ok([only]) => Self::of_one(engine, only),
+            Err(list) => {
+                let list = list.into_iter().map(Arc::new);
+                let (scope_keys, keys) = list.map(|key| (ScopeKey::of(&key), key)).unzip();
+                Self::assemble(engine, scope_keys, keys, first)
             }
-            Err(list) => (list.into_iter().map(Arc::new))
-                .map(|key| (ScopeKey::of(&key), key))
-                .unzip(),
         };
+        guard.span = (!span.is_disabled()).then(|| Box::new(span));
+        guard
+    }
+
+    /// One key is the usual case, and collecting it would cost a tenth of a nested call.
+    #[inline]
+    pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard) -> Self {
+        let key = Arc::new(key);
+        Self::assemble(engine, [ScopeKey::of(&key)].into(), [key].into(), 0)
+    }
+
+    #[inline]
+    fn assemble(
+        engine: &Arc<Engine>,
+        scope_keys: SmallVec<[ScopeKey; 1]>,
+        keys: SmallVec<[Arc<KeyGuard>; 1]>,
+        first: usize,
+    ) -> Self {
         let scope = Arc::new(Scope {
             engine: engine.clone(),
             keys: scope_keys,
             first,
         });
-        let span = (!span.is_disabled()).then(|| Box::new(span));
+        let span = None;
         Self { scope, keys, span }
     }
 

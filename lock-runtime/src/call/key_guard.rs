@@ -71,15 +71,17 @@ impl KeyGuard {
     }
 
     /// Re-enters, unless that must wait for other children.
-    pub(super) fn try_child(self: &Arc<Self>, mode: Mode) -> Result<Option<Self>, LockError> {
-        self.check_covers(mode)?;
+    #[inline]
+    pub(super) fn try_child(self: Arc<Self>, mode: Mode) -> Result<Option<Self>, LockError> {
         let turn = self.children().try_acquire_many(permits(mode)).ok();
-        turn.map(|turn| self.child_in(turn, mode)).transpose()
+        let has_turn = self.keep_turn(turn, mode)?;
+        Ok(has_turn.then(|| self.child_with_turn(mode)))
     }
 
     /// Re-enters after the earlier children, in order of arrival.
     pub(super) async fn child(self: &Arc<Self>, mode: Mode) -> Result<Self, LockError> {
-        self.child_in(self.turn(mode).await, mode)
+        self.keep_turn(Some(self.turn(mode).await), mode)?;
+        Ok(self.clone().child_with_turn(mode))
     }
 
     async fn turn(&self, mode: Mode) -> SemaphorePermit<'_> {
@@ -87,18 +89,21 @@ impl KeyGuard {
         turn.expect("it is never closed")
     }
 
-    fn child_in(
-        self: &Arc<Self>,
-        turn: SemaphorePermit<'_>,
-        mode: Mode,
-    ) -> Result<Self, LockError> {
-        // A downgrade may have had its turn first.
+    /// Leaves the permits to a child, and says whether there were any. The check comes after the turn,
+    /// since a downgrade may have had its turn first.
+    #[inline]
+    fn keep_turn(&self, turn: Option<SemaphorePermit<'_>>, mode: Mode) -> Result<bool, LockError> {
         self.check_covers(mode)?;
-        turn.forget();
-        let parent = Source::Parent(self.clone());
-        Ok(Self::new(self.hold.clone(), self.depth + 1, mode, parent))
+        Ok(turn.map(SemaphorePermit::forget).is_some())
     }
 
+    #[inline]
+    fn child_with_turn(self: Arc<Self>, mode: Mode) -> Self {
+        let (hold, depth) = (self.hold.clone(), self.depth + 1);
+        Self::new(hold, depth, mode, Source::Parent(self))
+    }
+
+    #[inline]
     pub(super) fn check_covers(&self, nested: Mode) -> Result<(), LockError> {
         match self.mode().covers(nested) {
             true => Ok(()),

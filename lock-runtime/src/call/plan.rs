@@ -136,7 +136,7 @@ impl Plan {
     /// Re-enters a key, after the other calls that are nested in its holder and conflict with it.
     async fn take_turn(&self, parent: &Arc<KeyGuard>, wait: &Wait) -> Result<KeyGuard, LockError> {
         let mode = self.terms.mode;
-        let child = match parent.try_child(mode)? {
+        let child = match parent.clone().try_child(mode)? {
             Some(child) => Some(child),
             None => {
                 let wait_ends =
