@@ -45,7 +45,7 @@ impl LockHandle {
     }
 
     pub(super) fn first(scope: &Arc<Scope>) -> Self {
-        Self::new(scope, scope.first)
+        Self::new(scope, scope.first())
     }
 
     pub(super) fn of(scope: &Arc<Scope>, key: &str) -> Option<Self> {

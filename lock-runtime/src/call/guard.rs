@@ -27,9 +27,10 @@ impl CallGuard {
         let mut guard = match keys.into_inner() {
             Ok([only]) => Self::of_one(engine, only),
             Err(list) => {
-                let list = list.into_iter().map(Arc::new);
-                let (scope_keys, keys) = list.map(|key| (ScopeKey::of(&key), key)).unzip();
-                Self::assemble(engine, scope_keys, keys, first)
+                let (scope_keys, keys) = (list.into_iter().map(Arc::new).enumerate())
+                    .map(|(index, key)| (ScopeKey::of(&key, index == first), key))
+                    .unzip();
+                Self::assemble(engine, scope_keys, keys)
             }
         };
         guard.span = (!span.is_disabled()).then(|| Box::new(span));
@@ -40,7 +41,7 @@ impl CallGuard {
     #[inline]
     pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard) -> Self {
         let key = Arc::new(key);
-        Self::assemble(engine, [ScopeKey::of(&key)].into(), [key].into(), 0)
+        Self::assemble(engine, [ScopeKey::of(&key, true)].into(), [key].into())
     }
 
     #[inline]
@@ -48,12 +49,10 @@ impl CallGuard {
         engine: &Arc<Engine>,
         scope_keys: SmallVec<[ScopeKey; 1]>,
         keys: SmallVec<[Arc<KeyGuard>; 1]>,
-        first: usize,
     ) -> Self {
         let scope = Arc::new(Scope {
             engine: engine.clone(),
             keys: scope_keys,
-            first,
         });
         let span = None;
         Self { scope, keys, span }

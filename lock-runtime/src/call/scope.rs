@@ -15,8 +15,6 @@ pub(crate) struct Scope {
     pub engine: Arc<Engine>,
     /// Sorted by key, and never empty.
     pub(super) keys: SmallVec<[ScopeKey; 1]>,
-    /// The index of the key that was written first.
-    pub first: usize,
 }
 
 /// A weak reference to a [`KeyGuard`], with what stays readable after that has gone.
@@ -24,14 +22,16 @@ pub(crate) struct Scope {
 pub(super) struct ScopeKey {
     pub hold: Arc<Hold>,
     pub depth: u32,
+    is_written_first: bool,
     guard: Weak<KeyGuard>,
 }
 
 impl ScopeKey {
-    pub(super) fn of(guard: &Arc<KeyGuard>) -> Self {
+    pub(super) fn of(guard: &Arc<KeyGuard>, is_written_first: bool) -> Self {
         Self {
             hold: guard.hold.clone(),
             depth: guard.depth,
+            is_written_first,
             guard: Arc::downgrade(guard),
         }
     }
@@ -50,6 +50,12 @@ impl ScopeKey {
 }
 
 impl Scope {
+    /// The index of the key that was written first.
+    pub(crate) fn first(&self) -> usize {
+        let first = self.keys.iter().position(|key| key.is_written_first);
+        first.expect("a call has a first key")
+    }
+
     pub(crate) fn hold(&self, index: usize) -> &Hold {
         &self.keys[index].hold
     }
@@ -67,7 +73,7 @@ impl Scope {
     /// Fails if any of the keys is no longer held.
     pub(crate) fn check(&self) -> Result<(), LockError> {
         if self.engine.is_inherited() {
-            return Err(End::Forked.error(&self.hold(self.first).key));
+            return Err(End::Forked.error(&self.hold(self.first()).key));
         }
         let now = self.engine.clock.now();
         self.holds().try_for_each(|hold| hold.check(now))

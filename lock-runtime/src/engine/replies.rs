@@ -1,6 +1,7 @@
 //! The channels on which callers wait. The state knows a caller only by its id.
 
 use std::borrow::Cow;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,8 +40,9 @@ pub(super) enum Delivery {
 
 impl Replies {
     pub(super) fn next_caller(&mut self) -> CallerId {
-        self.last_caller += 1;
-        CallerId(self.last_caller)
+        let caller = NonZeroU64::MIN.saturating_add(self.last_caller);
+        self.last_caller = caller.get();
+        CallerId(caller)
     }
 
     pub(super) fn expect_admission(&mut self) -> (CallerId, Receiver<Admission>) {

@@ -1,6 +1,7 @@
 //! What goes into a key's state machine, and what comes out.
 
 use std::borrow::Cow;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::store::{Acquire, Owner, Release, Renew, Request, StoreError};
 /// Someone who waits for a reply: to a request for a key, a release or a refresh. Ids rise, so they
 /// also give the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(in crate::engine) struct CallerId(pub u64);
+pub(in crate::engine) struct CallerId(pub NonZeroU64);
 
 /// Where a key's state is kept. The id is used again once that state has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -35,7 +35,8 @@ pub(super) struct Lease {
     granted: Moment,
     /// When `max_hold` and `min_hold` began to count. `None` while the holder's list is incomplete.
     started: Option<Moment>,
-    interval: Duration,
+    /// The time between renewals. As a `Duration` it would add 16 bytes to every lock.
+    interval_millis: u32,
     next_renewal: Option<Moment>,
     /// Whether a renewal is in the outbox, waiting for room.
     awaits_room: bool,
@@ -68,6 +69,7 @@ impl Lease {
         (sent, counted): (Moment, Duration),
         now: Moment,
     ) -> Self {
+        let interval = terms.renewal_interval(counted).as_millis().max(1);
         let mut lease = Self {
             hold,
             status: Status::Live,
@@ -77,7 +79,7 @@ impl Lease {
             tokens: grant.tokens,
             granted: now,
             started: None,
-            interval: terms.renewal_interval(counted),
+            interval_millis: interval.try_into().unwrap_or(u32::MAX),
             next_renewal: None,
             awaits_room: false,
             is_downgrading: false,
@@ -90,6 +92,10 @@ impl Lease {
         }
         lease.plan_renewal(sent);
         lease
+    }
+
+    fn interval(&self) -> Duration {
+        Duration::from_millis(self.interval_millis.into())
     }
 
     pub(super) fn timer(&self) -> Option<Moment> {
@@ -137,7 +143,7 @@ impl Lease {
         self.start_clocks(now);
         // If the other keys took a while, one renewal gives this one its whole ttl and `min_hold`.
         let needs_whole_lease = !self.terms.watchdog || self.terms.min_hold.is_some();
-        if needs_whole_lease && now.since(self.granted) > self.interval / 8 {
+        if needs_whole_lease && now.since(self.granted) > self.interval() / 8 {
             self.next_renewal = Some(now);
         } else if !self.terms.watchdog {
             self.next_renewal = None;
@@ -162,7 +168,7 @@ impl Lease {
 
     /// Plans the renewal after a request `sent`. Times lie on a grid, so that renewals batch.
     fn plan_renewal(&mut self, sent: Moment) {
-        let next = || (sent + self.interval).rounded_down(self.interval / 16);
+        let next = || (sent + self.interval()).rounded_down(self.interval() / 16);
         self.next_renewal = self.renews_by_itself().then(next);
     }
 
@@ -189,7 +195,7 @@ impl Lease {
             // So after a failure, a renewal stands in line as if it had just fallen due.
             let deadline = match self.failures.is_empty() {
                 true => self.deadline,
-                false => now + 2 * self.interval,
+                false => now + 2 * self.interval(),
             };
             agenda.outbox.renewals.wait(owner, deadline);
         } else if agenda.outbox.renewals.has_reserve() {
@@ -231,7 +237,7 @@ impl Lease {
             lease,
             unanswered_for: unanswered
                 .map(|sent| now.since(sent))
-                .filter(|silence| *silence >= self.interval / 2),
+                .filter(|silence| *silence >= self.interval() / 2),
         };
         agenda.outbox.renewals.send(renewal, now);
     }
@@ -262,7 +268,7 @@ impl Lease {
                     (agenda.effects).push(Effect::Report(Trouble::RenewalFailed, hold, cause));
                 }
                 let pause = self.terms.after_errors().pause(self.failures.extend());
-                let retry = || now + pause.min(self.interval / 2);
+                let retry = || now + pause.min(self.interval() / 2);
                 self.next_renewal =
                     earliest(self.next_renewal, self.renews_by_itself().then(retry));
                 let error = || Err(LockError::from(error.clone()).with_key(&answer.request.key));
