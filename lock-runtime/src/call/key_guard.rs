@@ -73,6 +73,8 @@ impl KeyGuard {
     /// Re-enters, unless that must wait for other children.
     #[inline]
     pub(super) fn try_child(self: Arc<Self>, mode: Mode) -> Result<Option<Self>, LockError> {
+        // A child that can never enter must not keep its siblings out, even for a moment.
+        self.check_covers(mode)?;
         let turn = self.children().try_acquire_many(permits(mode)).ok();
         let has_turn = self.keep_turn(turn, mode)?;
         Ok(has_turn.then(|| self.child_with_turn(mode)))
