@@ -171,9 +171,10 @@ impl Outbox {
     ///
     /// For example, one reply wakes eight callers. If the first of them sent its next request at once,
     /// that would travel alone. Left to the driver, it is joined by the others while the driver wakes.
+    /// A large batch is left to the driver in any case, since it hardly notices one switch of thread.
     pub(super) fn is_exchange_complete(&self) -> bool {
         let (ready, in_flight) = self.exchange_load();
-        in_flight == 0 && ready >= self.last_exchange_size
+        in_flight == 0 && (self.last_exchange_size..=NEARLY_IDLE).contains(&ready)
     }
 
     /// How many releases and acquires are ready, and how many are in flight.

@@ -1,8 +1,8 @@
 //! Commands and their replies on one socket, in order.
 //!
-//! The `redis` crate's connection hands each command to a task of its own. Here the thread that has a
-//! command writes it, which never blocks, and so need not wait for the background thread to wake. A
-//! task reads the replies, and writes whatever was left.
+//! The `redis` crate's connection hands each command to a task of its own. Here a caller's thread writes
+//! its command, which never blocks, and so need not wait for the background thread to wake. A task reads
+//! the replies, and writes whatever was left.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -11,6 +11,7 @@ use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 use redis::{Cmd, ErrorKind, RedisError, RedisResult, Value};
@@ -22,9 +23,6 @@ use super::resp::take_reply;
 use super::socket::Socket;
 use crate::store::task::Task;
 
-/// While this many messages await their replies, the next are left to the task, which writes them
-/// together. A batch for a cluster would otherwise cost a system call for each slot.
-const BUSY: usize = 2;
 /// The room that each buffer keeps, in bytes.
 const BUFFER: usize = 16 * 1024;
 
@@ -45,16 +43,20 @@ struct Open {
     /// For each message that has no answer yet, how many replies it gets, and who gets them.
     awaited: VecDeque<(usize, oneshot::Sender<Replies>)>,
     task: Waker,
+    /// The thread that runs the task.
+    thread: ThreadId,
 }
 
 impl Wire {
-    /// It calls `on_close` when the connection has failed, or the server has closed it.
+    /// It calls `on_close` when the connection has failed, or the server has closed it. It is
+    /// for the background thread to call.
     pub(super) fn start(socket: Socket, on_close: impl FnOnce() + Send + 'static) -> Self {
         let state = Arc::new(Mutex::new(Ok(Open {
             socket,
             unsent: Vec::new(),
             awaited: VecDeque::new(),
             task: Waker::noop().clone(),
+            thread: thread::current().id(),
         })));
         let mut reader = Reader {
             state: state.clone(),
@@ -88,7 +90,9 @@ impl Wire {
                 count > 0,
                 "an empty message would get the next one's replies"
             );
-            let is_left = open.awaited.len() >= BUSY;
+            // The task's own thread has nobody to wake. So it leaves the write to the task, and a batch
+            // for a cluster costs one system call, not one for each slot.
+            let is_left = thread::current().id() == open.thread;
             open.awaited.push_back((count, sender));
             // After a failure the task reads first, since the server may have said why it hung up.
             if is_next && (is_left || matches!(open.poll_write(), Poll::Ready(Err(_)))) {
@@ -206,9 +210,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_command_is_written_by_the_thread_that_sends_it() {
+    async fn a_command_from_another_thread_is_written_by_that_thread() {
         let ((wire, mut server, _closed), ping) = (connect(1024), redis::cmd("PING"));
-        let _reply = wire.send([&ping]);
+        thread::scope(|scope| drop(scope.spawn(|| drop(wire.send([&ping])))));
         let mut heard = Vec::new();
         let read = server.read_buf(&mut heard).now_or_never();
         assert_eq!((read.is_some(), &*heard), (true, PING));
