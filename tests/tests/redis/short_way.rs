@@ -64,8 +64,8 @@ fn the_short_way_of_the_exchange_changes_no_outcome() {
 
 #[test]
 fn the_short_way_of_a_vote_changes_no_outcome() {
-    let start = lua!("header", "format");
-    let rest = lua!("queue", "entries", "admission", "vote");
+    let start = lua!("header", "format", "queue");
+    let rest = lua!("entries", "admission", "vote");
     compare([start, lua!("vote_alone"), rest], |call, random, now| {
         call.arg((0, 0, any_owner(random)));
         // Some tokens are below the offer, and some requests queue.

@@ -51,8 +51,8 @@ static RENEW: Script = script!(
 static VOTE: Script = script!(
     "header",
     "format",
-    "vote_alone",
     "queue",
+    "vote_alone",
     "entries",
     "admission",
     "vote"

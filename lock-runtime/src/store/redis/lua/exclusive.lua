@@ -4,10 +4,6 @@
 -- reservation. The rest of the script would do the same, but takes longer to define its functions
 -- than this takes to run. So the script mostly returns here when only such owners contend.
 
-local function is_plain(owner)
-  return owner and not string.find(owner, '.', 1, true)
-end
-
 -- Says whether it has served the request.
 local function serve_plain(index)
   local owner, milliseconds, queues = request(index)
@@ -23,10 +19,7 @@ local function serve_plain(index)
     call('SET', key, as_string('r', first, 0, ''), 'PX', digits(math.min(left, RESERVATION_MS)))
     wake(first)
   elseif state == 'r' and current == owner then
-    local others_wait = leave(queue, owner)
-    local grant = as_string(others_wait and 'w' or 'h', owner, reply[1], holder)
-    call('SET', key, grant, 'PX', digits(milliseconds))
-    if others_wait then heartbeat(queue) end
+    hold_alone(key, queue, owner, reply[1], milliseconds, leave(queue, owner))
   elseif queues and is_plain(current) and current ~= owner then
     local has_joined = join(queue, owner)
     if state == 'h' then call('SETRANGE', key, 4, 'w') end

@@ -40,6 +40,11 @@ local function as_string(state, owner, token, process)
   return 'dl1:' .. state .. ':' .. owner .. ':' .. digits(token) .. ':' .. process
 end
 
+-- Whether this is an owner without a suffix, and so an exclusive one.
+local function is_plain(owner)
+  return owner and not string.find(owner, '.', 1, true)
+end
+
 local function token_of(key, member)
   return math.abs(tonumber(call('ZSCORE', key, 'token ' .. member)) or 0)
 end

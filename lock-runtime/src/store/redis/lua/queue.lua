@@ -50,6 +50,12 @@ local function leave(queue, owner)
   return false
 end
 
+-- Makes the owner the lock's only holder, once it has left the queue.
+local function hold_alone(key, queue, owner, token, lease, others_wait)
+  call('SET', key, as_string(others_wait and 'w' or 'h', owner, token, holder), 'PX', digits(lease))
+  if others_wait then heartbeat(queue) end
+end
+
 -- The user may have no right to channels. Its waiters then poll.
 local function wake(owner)
   redis.pcall('PUBLISH', channel .. string.sub(owner, 1, 32), owner)

@@ -41,11 +41,12 @@ if releases < n then
   -- A full server refuses SET as a script's first write. That must not cost the releases that are
   -- still to run, so a write that changes nothing goes first.
   if contended[1] then call('ZREM', KEYS[2 * n], '') end
-  call('SET', counter, digits(token + tokens - 1))
+  local first = digits(token)
+  call('SET', counter, tokens == 1 and first or digits(token + tokens - 1))
   reply[1], reply[2] = token, tokens
 
   local no_queues = call('EXISTS', unpack(KEYS, n + releases + 1, 2 * n)) == 0
-  local tail = ':' .. digits(token) .. ':' .. holder
+  local tail = ':' .. first .. ':' .. holder
   for index = releases + 1, n do
     local at = first_acquire + 3 * (index - releases - 1)
     local value, lease = ours_alone .. ARGV[at + 1] .. tail, ARGV[at + 2]

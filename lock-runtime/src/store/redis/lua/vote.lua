@@ -17,10 +17,6 @@
 
 local phases = {}
 
-local function join_with(queue, owner, ticket)
-  return join(queue, owner, ticket > 0 and ticket or now_us())
-end
-
 -- Reserves the lock, and offers a token above all that this node has seen.
 function phases.reserve(lock, index, owner, queues, ticket)
   local own, token = find(lock, owner)

@@ -1,7 +1,8 @@
 -- The start of a Redlock vote, which vote.lua describes.
 --
--- It is a short way for an owner that meets no other: reserving a free lock, and confirming that.
--- vote.lua would do the same, but takes longer to define its functions than this takes to run.
+-- It is a short way for the two usual steps: reserving a lock that is free or has been passed to the
+-- owner, and confirming that. vote.lua would do the same, but takes longer to define its functions
+-- than this takes to run.
 
 local counter = KEYS[2 * n + 1]
 
@@ -13,25 +14,40 @@ local function request(index)
 end
 
 local function raise_counter(token)
-  call('SET', counter, digits(math.max(tonumber(call('GET', counter)) or 0, token)))
+  if token > (tonumber(call('GET', counter)) or 0) then call('SET', counter, digits(token)) end
+end
+
+local function join_with(queue, owner, ticket)
+  return join(queue, owner, ticket > 0 and ticket or now_us())
+end
+
+local function reserve_alone(index, key, queue, owner, queues, ticket)
+  if call('EXISTS', key, queue) > 0 then
+    local state, _, current = read(key)
+    if not (state == 'r' and current == owner) then return false end
+    if queues == 1 then join_with(queue, owner, ticket) end
+  end
+  local offer = next_token(counter)
+  call('SET', key, as_string('r', owner, offer, ''), 'PX', digits(RESERVATION_MS))
+  report(index, RESERVED, offer)
+  return true
+end
+
+local function confirm_alone(_, key, queue, owner, lease, token, tokens)
+  local state, _, current, offer = read(key)
+  if not (state == 'r' and current == owner and offer > 0 and offer <= token) then return false end
+  local has_queue = call('EXISTS', queue) == 1
+  if has_queue and not is_plain(owner) then return false end
+  raise_counter(token + tokens - 1)
+  hold_alone(key, queue, owner, token, lease, has_queue and leave(queue, owner))
+  return true
 end
 
 -- Says whether it has served the request.
 local function serve_alone(index)
-  local owner, phase, lease, token, tokens = request(index)
-  local key, queue = KEYS[index], KEYS[n + index]
-  if phase == 'reserve' and call('EXISTS', key, queue) == 0 then
-    local offer = next_token(counter)
-    call('SET', key, as_string('r', owner, offer, ''), 'PX', digits(RESERVATION_MS))
-    report(index, RESERVED, offer)
-    return true
-  end
-  if phase ~= 'confirm' or call('EXISTS', queue) == 1 then return false end
-  local state, _, current, offer = read(key)
-  if not (state == 'r' and current == owner and offer > 0 and offer <= token) then return false end
-  raise_counter(token + tokens - 1)
-  call('SET', key, as_string('h', owner, token, holder), 'PX', digits(lease))
-  return true
+  local owner, phase, first, second, third = request(index)
+  local serve = phase == 'reserve' and reserve_alone or phase == 'confirm' and confirm_alone
+  return serve and serve(index, KEYS[index], KEYS[n + index], owner, first, second, third)
 end
 
 local served = 0
