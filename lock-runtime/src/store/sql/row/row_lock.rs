@@ -43,7 +43,7 @@ impl RowLock {
         lease: Duration,
     ) -> Result<Option<Self>, StoreError> {
         let (literal, label) = (Dialect::MySql.literal(name), label(name));
-        let row = format!("SELECT 1 FROM lock_rows WHERE name={literal}");
+        let row = format!("FROM lock_rows WHERE name={literal}");
         let seconds = lease.as_nanos().div_ceil(1_000_000_000);
         let primary = Dialect::MySql.on_primary();
         let mut lock = Script::new(Dialect::MySql);
@@ -51,15 +51,17 @@ impl RowLock {
         // FOR UPDATE on a missing row excludes nobody. A plain INSERT would wait for a locked one.
         lock.write(&format!(
             "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
-             WHERE NOT EXISTS ({row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
+             WHERE NOT EXISTS (SELECT 1 {row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
         ));
         lock.plain("START TRANSACTION");
-        let locked = lock.plain(&format!("{row} AND format=1 FOR UPDATE SKIP LOCKED"));
-        lock.plain(&format!("DO GET_LOCK({label},0)"));
-        let leased = lock.plain(&format!(
-            "SELECT 1 FROM lock_leases \
-             WHERE {primary} AND name={literal} AND format=1 AND owner='{owner}' AND token={token}"
+        let locked = lock.plain(&format!(
+            "SELECT GET_LOCK({label},0) {row} AND format=1 FOR UPDATE SKIP LOCKED"
         ));
+        let leased = lock.plain(&format!(
+            "SELECT token FROM lock_leases \
+             WHERE {primary} AND name={literal} AND format=1 AND owner='{owner}'"
+        ));
+        lock.recurs_for(name, owner);
 
         for tried in 0..TRIES {
             if tried > 0 {
@@ -67,7 +69,7 @@ impl RowLock {
             }
             let connection = pool.permit(attempt.in_lane(Lane::Row)).await?;
             let (connection, reply) = connection.run_and_keep(&lock).await?;
-            let leased = !reply[leased].rows.is_empty();
+            let leased = (reply[leased].rows.iter()).any(|row| row.number(0).ok() == Some(token));
             if leased && !reply[locked].rows.is_empty() {
                 let (commands, queue) = mpsc::unbounded_channel();
                 let limit = Duration::from_secs(seconds.try_into().unwrap_or(u64::MAX));
@@ -110,8 +112,8 @@ impl RowLock {
 /// The name of a user lock that the holding connection takes too, so that `force_release` can find
 /// that connection. Such names are global to the server, and have 64 characters at most.
 pub(super) fn label(name: &Name) -> String {
-    let name = name.hex();
-    format!("CONCAT('lock:',SHA2(CONCAT(DATABASE(),':{name}'),224))")
+    let name = Dialect::MySql.literal(name);
+    format!("CONCAT('lock:',SHA2(CONCAT(DATABASE(),':',LOWER(HEX({name}))),224))")
 }
 
 fn unlock() -> Script {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::connection::Connection;
+use super::connection::{Connection, Session};
 #[cfg(feature = "mysql")]
 use super::dial::MySqlDialer;
 #[cfg(feature = "postgres")]
@@ -96,21 +96,16 @@ impl Endpoint {
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
-        match &self.options {
+        Ok(Connection::new(match &self.options {
             #[cfg(feature = "mysql")]
             Options::MySql(dialer) => {
-                let connection = Connection::mysql(dialer.dial().await?).await;
-                connection.map_err(|error| Fault::connecting(&self.address, error))
+                let session = Session::mysql(dialer.dial().await?).await;
+                session.map_err(|error| Fault::connecting(&self.address, error))?
             }
             #[cfg(feature = "postgres")]
             Options::Postgres(server) => {
-                let connection = server.dialer.dial().await?;
-                Ok(Connection::Postgres(
-                    connection,
-                    server.clone(),
-                    Default::default(),
-                ))
+                Session::Postgres(server.dialer.dial().await?, server.clone())
             }
-        }
+        }))
     }
 }

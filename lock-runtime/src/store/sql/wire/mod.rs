@@ -1,7 +1,7 @@
 //! Getting statements to the database, and their results back.
 //!
-//! A round trip is one message of plain text. It depends on no state on the server, so it passes through
-//! a pooler, and the server runs it to its end whatever becomes of the client.
+//! A round trip is one message of plain text. It passes through a pooler, and the server runs it to its
+//! end whatever becomes of the client.
 
 mod batcher;
 mod connection;
@@ -13,7 +13,6 @@ mod limits;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
-#[cfg(feature = "postgres")]
 mod prepared;
 mod script;
 #[cfg(feature = "postgres")]

@@ -1,5 +1,5 @@
-//! What only PostgreSQL needs: prepared statements, and a check on each commit that should have
-//! waited for a synchronous standby.
+//! What only PostgreSQL needs: a check on each commit that should have waited for a synchronous
+//! standby.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,9 +7,8 @@ use sqlx::Executor;
 use sqlx::postgres::PgConnection;
 
 use super::dial::PostgresDialer;
-use super::fault::{Fault, FaultKind};
+use super::fault::Fault;
 use super::fetch::{WarningDetector, fetch, ignore_warnings, roll_back};
-use super::prepared::{Prepared, Step};
 use super::script::{Confirmation, Reply, Script};
 use super::warnings::{self, detect_warnings};
 
@@ -28,43 +27,15 @@ impl PostgresServer {
         }
     }
 
-    /// Runs a script, with prepared statements where the connection allows that.
-    pub(super) async fn run(
-        &self,
-        connection: &mut PgConnection,
-        prepared: &mut Prepared,
-        script: &Script,
-    ) -> Result<Reply, Fault> {
-        loop {
-            let step = prepared.next_step(script);
-            let (Step::Check(next, _) | Step::Prepare(next) | Step::Execute(next)) = &step else {
-                return self.send(connection, script).await;
-            };
-            match (self.send(connection, next).await, step) {
-                (Ok(reply), Step::Check(_, row)) => {
-                    prepared.note_check(!reply[row].rows.is_empty())
-                }
-                (Ok(_), Step::Prepare(_)) => {}
-                (Ok(reply), _) => return Ok(reply),
-                (Err(fault), Step::Execute(_)) => {
-                    // A statement may have gone, or no longer fit a table that was altered.
-                    if matches!(fault.kind, FaultKind::Other | FaultKind::Shape) {
-                        *prepared = Prepared::Off;
-                    }
-                    return Err(fault);
-                }
-                (Err(fault), _) if fault.kind.ends_connection() => return Err(fault),
-                // The user may lack the right to the check, and a proxy may refuse `PREPARE`.
-                (Err(_), _) => *prepared = Prepared::Off,
-            }
-        }
-    }
-
     /// One round trip, which fails if its confirmed write was committed without the standbys.
     ///
     /// If someone cancels a commit's wait for a standby, the commit succeeds. The only sign that a
     /// user without special rights gets is a warning.
-    async fn send(&self, connection: &mut PgConnection, script: &Script) -> Result<Reply, Fault> {
+    pub(super) async fn send(
+        &self,
+        connection: &mut PgConnection,
+        script: &Script,
+    ) -> Result<Reply, Fault> {
         loop {
             let listening = self.has_standbys.load(Ordering::Relaxed);
             let detect: WarningDetector = match listening {

@@ -17,14 +17,14 @@ use crate::store::{Failure, StoreError};
 /// numbers.
 #[derive(Clone)]
 pub(crate) struct Script {
-    dialect: Dialect,
+    pub(super) dialect: Dialect,
     pub(super) tag: Tag,
     /// Where PostgreSQL looks for the tables, if not on the user's `search_path`.
     schema: Option<SchemaName>,
     pub(super) text: String,
     pub(super) statements: usize,
-    /// Where each statement begins in the text.
-    starts: Vec<usize>,
+    /// Where each statement is in the text, without its tag.
+    spans: Vec<Range<usize>>,
     /// Set if the script recurs with nothing changed but these.
     pub(super) parameters: Option<Parameters>,
     /// The statements within each explicit transaction, without its `BEGIN` and `COMMIT`.
@@ -58,6 +58,10 @@ pub(super) struct Tag(u64);
 impl Tag {
     pub(super) const START: &str = "/*lock ";
     pub(super) const LENGTH: usize = Self::START.len() + 16 + "*/".len();
+
+    pub(super) fn random() -> Self {
+        Self(fastrand::u64(..))
+    }
 }
 
 impl fmt::Display for Tag {
@@ -86,11 +90,11 @@ impl Script {
     pub(crate) fn in_schema(dialect: Dialect, schema: Option<SchemaName>) -> Self {
         Self {
             dialect,
-            tag: Tag(fastrand::u64(..)),
+            tag: Tag::random(),
             schema,
             text: String::new(),
             statements: 0,
-            starts: Vec::new(),
+            spans: Vec::new(),
             parameters: None,
             transactions: Vec::new(),
             confirmation: None,
@@ -100,7 +104,7 @@ impl Script {
     /// Says that the same statements will be sent again and again, for other keys and owners, so that
     /// it pays to prepare them.
     pub(crate) fn recurs_for(&mut self, name: &Name, owner: &str) {
-        self.parameters = (self.dialect == Dialect::Postgres).then(|| Parameters {
+        self.parameters = Some(Parameters {
             name: self.dialect.literal(name),
             owner: format!("'{owner}'"),
         });
@@ -114,17 +118,15 @@ impl Script {
         }
     }
 
-    /// The same script for PostgreSQL, with another statement in the place of each for which `replace` gives one.
+    /// The same script, with another statement in the place of each for which `replace` gives one.
     pub(super) fn rewritten(&self, mut replace: impl FnMut(&str) -> Option<String>) -> Self {
         let mut script = Self {
             transactions: self.transactions.clone(),
             confirmation: self.confirmation,
             ..self.sibling()
         };
-        let ends =
-            (self.starts.iter().skip(1).map(|next| next - ";".len())).chain([self.text.len()]);
-        for (start, end) in self.starts.iter().zip(ends) {
-            let statement = &self.text[*start..end];
+        for span in &self.spans {
+            let statement = &self.text[span.clone()];
             script.push(replace(statement).as_deref().unwrap_or(statement));
         }
         script
@@ -257,8 +259,9 @@ impl Script {
         if self.statements == 0 || self.dialect == Dialect::MySql {
             let _ = write!(self.text, "{}", self.tag);
         }
-        self.starts.push(self.text.len());
+        let start = self.text.len();
         self.text.push_str(sql);
+        self.spans.push(start..self.text.len());
         self.statements += 1;
         Slot(self.statements - 1)
     }

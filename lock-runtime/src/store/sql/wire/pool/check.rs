@@ -30,14 +30,15 @@ pub(super) async fn check_overdue(pool: Arc<Shared>) {
     for round in 0_u64.. {
         let overdue = pool.update(|state| {
             state.checker.take_if(|_| state.overdue.is_empty());
-            Vec::from_iter(state.overdue.iter().map(|(id, it)| (*id, it.tag)))
+            Vec::from_iter(state.overdue.iter().map(|(id, it)| (*id, it.tags)))
         });
         let Some(overdue) = overdue.filter(|overdue| !overdue.is_empty()) else {
             return;
         };
         let opened_since = (round % NEW_CONNECTION_EVERY == 1).then(Instant::now);
         if let Some(running) = running_scripts(&pool, opened_since).await {
-            let is_lost = |(_, tag): &&(u64, Tag)| !running.contains(&tag.to_string());
+            let is_running = |tag: &Tag| running.contains(&tag.to_string());
+            let is_lost = |(_, tags): &&(u64, [Tag; 2])| !tags.iter().any(is_running);
             pool.update(|state| {
                 for (id, _) in overdue.iter().filter(is_lost) {
                     // The older connections may all lead to the server that has been replaced.

@@ -81,11 +81,12 @@ impl Permit {
 
     /// One round trip on this very connection. If the future is dropped, the request is overdue.
     pub(crate) async fn run_once(self, script: &Script) -> Answered {
+        let open = self.open.as_ref().expect("a permit has its connection");
         let mut in_flight = InFlight {
             pool: self.pool.clone(),
             id: self.id,
             lane: self.attempt.lane,
-            tag: script.tag,
+            tags: open.connection.tags(script),
             round_trip: None,
         };
         let round_trip = self.round_trip(script.clone()).boxed();
@@ -152,7 +153,7 @@ struct InFlight {
     pool: Arc<Shared>,
     id: u64,
     lane: Lane,
-    tag: Tag,
+    tags: [Tag; 2],
     round_trip: Option<BoxFuture<'static, Answered>>,
 }
 
@@ -170,7 +171,7 @@ impl Drop for InFlight {
             };
             let overdue = Overdue {
                 lane: self.lane,
-                tag: self.tag,
+                tags: self.tags,
                 _task: Task::spawn(round_trip.map(drop)),
             };
             state.overdue.insert(self.id, overdue);

@@ -59,7 +59,8 @@ pub(super) struct Open {
 /// A request whose caller has gone, and that the server may still be running.
 pub(super) struct Overdue {
     pub lane: Lane,
-    pub tag: Tag,
+    /// The server shows one of these while it does.
+    pub tags: [Tag; 2],
     /// Waits for the answer. Dropping it closes the connection.
     pub _task: Task,
 }
