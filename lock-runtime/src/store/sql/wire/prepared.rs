@@ -2,7 +2,7 @@
 //!
 //! A script stays one message of text, in which `EXECUTE` takes the place of such a statement. On
 //! PostgreSQL that needs a connection that keeps its server process, which one through a pooler may
-//! not. MySQL's `EXECUTE` takes only variables, and setting those would cost what it saves.
+//! not. MySQL's `EXECUTE` takes only variables, and setting those would cost another statement.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
