@@ -28,12 +28,12 @@ fn compare([start, short, rest]: [&str; 3], finish: impl Fn(&mut ScriptInvocatio
     let redis = Redis::start(&[]);
     let (mut connection, mut random) = (redis.connection(), Rng::with_seed(1));
     let (mut now, mut early) = (1_000_000, 0);
-    for step in 0..4000 {
-        if random.u8(..30) == 0 {
+    for step in 0..8000 {
+        if random.u8(..15) == 0 {
             redis.command::<()>(&["FLUSHALL"]);
         }
         // Now and then enough time passes for the waiters to count as dead.
-        now += random.choice([1, 1, 1, 100, 100, 1500]).unwrap();
+        now += random.choice([1, 1, 1, 100, 100, 1500, 2500]).unwrap();
         let client = random.choice(["c", "d"]).unwrap().repeat(32);
         let mut call = script.arg((now, 1, client, "wake:", "7@host"));
         finish(&mut call, &mut random, now);
@@ -45,7 +45,7 @@ fn compare([start, short, rest]: [&str; 3], finish: impl Fn(&mut ScriptInvocatio
 }
 
 fn any_owner(random: &mut Rng) -> &'static str {
-    (random.choice(["1", "1", "1", "2", "2", "3.s", "4.l2w1"])).unwrap()
+    (random.choice(["1", "1", "1", "2", "3.s", "3.s", "3.s", "4.l2w1"])).unwrap()
 }
 
 #[test]
@@ -68,9 +68,9 @@ fn the_short_way_of_a_vote_changes_no_outcome() {
     let rest = lua!("entries", "admission", "vote");
     compare([start, lua!("vote_alone"), rest], |call, random, now| {
         call.arg((0, 0, any_owner(random)));
-        // Some tokens are below the offer, and some requests queue.
+        // Some tokens are below the offer, and half of the requests queue.
         let token = 1000 * (now - random.choice([0, 0, 50]).unwrap());
-        let queues = u8::from(random.u8(..6) == 0);
+        let queues = u8::from(random.bool());
         match random.u8(..10) {
             0..4 => call.arg(("reserve", queues, 0, 0)),
             4..7 => call.arg(("confirm", 30_000, token, 2)),
