@@ -1,5 +1,7 @@
 //! Majorities of independent servers.
 
+use std::time::Duration;
+
 use lock_runtime::ErrorKind::{Busy, Config, Lost, Unavailable};
 use lock_runtime::LockClient;
 use lock_tests::Proxy;
@@ -7,6 +9,7 @@ use lock_tests::proxy::{Direction, Flow};
 use lock_tests::server::Redis;
 use lock_tests::wait::{PATIENCE, eventually};
 use lock_tests::witness::{Witness, assert_rising};
+use redis::Value;
 
 use crate::crowd::{Crowd, take_turns};
 use crate::restarts::await_everywhere;
@@ -247,4 +250,28 @@ async fn a_release_that_breaks_off_on_one_node_is_repeated() {
     .await;
     proxy.heal();
     eventually("the third node to free it", async || !has_lock(&nodes[2])).await;
+}
+
+/// Its offer is above the token, so it does not vote for the grant. But it takes the lock.
+#[tokio::test]
+async fn a_slow_node_is_not_sent_a_lock_that_it_has() {
+    let nodes = Redis::start_many(3, &["slowlog-log-slower-than 0", "slowlog-max-len 100000"]);
+    let proxy = Proxy::start(nodes[2].port());
+    let client = connect(format!("{},127.0.0.1:{}", url(&nodes[..2]), proxy.port())).await;
+    proxy.set(Direction::Requests, Flow::Delay(Duration::from_millis(50)));
+    for _ in 0..3 {
+        let guard = client.lock("a").ttl(10 * PATIENCE).await.unwrap();
+        await_everywhere(&nodes).await;
+        guard.release().await.unwrap();
+        eventually("the third node to free it", async || !has_lock(&nodes[2])).await;
+    }
+
+    let log: Vec<Vec<Value>> = nodes[2].command(&["SLOWLOG", "GET", "100000"]);
+    let words = log.iter().flat_map(|entry| entry[3].as_sequence().unwrap());
+    let count = |phase: &str| {
+        let phase = Value::BulkString(phase.into());
+        words.clone().filter(|word| **word == phase).count()
+    };
+    assert!(count("confirm") >= 3);
+    assert_eq!(count("restore"), 0);
 }

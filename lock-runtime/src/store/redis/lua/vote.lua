@@ -6,7 +6,8 @@
 -- reserve    1 to queue if refused, or 0; the owner's ticket, or 0 if it has none yet; 0
 --            Outcome: RESERVED, GRANTED, TAKEN or JOINED
 -- confirm    the lease in milliseconds; the first token; how many tokens
---            Default outcome: this node votes for the grant. Otherwise NOT_OWNER
+--            Default outcome: this node votes for the grant. Otherwise GRANTED if it has taken
+--            the lock all the same, or else NOT_OWNER
 -- withdraw   as for reserve. It always has the default outcome
 -- restore    the lease in milliseconds, or 0 if the lock has been released; the first token; a
 --            token that the counter must reach. It always has the default outcome
@@ -35,15 +36,15 @@ end
 -- Takes the lock with the highest token that a majority offered. This node votes for the grant only
 -- if the owner's reservation is still there, with an offer no higher than that token: then nobody
 -- has held the lock here with a higher token. A node that does not vote for it still takes the lock
--- if it can, so that the lock survives the loss of any minority.
+-- if it can, so that the lock survives the loss of any minority. That is usual for the slowest
+-- nodes, whose offers come from their clocks after the majority has made its own.
 function phases.confirm(lock, index, owner, lease, token, tokens)
   local own, offer = find(lock, owner)
   if not own and lock.state == 'r' and not fits(lock, owner) then clear(lock) end
-  if own == 'r' or not own and fits(lock, owner) then
-    raise_counter(token + tokens - 1)
-    grant(lock, owner, token, lease)
-  end
-  if not (own == 'r' and offer > 0 and offer <= token) then report(index, NOT_OWNER) end
+  if not (own == 'r' or not own and fits(lock, owner)) then return report(index, NOT_OWNER) end
+  raise_counter(token + tokens - 1)
+  grant(lock, owner, token, lease)
+  if not (own == 'r' and is_covered(offer, token)) then report(index, GRANTED, token) end
 end
 
 -- Undoes a reservation after a failed vote. It never touches a holder, so it may arrive late.

@@ -33,13 +33,18 @@ local function reserve_alone(index, key, queue, owner, queues, ticket)
   return true
 end
 
-local function confirm_alone(_, key, queue, owner, lease, token, tokens)
+local function is_covered(offer, token)
+  return offer > 0 and offer <= token
+end
+
+local function confirm_alone(index, key, queue, owner, lease, token, tokens)
   local state, _, current, offer = read(key)
-  if not (state == 'r' and current == owner and offer > 0 and offer <= token) then return false end
+  if not (state == 'r' and current == owner) then return false end
   local has_queue = call('EXISTS', queue) == 1
   if has_queue and not is_plain(owner) then return false end
   raise_counter(token + tokens - 1)
   hold_alone(key, queue, owner, token, lease, has_queue and leave(queue, owner))
+  if not is_covered(offer, token) then report(index, GRANTED, token) end
   return true
 end
 

@@ -30,7 +30,7 @@ impl Votes {
 
     /// Whether a majority has done as asked, or so many have refused that no majority can.
     pub(super) fn are_settled(&self) -> bool {
-        self.have_majority(is_done) || self.rule_out_majority(is_not_owner)
+        self.have_majority(is_done) || self.rule_out_majority(|outcome| !is_done(outcome))
     }
 
     pub(super) fn outcomes(&self) -> impl Iterator<Item = &Outcome> + Clone {
