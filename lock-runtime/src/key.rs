@@ -4,6 +4,8 @@ use std::borrow::Borrow;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use crate::error::{ErrorKind, LockError};
 
 /// The most bytes that a key may have.
@@ -13,8 +15,11 @@ pub(crate) const MAX_KEY_BYTES: usize = 1024;
 pub(crate) const PING_PREFIX: &str = "lock-runtime.ping.";
 
 /// A user's key of a valid length, without the prefix.
+///
+/// A key of up to 23 bytes is kept inline. So copying it into a renewal touches no other memory, which
+/// with many locks held would seldom be in the cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Key(Arc<str>);
+pub(crate) struct Key(SmolStr);
 
 impl Key {
     pub(crate) fn new(text: &str) -> Result<Self, LockError> {
@@ -44,6 +49,6 @@ impl Borrow<str> for Key {
 
 impl From<&Key> for Arc<str> {
     fn from(key: &Key) -> Self {
-        key.0.clone()
+        key.0.clone().into()
     }
 }
