@@ -21,6 +21,11 @@ async fn await_waiters(observer: &LockClient, count: usize) {
     eventually("the places", async || waiters().await == Some(count)).await;
 }
 
+fn queue(redis: &Redis) -> Vec<u8> {
+    let is_queue = |name: &Vec<u8>| name.ends_with(b"q1:a");
+    redis.keys("lock:").into_iter().find(is_queue).unwrap()
+}
+
 fn spawn_waiters(client: &LockClient) -> Vec<JoinHandle<Result<(), LockError>>> {
     let request = || client.lock("a").fair(true).wait(PATIENCE);
     let wait = |_| tokio::spawn(request().run(async {}));
@@ -60,6 +65,45 @@ async fn without_channels_a_pause_across_a_release_costs_one_turn() {
     );
 }
 
+/// Another client reserves the lock for a waiter that does not poll, and can't tell it so.
+#[tokio::test]
+async fn without_channels_the_oldest_waiters_poll_wakes_the_one_whose_turn_it_is() {
+    let redis = Redis::start(&[]);
+    let url = url_for(&redis, &smallest_acl());
+    let holder = connect(&url).await;
+    let guard = holder.lock("a").ttl(HOUR).await.unwrap();
+    let waiters = spawn_waiters(&connect(&url).await);
+    await_waiters(&holder, WAITERS).await;
+
+    let oldest_to_the_back = "local first = redis.call('ZRANGEBYSCORE', KEYS[1], '(0', '+inf')[1] \
+                              redis.call('ZINCRBY', KEYS[1], 1000, first)";
+    redis::cmd("EVAL")
+        .arg((oldest_to_the_back, 1, queue(&redis)))
+        .exec(&mut redis.connection())
+        .unwrap();
+    guard.release().await.unwrap();
+    // The reservation now outlasts the waiters' patience.
+    redis.command::<()>(&["EXPIRE", "lock:a", "3600"]);
+    assert_all_enter(waiters).await;
+}
+
+/// Polls alone, at two a second, would not serve so many within their wait.
+#[tokio::test]
+async fn a_client_wakes_its_own_waiters_without_a_message() {
+    const MANY: usize = 400;
+    let redis = Redis::start(&[]);
+    let client = connect(redis.url()).await;
+    let guard = client.lock("a").ttl(HOUR).await.unwrap();
+    let waiters = Vec::from_iter((0..MANY / WAITERS).flat_map(|_| spawn_waiters(&client)));
+    await_waiters(&client, MANY).await;
+
+    redis.command::<()>(&["CONFIG", "RESETSTAT"]);
+    guard.release().await.unwrap();
+    assert_all_enter(waiters).await;
+    let commands: String = redis.command(&["INFO", "commandstats"]);
+    assert!(!commands.contains("cmdstat_publish"), "{commands}");
+}
+
 #[tokio::test]
 async fn waiters_whose_queue_is_lost_all_queue_again() {
     let redis = Redis::start(&[]);
@@ -68,10 +112,8 @@ async fn waiters_whose_queue_is_lost_all_queue_again() {
     let waiters = spawn_waiters(&connect(redis.url()).await);
     await_waiters(&holder, WAITERS).await;
 
-    let is_queue = |name: &Vec<u8>| name.ends_with(b"q1:a");
-    let queue = redis.keys("lock:").into_iter().find(is_queue).unwrap();
     redis::cmd("DEL")
-        .arg(queue)
+        .arg(queue(&redis))
         .exec(&mut redis.connection())
         .unwrap();
     await_waiters(&holder, WAITERS).await;
@@ -90,11 +132,9 @@ async fn after_a_pause_each_waiter_checks_its_place() {
     await_waiters(&holder, WAITERS).await;
 
     proxy.set_both(Flow::Hold);
-    let is_queue = |name: &Vec<u8>| name.ends_with(b"q1:a");
-    let queue = redis.keys("lock:").into_iter().find(is_queue).unwrap();
     let mut connection = redis.connection();
     redis::cmd("ZPOPMAX")
-        .arg(&queue)
+        .arg(queue(&redis))
         .exec(&mut connection)
         .unwrap();
     // As long as a reservation lasts.

@@ -88,11 +88,7 @@ impl Router {
         ]
         .concat();
         let woken = context.clone();
-        let wake = move |id: &[u8]| {
-            if let Some(owner) = str::from_utf8(id).ok().and_then(|id| woken.own_owner(id)) {
-                woken.wake(owner);
-            }
-        };
+        let wake = move |id: &[u8]| script::wake(&woken, id);
         Self {
             wakeups: Subscription::start(topology.subscription_target(), dialer, channel, wake),
             tls_finding: dialer.tls.as_ref().and_then(|tls| tls.finding()),
@@ -216,7 +212,9 @@ impl Router {
                 }
                 (Err(self.refused(&node, refusal)), Ok(()))
             }
-            Ok((_, Reply { value, confirmed })) => (script::decode(members(), &value), confirmed),
+            Ok((_, Reply { value, confirmed })) => {
+                (script::decode(members(), &value, &self.context), confirmed)
+            }
             Err(error) => (Err(error), Ok(())),
         };
         if outcomes.is_err() || confirmed.is_err() {

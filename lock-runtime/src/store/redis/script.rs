@@ -316,16 +316,28 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
     }
 }
 
-/// The outcome of each request, in order.
+/// Wakes the owner that a script has named, if it is this client's.
+pub(super) fn wake(context: &Context, id: &[u8]) {
+    if let Some(owner) = str::from_utf8(id).ok().and_then(|id| context.own_owner(id)) {
+        context.wake(owner);
+    }
+}
+
+/// The outcome of each request, in order. It also wakes the owners that the reply names.
 pub(super) fn decode<'a>(
     ops: impl Iterator<Item = &'a Op>,
     reply: &Value,
+    context: &Context,
 ) -> Result<Vec<Outcome>, StoreError> {
-    read_reply(ops, reply)
+    read_reply(ops, reply, context)
         .ok_or_else(|| StoreError::new(Failure::Unknown, "a script's reply makes no sense"))
 }
 
-fn read_reply<'a>(ops: impl Iterator<Item = &'a Op>, reply: &Value) -> Option<Vec<Outcome>> {
+fn read_reply<'a>(
+    ops: impl Iterator<Item = &'a Op>,
+    reply: &Value,
+    context: &Context,
+) -> Option<Vec<Outcome>> {
     let [Value::Int(first), Value::Int(second), unusual @ ..] = reply.as_sequence()? else {
         return None;
     };
@@ -348,8 +360,12 @@ fn read_reply<'a>(ops: impl Iterator<Item = &'a Op>, reply: &Value) -> Option<Ve
         else {
             return None;
         };
+        let Some(index) = usize::try_from(*index).ok()?.checked_sub(1) else {
+            wake(context, text);
+            continue;
+        };
         let number = u64::try_from(*number).ok();
-        *outcomes.get_mut(usize::try_from(*index).ok()?.checked_sub(1)?)? = match outcome {
+        *outcomes.get_mut(index)? = match outcome {
             0 => Outcome::NotOwner,
             1 => Outcome::Granted {
                 token: number?,

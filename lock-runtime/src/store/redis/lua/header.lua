@@ -17,10 +17,12 @@
 --
 -- Outcome     Means                                   Number              Text
 -- NOT_OWNER   the owner does not hold the lock
--- GRANTED     the owner held the lock already         its token
+-- GRANTED     the owner holds the lock                its token
 -- TAKEN       someone else has the lock               milliseconds left   the value, if it is our string
 -- JOINED      the same, and the owner has just been given a place in the queue
 -- RESERVED    the lock is reserved for the owner      the token on offer
+--
+-- An entry whose index is 0 is no request's outcome. It wakes the calling client's owner in its text.
 
 local call = redis.call
 local n, client, channel, holder = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4]

@@ -56,7 +56,10 @@ local function hold_alone(key, queue, owner, token, lease, others_wait)
   if others_wait then heartbeat(queue) end
 end
 
--- The user may have no right to channels. Its waiters then poll.
+-- The calling client hears of its own owners in the reply, which spares both sides a message. The
+-- user may have no right to channels. Other clients' waiters then poll.
 local function wake(owner)
-  redis.pcall('PUBLISH', channel .. string.sub(owner, 1, 32), owner)
+  local its_client = string.sub(owner, 1, 32)
+  if its_client == client then return report(0, 0, 0, owner) end
+  redis.pcall('PUBLISH', channel .. its_client, owner)
 end
