@@ -11,6 +11,7 @@ use crate::database::{Database, assert_busy, connect, cycle, hand_over, spawn_wa
 
 on! { [mysql_row]:
     the_row_is_locked_for_just_as_long_as_the_lock_is_held,
+    a_row_that_is_swept_between_two_calls_is_made_and_locked_again,
     another_programs_row_lock_keeps_us_out_and_holds_up_no_sweep,
     the_lock_outlasts_a_jump_of_the_clock,
     the_two_modes_exclude_each_other,
@@ -43,6 +44,19 @@ async fn the_row_is_locked_for_just_as_long_as_the_lock_is_held(db: Database) {
     ));
     guard.release().await.unwrap();
     assert_eq!((db.query(LOCK_ROW).len(), db.number(&is_free)), (1, 1));
+}
+
+/// The client guesses that a row which it has just unlocked is still there.
+async fn a_row_that_is_swept_between_two_calls_is_made_and_locked_again(db: Database) {
+    let (client, mut sweeper) = (db.client().await, db.session().await);
+    for _ in 0..20 {
+        cycle(&client, "k").await;
+        sweeper.run("DELETE FROM lock_rows; COMMIT").await;
+        let guard = client.try_lock("k").await.unwrap();
+        assert_eq!(db.count("lock_rows WHERE name='lock:k'"), 1);
+        assert!(db.query(LOCK_ROW).is_empty());
+        guard.release().await.unwrap();
+    }
 }
 
 async fn another_programs_row_lock_keeps_us_out_and_holds_up_no_sweep(db: Database) {

@@ -93,8 +93,9 @@ impl RowLocks {
         }
         let name = self.leases.name(key);
         let id = (self.leases).owner_id(*owner, request.mode, request.value.as_deref());
-        let Some(row_lock) = RowLock::take(&self.pool, attempt, &name, &id, token, *lease).await?
-        else {
+        let row = self.recent.lock().note(key);
+        let taken = RowLock::take(&self.pool, attempt, (&name, row), &id, token, *lease);
+        let Some(row_lock) = taken.await? else {
             self.return_permit(*owner);
             return Ok(Some(Obstacle::RowLocked));
         };

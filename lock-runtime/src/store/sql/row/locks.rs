@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use super::blocked::BlockedOwners;
 use super::quota::ConnectionQuota;
+use super::recent::RecentKeys;
 use super::row_lock::RowLock;
 use crate::key::Key;
 use crate::store::sql::lease::LeaseTable;
@@ -23,6 +24,7 @@ pub(super) struct RowLocks {
     pub pool: Arc<Pool>,
     pub quota: Mutex<ConnectionQuota>,
     pub held: Mutex<HashMap<Owner, RowLock>>,
+    pub recent: Mutex<RecentKeys>,
     pub blocked: BlockedOwners,
     pub warn_of_limit: Once,
 }
@@ -35,6 +37,7 @@ impl RowLocks {
             pool,
             quota: Mutex::new(ConnectionQuota::new(limit)),
             held: Mutex::default(),
+            recent: Mutex::new(RecentKeys::new()),
             warn_of_limit: Once::new(),
         }
     }

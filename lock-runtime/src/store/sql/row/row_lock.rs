@@ -5,14 +5,16 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::recent::Row;
 use crate::store::sql::dialect::Dialect;
 use crate::store::sql::name::Name;
-use crate::store::sql::wire::{Attempt, IDLE_SECONDS, Lane, Permit, Pool, Script};
+use crate::store::sql::wire::{Attempt, IDLE_SECONDS, Lane, Permit, Pool, Script, Slot};
 use crate::store::task::Task;
 use crate::store::{Failure, StoreError};
 
-/// How often to try a locked row. The sweep and the last holder's release each lock it for a moment.
-const TRIES: usize = 3;
+/// A locked row is tried again, since the sweep and the last holder's release each lock it
+/// for a moment.
+const PAUSES_BEFORE_TRIES: [Duration; 3] = [Duration::ZERO, BETWEEN_TRIES, BETWEEN_TRIES];
 const BETWEEN_TRIES: Duration = Duration::from_millis(5);
 
 /// A locked row. A task owns its connection, so that a renewal that times out does not close it.
@@ -37,36 +39,20 @@ impl RowLock {
     pub(super) async fn take(
         pool: &Pool,
         attempt: Attempt,
-        name: &Name,
+        (name, row): (&Name, Row),
         owner: &str,
         token: u64,
         lease: Duration,
     ) -> Result<Option<Self>, StoreError> {
-        let (literal, label) = (Dialect::MySql.literal(name), label(name));
-        let row = format!("FROM lock_rows WHERE name={literal}");
         let seconds = lease.as_nanos().div_ceil(1_000_000_000);
-        let primary = Dialect::MySql.on_primary();
-        let mut lock = Script::new(Dialect::MySql);
-        lock.plain(&format!("SET wait_timeout={seconds}"));
-        // FOR UPDATE on a missing row excludes nobody. A plain INSERT would wait for a locked one.
-        lock.write(&format!(
-            "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
-             WHERE NOT EXISTS (SELECT 1 {row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
-        ));
-        lock.plain("START TRANSACTION");
-        let locked = lock.plain(&format!(
-            "SELECT GET_LOCK({label},0) {row} AND format=1 FOR UPDATE SKIP LOCKED"
-        ));
-        let leased = lock.plain(&format!(
-            "SELECT token FROM lock_leases \
-             WHERE {primary} AND name={literal} AND format=1 AND owner='{owner}'"
-        ));
-        lock.recurs_for(name, owner);
-
-        for tried in 0..TRIES {
-            if tried > 0 {
-                tokio::time::sleep(BETWEEN_TRIES).await;
+        // A wrong guess finds no row to lock, and costs one more try.
+        let guess = (row == Row::LikelyThere).then_some((row, Duration::ZERO));
+        let tries = PAUSES_BEFORE_TRIES.map(|pause| (Row::MayBeMissing, pause));
+        for (row, pause) in guess.into_iter().chain(tries) {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
             }
+            let (lock, locked, leased) = lock(name, row, owner, seconds);
             let connection = pool.permit(attempt.in_lane(Lane::Row)).await?;
             let (connection, reply) = connection.run_and_keep(&lock).await?;
             let leased = (reply[leased].rows.iter()).any(|row| row.number(0).ok() == Some(token));
@@ -114,6 +100,32 @@ impl RowLock {
 pub(super) fn label(name: &Name) -> String {
     let name = Dialect::MySql.literal(name);
     format!("CONCAT('lock:',SHA2(CONCAT(DATABASE(),':',LOWER(HEX({name}))),224))")
+}
+
+/// Gives the script, its statement that locks the row, and the one that reads the owner's token.
+fn lock(name: &Name, row: Row, owner: &str, idle_seconds: u128) -> (Script, Slot, Slot) {
+    let (literal, label) = (Dialect::MySql.literal(name), label(name));
+    let from_row = format!("FROM lock_rows WHERE name={literal}");
+    let primary = Dialect::MySql.on_primary();
+    let mut script = Script::new(Dialect::MySql);
+    script.plain(&format!("SET wait_timeout={idle_seconds}"));
+    // FOR UPDATE on a missing row excludes nobody. A plain INSERT would wait for a locked one.
+    if row == Row::MayBeMissing {
+        script.write(&format!(
+            "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
+             WHERE NOT EXISTS (SELECT 1 {from_row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
+        ));
+    }
+    script.plain("START TRANSACTION");
+    let locked = script.plain(&format!(
+        "SELECT GET_LOCK({label},0) {from_row} AND format=1 FOR UPDATE SKIP LOCKED"
+    ));
+    let leased = script.plain(&format!(
+        "SELECT token FROM lock_leases \
+         WHERE {primary} AND name={literal} AND format=1 AND owner='{owner}'"
+    ));
+    script.recurs_for(name, owner);
+    (script, locked, leased)
 }
 
 fn unlock() -> Script {
