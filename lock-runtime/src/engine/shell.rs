@@ -275,7 +275,7 @@ impl Engine {
         drop(self.update(|state, _| holds.for_each(|hold| state.start(hold))));
     }
 
-    /// The driver sends it, unless the caller's next request takes it along first.
+    /// The driver sends it, perhaps in one batch with the caller's next request.
     pub(crate) fn release(&self, hold: &Hold, usage: Usage) {
         drop(self.update(|state, _| state.release(hold, usage, None)));
     }

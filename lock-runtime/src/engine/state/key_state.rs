@@ -22,9 +22,6 @@ use crate::key::Key;
 use crate::retry::Streak;
 use crate::store::{Acquire, Acquired, Failure, Grant, Owner, Release, StoreError, Taken};
 
-/// How many tokens to ask for when local callers wait, and so the most that one grant can serve.
-const TOKENS_TO_PASS_ON: u32 = 128;
-
 pub(super) struct KeyState {
     pub key: Key,
     pub owners: Owners,
@@ -306,7 +303,11 @@ impl KeyState {
             mode: terms.mode,
             value: terms.value(),
             lease: terms.first_lease(),
-            tokens: if passes_on { TOKENS_TO_PASS_ON } else { 1 },
+            tokens: if passes_on {
+                queue.tokens_to_pass_on(terms)
+            } else {
+                1
+            },
             queue: !wait.is_over(agenda.now) || may_have_left,
             priority: wait.priority,
         };

@@ -309,9 +309,15 @@ impl State {
         (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= self.agenda.now)
     }
 
-    /// Whether they should not even wait for the driver to wake.
+    /// Whether they should not even wait for the driver to wake. Once it has been roused, as by a
+    /// release in the background, that would save nothing.
     pub(super) fn has_complete_exchange(&self) -> bool {
-        self.agenda.outbox.is_exchange_complete() && self.has_exchange()
+        let Agenda {
+            outbox, directory, ..
+        } = &self.agenda;
+        matches!(self.driver, Next::Sleep { .. })
+            && outbox.is_exchange_complete(directory.counts.acquiring)
+            && self.has_exchange()
     }
 
     /// Takes those for a caller to send in the driver's place. [`end_sending`](Self::end_sending)

@@ -18,6 +18,9 @@ const GATHERING: Duration = Duration::from_millis(1);
 /// With no more requests than this in flight, waiting for a batch costs more than it saves.
 const NEARLY_IDLE: usize = 4;
 
+/// With more owners than this waiting in the store, callers leave all sending to the driver.
+const MANY_WAITERS: usize = 64;
+
 /// While renewals wait for room, acquires and polls get only one part in this many of theirs.
 const SHARE_BESIDE_RENEWALS: usize = 8;
 
@@ -172,9 +175,11 @@ impl Outbox {
     /// For example, one reply wakes eight callers. If the first of them sent its next request at once,
     /// that would travel alone. Left to the driver, it is joined by the others while the driver wakes.
     /// A large batch is left to the driver in any case, since it hardly notices one switch of thread.
-    pub(super) fn is_exchange_complete(&self) -> bool {
+    /// So is any batch while many owners are `acquiring`, since their wake-ups keep the driver busy.
+    pub(super) fn is_exchange_complete(&self, acquiring: usize) -> bool {
         let (ready, in_flight) = self.exchange_load();
-        in_flight == 0 && (self.last_exchange_size..=NEARLY_IDLE).contains(&ready)
+        let is_nearly_idle = in_flight == 0 && acquiring <= MANY_WAITERS;
+        is_nearly_idle && (self.last_exchange_size..=NEARLY_IDLE).contains(&ready)
     }
 
     /// How many releases and acquires are ready, and how many are in flight.

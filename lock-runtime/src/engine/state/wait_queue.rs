@@ -20,6 +20,11 @@ use crate::engine::wait::{Refusal, Wait};
 use crate::mode::Mode;
 use crate::store::Owner;
 
+/// A grant serves one local caller for each of its tokens. It asks for at least this many, since more
+/// callers may come.
+const FEWEST_TO_PASS_ON: usize = 128;
+const MOST_TO_PASS_ON: usize = 512;
+
 pub(super) struct Waiter {
     pub terms: Arc<Terms>,
     pub wait: Wait,
@@ -121,11 +126,11 @@ impl WaitQueue {
             owner: None,
             attempts: 0,
             last_refusal: None,
-            timer: None,
+            timer: wait.until,
             first_attempt_ends: wait.until.map(|until| first_attempt_ends(until, agenda)),
         };
         self.waiters.insert(caller, waiter);
-        self.set_timer(caller, wait.until, agenda);
+        (agenda.timers).reset(Timer::Waiter(self.key, caller), None, wait.until);
     }
 
     /// What becomes of the waiter's owner is up to the caller.
@@ -257,6 +262,16 @@ impl WaitQueue {
     pub(super) fn successor(&self, terms: &Arc<Terms>) -> Option<CallerId> {
         let is_next = |caller: &CallerId| self.placed.first().is_none_or(|placed| placed > *caller);
         (self.next_plain().filter(is_next)).filter(|caller| self.waiter(*caller).terms == *terms)
+    }
+
+    /// How many tokens to ask for, for a grant on these `terms` that is to pass among the waiters.
+    ///
+    /// It counts only the waiters that the grant can reach. A token stands for a microsecond on the
+    /// store's clock, so many that go unused would have the counter run ahead of that clock.
+    pub(super) fn tokens_to_pass_on(&self, terms: &Arc<Terms>) -> u32 {
+        let next = self.waiters.iter().take(MOST_TO_PASS_ON);
+        let alike = next.take_while(|(_, waiter)| waiter.terms == *terms);
+        alike.count().max(FEWEST_TO_PASS_ON) as u32
     }
 
     /// The best that is known of why a waiter has not got a key, if no local holder keeps it out.

@@ -13,7 +13,7 @@ use super::error;
 use super::refusal::Refusal;
 use super::role::{Role, RoleCheck, Verdict};
 use super::socket::{Socket, Target};
-use super::wire::Wire;
+use super::wire::{Wire, Writing};
 use crate::store::{Failure, StoreError};
 
 pub(super) struct Connection {
@@ -76,7 +76,12 @@ impl Endpoint {
 
     /// Ends with a round trip, so that no request goes to a server that only accepts connections.
     async fn open(&self) -> Result<Connection, DialError> {
-        let start = |info, socket| Connection::start(info, socket, self.interruptions.clone());
+        let writing = match self.expects {
+            Role::Primary => Writing::Eager,
+            Role::Any => Writing::Gathered,
+        };
+        let start =
+            |info, socket| Connection::start(info, socket, writing, self.interruptions.clone());
         let connection = self.dialer.open(&self.target, start).await?;
         let pong = self.ask(&connection, &redis::cmd("PING")).await?;
         let pong = pong.map_err(|cause| error::unwelcome(&self.target, cause))?;
@@ -101,10 +106,11 @@ impl Connection {
     async fn start(
         info: RedisConnectionInfo,
         socket: Socket,
+        writing: Writing,
         interruptions: Arc<watch::Sender<()>>,
     ) -> RedisResult<Self> {
         let connection = Self {
-            wire: Wire::start(socket, move || interruptions.send_replace(())),
+            wire: Wire::start(socket, writing, move || interruptions.send_replace(())),
             role_check: None,
             last_heard: Mutex::new(Instant::now()),
         };

@@ -29,7 +29,17 @@ const BUFFER: usize = 16 * 1024;
 /// One for each command of a message.
 pub(super) type Replies = SmallVec<[Value; 2]>;
 
+/// When a message is written that is sent on the task's own thread, which has nobody to wake.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writing {
+    /// At once, unless an earlier one has no answer yet.
+    Eager,
+    /// When the task next runs. So a batch for a cluster costs one system call, not one for each slot.
+    Gathered,
+}
+
 pub(super) struct Wire {
+    writing: Writing,
     state: Arc<State>,
     _task: Task,
 }
@@ -50,7 +60,11 @@ struct Open {
 impl Wire {
     /// It calls `on_close` when the connection has failed, or the server has closed it. It is
     /// for the background thread to call.
-    pub(super) fn start(socket: Socket, on_close: impl FnOnce() + Send + 'static) -> Self {
+    pub(super) fn start(
+        socket: Socket,
+        writing: Writing,
+        on_close: impl FnOnce() + Send + 'static,
+    ) -> Self {
         let state = Arc::new(Mutex::new(Ok(Open {
             socket,
             unsent: Vec::new(),
@@ -69,7 +83,11 @@ impl Wire {
             }
             on_close();
         });
-        Self { state, _task }
+        Self {
+            writing,
+            state,
+            _task,
+        }
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -90,9 +108,8 @@ impl Wire {
                 count > 0,
                 "an empty message would get the next one's replies"
             );
-            // The task's own thread has nobody to wake. So it leaves the write to the task, and a batch
-            // for a cluster costs one system call, not one for each slot.
-            let is_left = thread::current().id() == open.thread;
+            let gathers = self.writing == Writing::Gathered || !open.awaited.is_empty();
+            let is_left = gathers && thread::current().id() == open.thread;
             open.awaited.push_back((count, sender));
             // After a failure the task reads first, since the server may have said why it hung up.
             if is_next && (is_left || matches!(open.poll_write(), Poll::Ready(Err(_)))) {
@@ -205,7 +222,7 @@ mod tests {
     /// A connection whose socket holds `room` bytes, the server's end, and word of its close.
     fn connect(room: usize) -> (Wire, DuplexStream, oneshot::Receiver<()>) {
         let ((near, far), (tell, closed)) = (duplex(room), oneshot::channel());
-        let wire = Wire::start(Box::new(near), || tell.send(()).unwrap());
+        let wire = Wire::start(Box::new(near), Writing::Eager, || tell.send(()).unwrap());
         (wire, far, closed)
     }
 
