@@ -304,7 +304,7 @@ impl KeyState {
             value: terms.value(),
             lease: terms.first_lease(),
             tokens: if passes_on {
-                queue.tokens_to_pass_on(terms)
+                queue.tokens_to_pass_on
             } else {
                 1
             },
@@ -585,6 +585,9 @@ impl KeyState {
         let lease = self.owners.lease(owner);
         let successor = (self.queue.as_ref()).and_then(|queue| queue.successor(&lease.terms));
         let Some((caller, token)) = successor.zip(lease.spare_token(agenda.now)) else {
+            if let Some(queue) = &mut self.queue {
+                queue.grant_has_served(lease.served());
+            }
             return false;
         };
         let (waiter, hold) = self.admit(caller, owner, token, lease.deadline, agenda);

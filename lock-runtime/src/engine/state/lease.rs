@@ -150,10 +150,15 @@ impl Lease {
         }
     }
 
+    /// How many local callers have had this grant.
+    pub(super) fn served(&self) -> u64 {
+        self.hold.token - self.first_token + 1
+    }
+
     /// The token for the next local caller, while the grant is fresh and has one left.
     pub(super) fn spare_token(&self, now: Moment) -> Option<u64> {
         let token = self.hold.token + 1;
-        let is_covered = token - self.first_token < self.tokens.into();
+        let is_covered = self.served() < self.tokens.into();
         (is_covered && now < self.granted + PASSES_ON_FOR).then_some(token)
     }
 

@@ -20,10 +20,8 @@ use crate::engine::wait::{Refusal, Wait};
 use crate::mode::Mode;
 use crate::store::Owner;
 
-/// A grant serves one local caller for each of its tokens. It asks for at least this many, since more
-/// callers may come.
-const FEWEST_TO_PASS_ON: usize = 128;
-const MOST_TO_PASS_ON: usize = 512;
+const FEW_TOKENS: u32 = 128;
+const MANY_TOKENS: u32 = 512;
 
 pub(super) struct Waiter {
     pub terms: Arc<Terms>,
@@ -57,6 +55,8 @@ pub(super) struct WaitQueue {
     /// The placed waiters whose first acquires are on their way to an unordered store together. They
     /// have equal terms, or are all readers.
     pub entering: SmallSet<CallerId>,
+    /// How many tokens the next grant asks for, and so the most local callers that it can serve.
+    pub tokens_to_pass_on: u32,
     /// When the oldest owner must next poll.
     pub next_poll: Moment,
     /// What the store last said, since the last local holder left.
@@ -83,6 +83,7 @@ impl WaitQueue {
             entering: SmallSet::Empty,
             overdue: SmallSet::Empty,
             owners: SmallSet::Empty,
+            tokens_to_pass_on: FEW_TOKENS,
             next_poll: Moment::START,
             last_refusal: None,
             vacated: None,
@@ -264,14 +265,14 @@ impl WaitQueue {
         (self.next_plain().filter(is_next)).filter(|caller| self.waiter(*caller).terms == *terms)
     }
 
-    /// How many tokens to ask for, for a grant on these `terms` that is to pass among the waiters.
-    ///
-    /// It counts only the waiters that the grant can reach. A token stands for a microsecond on the
-    /// store's clock, so many that go unused would have the counter run ahead of that clock.
-    pub(super) fn tokens_to_pass_on(&self, terms: &Arc<Terms>) -> u32 {
-        let next = self.waiters.iter().take(MOST_TO_PASS_ON);
-        let alike = next.take_while(|(_, waiter)| waiter.terms == *terms);
-        alike.count().max(FEWEST_TO_PASS_ON) as u32
+    /// A grant passes on no more, after this many callers. The next one is large only if this one was
+    /// well used: a token stands for a microsecond on the store's clock, so many that go unused would
+    /// have the counter run ahead of that clock.
+    pub(super) fn grant_has_served(&mut self, callers: u64) {
+        self.tokens_to_pass_on = match callers < FEW_TOKENS.into() {
+            true => FEW_TOKENS,
+            false => MANY_TOKENS,
+        };
     }
 
     /// The best that is known of why a waiter has not got a key, if no local holder keeps it out.
