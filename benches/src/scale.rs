@@ -22,9 +22,12 @@ const SMALL_RUNS: usize = 4;
 fn sizes(form: Form) -> [usize; 3] {
     match form {
         Form::Redis => [50_000, 5_000, 20_000],
-        Form::RedisReplicas | Form::Cluster => [20_000, 3_000, 10_000],
+        Form::RedisReplicas => [50_000, 3_000, 10_000],
+        Form::Cluster => [20_000, 3_000, 10_000],
         Form::Redlock => [10_000, 50_000, 5_000],
         Form::MySqlRow => [500, 1_000, 2_000],
+        // A lock gets a watch once it has been held for 100 ms, so the smaller size must outlast that.
+        Form::ZooKeeper => [30_000, 1_000, 5_000],
         Form::Etcd => [3_000, 1_000, 2_000],
         _ => [10_000, 1_000, 5_000],
     }
