@@ -22,13 +22,14 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::store::{
     Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew,
-    Renewed, Request, Store, StoreError, Table,
+    Renewed, Request, Store, StoreError, Table, Taken,
 };
 
 pub(super) struct Link {
     client: usize,
     server: Arc<Server>,
     context: Arc<Context>,
+    wakes: mpsc::UnboundedSender<Owner>,
     pub faults: Mutex<Faults>,
     pub protocol: Mutex<Protocol>,
     /// The owners in each batch of renewals so far.
@@ -42,35 +43,35 @@ impl Link {
         server: Arc<Server>,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Owner>) {
         let (context, mut published) = Context::new("", server.setup.timeout);
+        let (wakes, woken) = mpsc::unbounded_channel();
         let link = Arc::new(Self {
             client,
             server,
             context: Arc::new(context),
+            wakes,
             faults: Mutex::default(),
             protocol: Mutex::default(),
             renewed: Mutex::default(),
         });
-        let (wakes, woken) = mpsc::unbounded_channel();
         let relay = link.clone();
         tokio::spawn(async move {
             while let Some(owner) = published.recv().await {
-                relay.push(owner, &wakes);
+                if relay.server.setup.pushed {
+                    relay.wake(owner);
+                }
             }
         });
         (link, woken)
     }
 
-    fn push(&self, owner: Owner, wakes: &mpsc::UnboundedSender<Owner>) {
-        if !self.server.setup.pushed {
-            return;
-        }
+    fn wake(&self, owner: Owner) {
         let delays = self.faults.lock().wake_delays();
         note(format_args!(
             "client {}: wake {owner:?} {delays:?}",
             self.client
         ));
         for delay in delays {
-            let wakes = wakes.clone();
+            let wakes = self.wakes.clone();
             let wake = move || _ = wakes.send(owner);
             self.server.wire.post(self.latency() + *delay, wake);
         }
@@ -195,6 +196,10 @@ impl Link {
             match &mut answer {
                 Acquired::Granted(grant) => ledger.granted(self.client, request, *grant),
                 Acquired::Taken(taken) => taken.pushed = self.server.setup.pushed,
+            }
+            // As on MySQL, the reply shows whose turn has come, in case that owner does not poll.
+            if let Acquired::Taken(Taken { pushed: false, .. }) = answer {
+                (table.reserved_for(&self.context, &request.key)).for_each(|it| self.wake(it));
             }
             answer
         })

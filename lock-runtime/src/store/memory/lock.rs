@@ -87,6 +87,15 @@ impl Lock {
         self.records.get(self.record_numbers.get(id)?)
     }
 
+    #[cfg(test)]
+    pub(super) fn reserved(&self) -> impl Iterator<Item = &Asker> {
+        let reserved = self
+            .records
+            .values()
+            .filter(|it| it.state == State::Reserved);
+        reserved.map(|record| &record.asker)
+    }
+
     /// Changes an owner's record, if it has one.
     pub(super) fn change(&mut self, id: &OwnerId, change: impl FnOnce(&mut Record)) {
         if let Some(&number) = self.record_numbers.get(id)

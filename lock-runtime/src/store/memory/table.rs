@@ -147,6 +147,19 @@ impl Table {
             .filter_map(move |(key, lock)| lock.info(key, now))
     }
 
+    /// This client's owners whose turn has come, and that have yet to ask.
+    #[cfg(test)]
+    pub(crate) fn reserved_for(
+        &self,
+        context: &Context,
+        key: &str,
+    ) -> impl Iterator<Item = crate::store::Owner> {
+        let lock = self.locks.get(&format!("{}{key}", context.prefix));
+        (lock.into_iter().flat_map(Lock::reserved))
+            .filter(|asker| asker.context.client == context.client)
+            .map(|asker| asker.owner)
+    }
+
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         self.locks.is_empty()
