@@ -65,4 +65,11 @@ impl Context {
         // With the engine gone there is nobody to wake.
         let _ = self.wakes.send(owner);
     }
+
+    /// [Wakes](Self::wake) the owner that a server has named, if it is this client's.
+    pub(crate) fn wake_by_id(&self, id: &[u8]) {
+        if let Some(owner) = str::from_utf8(id).ok().and_then(|id| self.own_owner(id)) {
+            self.wake(owner);
+        }
+    }
 }

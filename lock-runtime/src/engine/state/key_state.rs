@@ -303,10 +303,9 @@ impl KeyState {
             mode: terms.mode,
             value: terms.value(),
             lease: terms.first_lease(),
-            tokens: if passes_on {
-                queue.tokens_to_pass_on
-            } else {
-                1
+            tokens: match passes_on {
+                true => queue.tokens_to_pass_on,
+                false => 1,
             },
             queue: !wait.is_over(agenda.now) || may_have_left,
             priority: wait.priority,

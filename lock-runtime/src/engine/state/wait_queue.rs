@@ -127,11 +127,11 @@ impl WaitQueue {
             owner: None,
             attempts: 0,
             last_refusal: None,
-            timer: wait.until,
+            timer: None,
             first_attempt_ends: wait.until.map(|until| first_attempt_ends(until, agenda)),
         };
         self.waiters.insert(caller, waiter);
-        (agenda.timers).reset(Timer::Waiter(self.key, caller), None, wait.until);
+        self.set_timer(caller, wait.until, agenda);
     }
 
     /// What becomes of the waiter's owner is up to the caller.

@@ -47,7 +47,7 @@ impl Endpoint {
         let mut connection = self.open().await?;
         let checks = match self.expects {
             Role::Primary => &RoleCheck::ALL[..],
-            Role::Any => &[],
+            Role::ClusterNode | Role::Sentinel => &[],
         };
         let mut postponed = None;
         for &check in checks {
@@ -77,8 +77,8 @@ impl Endpoint {
     /// Ends with a round trip, so that no request goes to a server that only accepts connections.
     async fn open(&self) -> Result<Connection, DialError> {
         let writing = match self.expects {
-            Role::Primary => Writing::Eager,
-            Role::Any => Writing::Gathered,
+            Role::Primary | Role::Sentinel => Writing::Eager,
+            Role::ClusterNode => Writing::Gathered,
         };
         let start =
             |info, socket| Connection::start(info, socket, writing, self.interruptions.clone());

@@ -13,9 +13,10 @@ use super::refusal::Refusal;
 /// What a server must be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// For a sentinel, and for a node of a cluster, whose replicas redirect every script.
-    Any,
     Primary,
+    /// It needs no check, since a cluster's replicas redirect every script.
+    ClusterNode,
+    Sentinel,
 }
 
 /// A command whose reply shows a server's role.

@@ -88,7 +88,7 @@ impl Router {
         ]
         .concat();
         let woken = context.clone();
-        let wake = move |id: &[u8]| script::wake(&woken, id);
+        let wake = move |id: &[u8]| woken.wake_by_id(id);
         Self {
             wakeups: Subscription::start(topology.subscription_target(), dialer, channel, wake),
             tls_finding: dialer.tls.as_ref().and_then(|tls| tls.finding()),
@@ -213,7 +213,8 @@ impl Router {
                 (Err(self.refused(&node, refusal)), Ok(()))
             }
             Ok((_, Reply { value, confirmed })) => {
-                (script::decode(members(), &value, &self.context), confirmed)
+                let wake = |id: &[u8]| self.context.wake_by_id(id);
+                (script::decode(members(), &value, wake), confirmed)
             }
             Err(error) => (Err(error), Ok(())),
         };

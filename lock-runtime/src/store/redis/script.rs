@@ -316,27 +316,20 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
     }
 }
 
-/// Wakes the owner that a script has named, if it is this client's.
-pub(super) fn wake(context: &Context, id: &[u8]) {
-    if let Some(owner) = str::from_utf8(id).ok().and_then(|id| context.own_owner(id)) {
-        context.wake(owner);
-    }
-}
-
-/// The outcome of each request, in order. It also wakes the owners that the reply names.
+/// The outcome of each request, in order. It passes `wake` the id of each owner whose turn has come.
 pub(super) fn decode<'a>(
     ops: impl Iterator<Item = &'a Op>,
     reply: &Value,
-    context: &Context,
+    wake: impl Fn(&[u8]),
 ) -> Result<Vec<Outcome>, StoreError> {
-    read_reply(ops, reply, context)
+    read_reply(ops, reply, wake)
         .ok_or_else(|| StoreError::new(Failure::Unknown, "a script's reply makes no sense"))
 }
 
 fn read_reply<'a>(
     ops: impl Iterator<Item = &'a Op>,
     reply: &Value,
-    context: &Context,
+    wake: impl Fn(&[u8]),
 ) -> Option<Vec<Outcome>> {
     let [Value::Int(first), Value::Int(second), unusual @ ..] = reply.as_sequence()? else {
         return None;
@@ -361,7 +354,7 @@ fn read_reply<'a>(
             return None;
         };
         let Some(index) = usize::try_from(*index).ok()?.checked_sub(1) else {
-            wake(context, text);
+            wake(text);
             continue;
         };
         let number = u64::try_from(*number).ok();

@@ -68,9 +68,8 @@ impl Waiters {
         let mut had_no_place = false;
         for taken in taken_locks {
             had_no_place |= taken.gave_new_place;
-            let reserved_for = taken.reserved_for.as_deref();
-            if let Some(next) = reserved_for.and_then(|id| self.context.own_owner(id)) {
-                self.context.wake(next);
+            if let Some(next) = &taken.reserved_for {
+                self.context.wake_by_id(next.as_bytes());
             }
         }
         if request.queue {

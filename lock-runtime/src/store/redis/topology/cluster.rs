@@ -142,7 +142,7 @@ impl Map {
             .find(|node| *node.link.target() == target)
             .cloned();
         known.unwrap_or_else(|| {
-            let node = maker.node(target, Role::Any);
+            let node = maker.node(target, Role::ClusterNode);
             self.nodes.push(node.clone());
             node
         })
@@ -154,7 +154,7 @@ impl Map {
         let mut known = self.nodes.iter().chain(&self.informants);
         let known = known.find(|node| *node.link.target() == target).cloned();
         known.unwrap_or_else(|| {
-            let node = maker.node(target, Role::Any);
+            let node = maker.node(target, Role::ClusterNode);
             self.informants.push(node.clone());
             node
         })

@@ -62,7 +62,7 @@ impl Sentinel {
         dialer: &Dialer,
         maker: NodeMaker,
     ) -> Result<Self, StoreError> {
-        let link = |address| Link::new(Target::Tcp(address), dialer, Role::Any);
+        let link = |address| Link::new(Target::Tcp(address), dialer, Role::Sentinel);
         let links: Vec<_> = sentinels.into_iter().map(link).collect();
         let Report { epoch, primary } = first_report(&links, name).await?;
         let shared = Arc::new(Shared {
