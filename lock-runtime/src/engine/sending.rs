@@ -75,7 +75,7 @@ fn send_exchange(engine: &Arc<Engine>, store: Arc<dyn Store>, exchange: Exchange
 }
 
 fn start(engine: &Engine, call: impl Future<Output = ()> + Send + 'static) {
-    match engine.abilities.inline {
+    match engine.abilities.inline.is_some() {
         // A caller's next request would overtake a task that has yet to be polled.
         true => inline::start(call),
         false => drop(tokio::spawn(call)),

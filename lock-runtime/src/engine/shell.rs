@@ -170,8 +170,7 @@ impl Engine {
     ) -> Result<T, LockError> {
         let change = |state: &mut State, replies: &mut Replies| {
             let value = change(state, replies);
-            let sends =
-                self.abilities.inline && state.has_complete_exchange() && inline::is_available();
+            let sends = state.has_exchange_for_caller() && inline::is_available();
             (value, sends.then(|| state.begin_sending()))
         };
         self.update_then(change, |(value, exchange)| {

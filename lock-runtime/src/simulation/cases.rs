@@ -1,10 +1,11 @@
 //! Scripted scenarios, each for one way in which an engine can go wrong.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, poll_immediate};
 use tokio::time::{sleep, timeout};
 
 use super::faults::{Fate, Flaw, Verb};
@@ -29,7 +30,7 @@ pub(super) const USUAL: Setup = Setup {
         polls: 4096,
         renewals: 4096,
         ordered: true,
-        inline: false,
+        inline: None,
     },
     pushed: true,
     latency: 1,
@@ -345,5 +346,32 @@ fn a_holder_and_a_waiter_outlast_the_burst_of_keys_that_they_came_after() {
         );
         let outcomes = [kind(held), kind(refused), kind(served)];
         assert_eq!(outcomes, [None, Some(ErrorKind::Busy), None]);
+    });
+}
+
+#[test]
+fn callers_send_for_themselves_only_while_the_store_is_near() {
+    let abilities = Abilities {
+        inline: Some(ms(5)),
+        ..USUAL.abilities
+    };
+    play(Setup { abilities, ..USUAL }, async |world| {
+        // Makes a call of two round trips, and says whether its first poll sent the acquire.
+        let caller_sends = async || {
+            sleep(ms(1)).await;
+            let mut call = pin!(world.clients[0].lock("a").run(async {}));
+            assert!(poll_immediate(&mut call).await.is_none());
+            let has_sent = size(world, "acquires in flight") == 1;
+            call.await.unwrap();
+            has_sent
+        };
+        for verb in [Verb::Acquire, Verb::Release] {
+            script(world, verb, &[Fate::SlowReply(ms(10)); 9]);
+        }
+        for slow_call in 0..9 {
+            assert_eq!(caller_sends().await, slow_call < 8, "{slow_call}");
+        }
+        assert!(!caller_sends().await);
+        assert!(caller_sends().await, "one quick answer is enough");
     });
 }

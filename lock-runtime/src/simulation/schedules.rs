@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::sleep;
 
@@ -41,7 +42,7 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
             polls: pick(&[1, 4096]),
             renewals: pick(&[1, 4096]),
             ordered: one_in(2),
-            inline: one_in(2),
+            inline: one_in(2).then(|| pick(&[ms(1), Duration::MAX])),
         },
         pushed: !one_in(4),
         latency: pick(&[0, 1, 3]),

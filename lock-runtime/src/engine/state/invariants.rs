@@ -253,7 +253,7 @@ mod tests {
             polls: 1,
             renewals: 1,
             ordered: true,
-            inline: false,
+            inline: None,
         };
         let settings = Settings {
             kind: Kind::Memory,

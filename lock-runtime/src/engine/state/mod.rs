@@ -249,6 +249,7 @@ impl State {
     fn answered_in(&mut self, lane: Lane, answer: Answer<'_, Acquire>) {
         self.note_health(&answer);
         self.agenda.outbox.lane(lane).in_flight -= 1;
+        (self.agenda.outbox).note_round_trip(self.agenda.now.since(answer.sent));
         let id = self.key_of_known(answer.request.owner);
         self.dispatch(id, Event::AcquireAnswered(answer));
     }
@@ -265,6 +266,7 @@ impl State {
     pub(super) fn release_answered(&mut self, answer: Answer<'_, Release>) {
         self.note_health(&answer);
         self.agenda.outbox.releases.in_flight -= 1;
+        (self.agenda.outbox).note_round_trip(self.agenda.now.since(answer.sent));
         let id = self.key_of_known(answer.request.owner);
         self.dispatch(id, Event::ReleaseAnswered(answer));
     }
@@ -292,7 +294,8 @@ impl State {
                 until: earliest(due, armed),
             },
         };
-        let is_sending = self.agenda.abilities.inline && !(exchange.is_empty() && polls.is_empty());
+        let is_sending =
+            self.agenda.abilities.inline.is_some() && !(exchange.is_empty() && polls.is_empty());
         self.agenda.outbox.is_sending |= is_sending;
         let work = Work {
             is_sending,
@@ -309,13 +312,14 @@ impl State {
         (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= self.agenda.now)
     }
 
-    /// Whether they should not even wait for the driver to wake. Once it has been roused, as by a
-    /// release in the background, that would save nothing.
-    pub(super) fn has_complete_exchange(&self) -> bool {
+    /// Whether a caller should send them, and not wait for the driver to wake. Once that has been
+    /// roused, as by a release in the background, this would save nothing.
+    pub(super) fn has_exchange_for_caller(&self) -> bool {
         let Agenda {
             outbox, directory, ..
         } = &self.agenda;
-        matches!(self.driver, Next::Sleep { .. })
+        outbox.lets_callers_send()
+            && matches!(self.driver, Next::Sleep { .. })
             && outbox.is_exchange_complete(directory.counts.acquiring)
             && self.has_exchange()
     }

@@ -21,6 +21,9 @@ const NEARLY_IDLE: usize = 4;
 /// With more owners than this waiting in the store, callers leave all sending to the driver.
 const MANY_WAITERS: usize = 64;
 
+/// After this many slow round trips in a row, callers leave all sending to the driver.
+const SLOW_ROUND_TRIPS: u32 = 16;
+
 /// While renewals wait for room, acquires and polls get only one part in this many of theirs.
 const SHARE_BESIDE_RENEWALS: usize = 8;
 
@@ -40,6 +43,10 @@ pub(super) struct Outbox {
     /// Whether a thread has taken releases or acquires, and has yet to start them. No more are given
     /// out meanwhile, as they could overtake those.
     pub is_sending: bool,
+    /// See [`Abilities::inline`].
+    inline: Option<Duration>,
+    /// How many of the latest round trips took longer than that.
+    slow_round_trips: u32,
 }
 
 /// The owners that have one kind of request due, and how many of that kind are in flight.
@@ -106,6 +113,8 @@ impl Outbox {
             last_exchange: Moment::START,
             last_exchange_size: 0,
             is_sending: false,
+            inline: abilities.inline,
+            slow_round_trips: 0,
         }
     }
 
@@ -167,6 +176,22 @@ impl Outbox {
             // Earlier than any alarm, even one that is overdue and waits for Tokio's next millisecond.
             _ => Some(Moment::START),
         }
+    }
+
+    /// Notes how long the answer to a release or an acquire took. Only one that leaves nothing in
+    /// flight counts, so that a slow batch counts once.
+    pub(super) fn note_round_trip(&mut self, took: Duration) {
+        if self.releases.in_flight + self.acquires.in_flight + self.polls.in_flight == 0 {
+            self.slow_round_trips = match self.inline.is_some_and(|near| took > near) {
+                true => self.slow_round_trips.saturating_add(1),
+                false => 0,
+            };
+        }
+    }
+
+    /// Whether the store allows callers to send, and is near enough for that to pay.
+    pub(super) fn lets_callers_send(&self) -> bool {
+        self.inline.is_some() && self.slow_round_trips < SLOW_ROUND_TRIPS
     }
 
     /// Whether no other caller is likely to add to the next batch: nothing is in flight, and as many

@@ -73,7 +73,7 @@ impl Connector for MemoryConnector {
             polls: 4096,
             renewals: 4096,
             ordered: true,
-            inline: false,
+            inline: None,
         }
     }
 

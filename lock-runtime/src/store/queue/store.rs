@@ -54,7 +54,7 @@ impl<B: Backend> QueueStore<B> {
         polls: 64,
         renewals: 512,
         ordered: false,
-        inline: false,
+        inline: None,
     };
 
     pub(crate) fn new(backend: B, context: Arc<Context>) -> Self {

@@ -86,7 +86,7 @@ impl Connector for RedisConnector {
             },
             ordered: true,
             // Redlock's rounds run as tasks of their own.
-            inline: !is_redlock,
+            inline: (!is_redlock).then_some(super::inline::NEAR),
         }
     }
 

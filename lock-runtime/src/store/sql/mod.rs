@@ -71,7 +71,7 @@ impl Connector for SqlConnector {
             renewals: 16 * BATCH,
             ordered: false,
             // Row mode makes several round trips for a grant, so it would gain little.
-            inline: self.kind != Kind::MySqlRow,
+            inline: (self.kind != Kind::MySqlRow).then_some(super::inline::NEAR),
         }
     }
 
