@@ -1,15 +1,30 @@
 //! ZooKeeper.
 
 use percent_encoding::percent_decode_str;
-use zookeeper_client::{Client, Error};
+use zookeeper_client::{Acls, Client, CreateMode, Error};
 
 use super::backend::Backend;
-use crate::block_on;
 use crate::port::hosts;
 use crate::server::{Server, ZooKeeper};
+use crate::{block_on, wait};
+
+const CHROOT: &str = "/locks";
 
 pub(super) fn start(nodes: usize) -> Box<dyn Backend> {
-    Box::new(ZooKeeper::start(nodes, &[]))
+    Box::new(ZooKeeper::start(nodes, &[]).with_chroot())
+}
+
+impl ZooKeeper {
+    /// Makes the chroot that a deployment's URLs name.
+    pub(crate) fn with_chroot(self) -> Self {
+        let (hosts, open) = (self.hosts(), Acls::anyone_all());
+        let make = || async {
+            let client = Client::connect(&hosts).await?;
+            (client.mkdir(CHROOT, &CreateMode::Persistent.with_acls(open))).await
+        };
+        wait::until("the chroot to be made", || block_on(make()).is_ok());
+        self
+    }
 }
 
 impl Backend for ZooKeeper {
@@ -18,7 +33,7 @@ impl Backend for ZooKeeper {
     }
 
     fn url(&self, ports: &[u16]) -> String {
-        format!("zookeeper://{}", hosts(ports))
+        format!("zookeeper://{}{CHROOT}", hosts(ports))
     }
 
     fn leads(&self, server: &Server) -> bool {
@@ -33,16 +48,14 @@ impl Backend for ZooKeeper {
 /// The queues whose keys start with `prefix`, and the nodes in them.
 async fn paths(hosts: &str, prefix: &str) -> Result<Vec<String>, Error> {
     let client = Client::connect(hosts).await?;
-    let mut names = client.list_children("/").await?;
+    let mut names = client.list_children(CHROOT).await?;
     names.retain(|name| {
-        name != "zookeeper"
-            && percent_decode_str(name)
-                .decode_utf8_lossy()
-                .starts_with(prefix)
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        name.starts_with(prefix)
     });
     let mut paths = Vec::new();
     for name in names {
-        let queue = format!("/{name}");
+        let queue = format!("{CHROOT}/{name}");
         let children = match client.list_children(&queue).await {
             Err(Error::NoNode) => continue,
             children => children?,

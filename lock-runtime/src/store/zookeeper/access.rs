@@ -35,11 +35,22 @@ pub(super) async fn check_rights(
     Ok(())
 }
 
+/// The server keeps metrics for each name that a node directly under `/` has ever had. We can't
+/// choose a chroot ourselves, since processes with different ones don't exclude each other.
+pub(super) fn chroot_warning(layout: &Layout) -> Option<String> {
+    (layout.root == "/").then(|| {
+        "the ZooKeeper URL has no chroot, and a server keeps some memory until it restarts for \
+         each node that is made directly under `/`, so it can run out: move the locks under a \
+         chroot, as in zookeeper://host/locks, in all processes together"
+            .to_owned()
+    })
+}
+
 pub(super) async fn diagnose(
     session: &Session,
     layout: &Layout,
 ) -> Result<Vec<String>, StoreError> {
-    let mut findings = Vec::new();
+    let mut findings = Vec::from_iter(chroot_warning(layout));
     let check = |client: Arc<Connection>| async move {
         check_rights(&client, layout, &session.acl()).await
     };

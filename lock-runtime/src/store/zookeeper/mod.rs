@@ -66,6 +66,9 @@ impl Connector for ZooKeeperConnector {
         let connection = session.connection().await?;
         access::check_version(&connection).await?;
         access::check_rights(&connection, &layout, &session.acl()).await?;
+        if let Some(warning) = access::chroot_warning(&layout) {
+            crate::report::warning(warning);
+        }
         let context = layout.context.clone();
         let zookeeper = ZooKeeper { layout, sessions };
         Ok(Arc::new(QueueStore::new(zookeeper, context)))

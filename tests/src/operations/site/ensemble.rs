@@ -49,7 +49,7 @@ impl ZooKeeperSite {
     /// Members give each other up after 2 s, which is short beside a session, as the default is.
     pub(super) fn start() -> Self {
         let (servers, links) = ZooKeeper::start_linked(3, &["syncLimit=10", "initLimit=25"]);
-        let deployment = Deployment::of(Form::ZooKeeperEnsemble, Arc::new(servers));
+        let deployment = Deployment::of(Form::ZooKeeperEnsemble, Arc::new(servers.with_chroot()));
         Self(Ensemble { deployment, links })
     }
 }

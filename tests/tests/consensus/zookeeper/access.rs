@@ -1,8 +1,12 @@
 //! Chroots, credentials and rights.
 
+use std::fs::{File, read_to_string};
+
 use lock_runtime::ErrorKind::Config;
 use lock_runtime::LockClient;
-use lock_tests::Port;
+use lock_tests::server::ZooKeeper;
+use lock_tests::wait::eventually;
+use lock_tests::{Folder, Port};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission};
 
 use super::{STORE, raw};
@@ -114,7 +118,10 @@ async fn users_who_can_read_the_acl_wait_for_each_other() {
 #[tokio::test]
 async fn diagnose_names_a_risky_acl() {
     chroot("/masked", &["one:1", "two:2"], &LOCKING).await;
-    for (path, finding) in [("/masked", "(two) can't wait"), ("", "anyone may delete")] {
+    for (path, finding) in [
+        ("/masked", "(two) can't wait"),
+        ("/locks", "anyone may delete"),
+    ] {
         let findings = connect(&url("one:1@", path))
             .await
             .diagnose()
@@ -125,4 +132,41 @@ async fn diagnose_names_a_risky_acl() {
             "{findings:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn locks_without_a_chroot_cost_the_server_memory_and_diagnose_says_so() {
+    let is_remembered = |key: &str| {
+        let metrics = ZooKeeper::ask(STORE.servers()[0], "mntr").unwrap();
+        metrics.contains(key)
+    };
+    let under_chroot = connect(&url("", "/locks")).await;
+    under_chroot.lock("sheltered").run(async {}).await.unwrap();
+    assert!(!is_remembered("sheltered"));
+    assert_eq!(under_chroot.diagnose().await.unwrap(), [""; 0]);
+
+    let bare = connect(&url("", "")).await;
+    let guard = bare.lock("exposed").await.unwrap();
+    let queue = raw().await.list_children("/lock:exposed.queue").await;
+    assert_eq!(queue.unwrap().len(), 1);
+    guard.release().await.unwrap();
+    assert!(is_remembered("exposed"));
+    for rest in ["", "/", "?layout=kazoo"] {
+        let findings = connect(&url("", rest)).await.diagnose().await.unwrap();
+        assert!(
+            findings.len() == 1 && findings[0].contains("no chroot"),
+            "{findings:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_url_without_a_chroot_gets_a_warning_at_connect() {
+    let folder = Folder::create();
+    let log = folder.entry("log");
+    let subscriber = tracing_subscriber::fmt().with_writer(File::create(&log).unwrap());
+    subscriber.with_max_level(tracing::Level::WARN).init();
+    let _client = connect(&url("", "")).await;
+    let is_logged = async || read_to_string(&log).unwrap().contains("has no chroot");
+    eventually("the warning", is_logged).await;
 }

@@ -39,10 +39,10 @@ async fn the_stored_format_is_the_documented_one() {
 #[tokio::test]
 async fn a_compatible_client_holds_the_lock() {
     let (raw, client) = (raw().await, connect(&STORE.url("compatible:")).await);
-    raw.mkdir("/compatible:order.queue", &PERSISTENT)
+    raw.mkdir("/locks/compatible:order.queue", &PERSISTENT)
         .await
         .unwrap();
-    let stem = format!("/compatible:order.queue/x1-{}-1-", "0".repeat(32));
+    let stem = format!("/locks/compatible:order.queue/x1-{}-1-", "0".repeat(32));
     let (stat, _) = raw
         .create(&stem, b"7@elsewhere", &SEQUENTIAL)
         .await
@@ -60,7 +60,7 @@ async fn a_compatible_client_holds_the_lock() {
 async fn an_unknown_node_holds_the_lock_whatever_its_number() {
     let (raw, client) = (raw().await, connect(&STORE.url("foreign:")).await);
     for name in ["plain", "x2-later-0000000099"] {
-        let path = format!("/foreign:order.queue/{name}");
+        let path = format!("/locks/foreign:order.queue/{name}");
         raw.mkdir(&path, &PERSISTENT).await.unwrap();
         let remove = async { raw.delete(&path, Some(0)).await.unwrap() };
         scenarios::foreign_entry_holds(&client, "order", remove).await;
@@ -73,7 +73,7 @@ async fn an_unknown_node_that_came_later_waits_its_turn() {
     let rival = connect(&STORE.url("later:")).await;
     let guard = client.lock("order").await.unwrap();
     let waiter = queue_up(&rival, "order", secs(30)).await;
-    raw.create("/later:order.queue/s1-", b"", &SEQUENTIAL)
+    raw.create("/locks/later:order.queue/s1-", b"", &SEQUENTIAL)
         .await
         .unwrap();
 
@@ -93,11 +93,11 @@ async fn a_node_that_was_deleted_and_made_again_is_lost() {
     let (raw, client) = (raw().await, connect(&STORE.url("again:")).await);
     let guard = client.lock("order").await.unwrap();
     let name = raw
-        .list_children("/again:order.queue")
+        .list_children("/locks/again:order.queue")
         .await
         .unwrap()
         .remove(0);
-    let path = format!("/again:order.queue/{name}");
+    let path = format!("/locks/again:order.queue/{name}");
     let mut swap = raw.new_multi_writer();
     swap.add_delete(&path, None).unwrap();
     swap.add_create(&path, b"", &PERSISTENT).unwrap();
@@ -110,7 +110,7 @@ async fn a_node_that_was_deleted_and_made_again_is_lost() {
 async fn modes_and_values_are_stored_as_documented() {
     let (raw, client) = (raw().await, connect(&STORE.url("modes:")).await);
     let read = async |key: &str| {
-        let queue = format!("/modes:{key}.queue");
+        let queue = format!("/locks/modes:{key}.queue");
         let name = raw.list_children(&queue).await.unwrap().remove(0);
         let (data, _) = raw.get_data(&format!("{queue}/{name}")).await.unwrap();
         let name = name.strip_suffix("-0000000000").unwrap();

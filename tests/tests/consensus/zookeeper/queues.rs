@@ -16,7 +16,7 @@ async fn bytes_to_serve(count: usize) -> u64 {
     }
     let (holder, raw) = (connect(&STORE.url(&prefix)).await, raw().await);
     let guard = holder.lock("order").await.unwrap();
-    let queue = format!("/{prefix}order.queue");
+    let queue = format!("/locks/{prefix}order.queue");
     let length = async || raw.check_stat(&queue).await.unwrap().unwrap().num_children as usize;
 
     let before = proxy.traffic().reply_bytes;
@@ -53,7 +53,7 @@ async fn a_queue_that_was_made_again_is_read_again() {
         waiters.push(queue_up(&client, "order", secs(30)).await);
     }
 
-    let queue = "/remade:order.queue";
+    let queue = "/locks/remade:order.queue";
     let mut swap = raw.new_multi_writer();
     for name in raw.list_children(queue).await.unwrap() {
         swap.add_delete(&format!("{queue}/{name}"), None).unwrap();

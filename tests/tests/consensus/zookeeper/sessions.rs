@@ -99,7 +99,7 @@ fn watched(server: &Server, prefix: &str) -> Vec<String> {
 async fn each_waiter_watches_its_predecessor_until_it_leaves() {
     let watches_are = async |expected: &[u32]| {
         let number = |path: &String| path.rsplit('-').next().unwrap().parse().unwrap();
-        let paths = watched(STORE.servers()[0], "/watched:");
+        let paths = watched(STORE.servers()[0], "/locks/watched:");
         let mut numbers: Vec<u32> = paths.iter().map(number).collect();
         numbers.sort_unstable();
         numbers == expected
@@ -137,7 +137,7 @@ async fn a_forced_release_tells_the_holder_before_its_next_renewal() {
         let request = client.lock("order").ttl(secs(60));
         let guard = request.renew_every(secs(29)).await.unwrap();
         if reconnects {
-            let has_watch = async || watched(STORE.servers()[0], "/forced:").len() == 1;
+            let has_watch = async || watched(STORE.servers()[0], "/locks/forced:").len() == 1;
             eventually("the holder's watch", has_watch).await;
             proxy.reset();
         }
