@@ -3,6 +3,7 @@
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -40,6 +41,8 @@ pub(crate) struct Engine {
     /// Tells the driver that it has work.
     pub(super) work: Notify,
     inner: Mutex<Inner>,
+    /// How many answers callers have read since the last update, which tells the state.
+    read: Arc<AtomicUsize>,
     /// Tells `shutdown` that the state has changed.
     changed: Notify,
     /// Whether a shutdown has begun. Each leader has a receiver until it has resigned.
@@ -53,11 +56,16 @@ pub(crate) struct Engine {
 type Inner = Result<(State, Replies), End>;
 
 /// The outcome of a release or a refresh that is under way. Dropping it stops neither.
-pub(crate) struct Receipt(Result<oneshot::Receiver<Confirmation>, LockError>);
+pub(crate) struct Receipt {
+    confirmation: Result<oneshot::Receiver<Confirmation>, LockError>,
+    read: Arc<AtomicUsize>,
+}
 
 impl Receipt {
     pub(crate) async fn outcome(self) -> Result<(), LockError> {
-        self.0?.await.unwrap_or_else(|_| Err(unanswered()))
+        let confirmation = self.confirmation?.await;
+        self.read.fetch_add(1, Ordering::Relaxed);
+        confirmation.unwrap_or_else(|_| Err(unanswered()))
     }
 }
 
@@ -78,6 +86,7 @@ impl Engine {
             store: Mutex::new(Some(store)),
             work: Notify::new(),
             inner: Mutex::new(Ok((State::new(settings), Replies::default()))),
+            read: Arc::default(),
             changed: Notify::new(),
             closing: watch::Sender::new(false),
             store_name: kind.name(),
@@ -140,6 +149,7 @@ impl Engine {
         let mut deliveries = SmallVec::<[Delivery; 3]>::new();
         let changed = panic::catch_unwind(AssertUnwindSafe(|| {
             state.set_time(self.clock.now());
+            state.note_read(self.read.swap(0, Ordering::Relaxed));
             let value = change(state, replies);
             deliveries.extend(state.poll_effects().map(|effect| replies.address(effect)));
             (value, state.rouses_driver(), state.life())
@@ -260,7 +270,9 @@ impl Engine {
         });
         let (caller, admission) = joined.map_err(|error| error.with_key(key))?;
         let mut waiting = Waiting(self, key, caller, admission);
-        let admission = match (&mut waiting.3).await {
+        let admission = (&mut waiting.3).await;
+        self.read.fetch_add(1, Ordering::Relaxed);
+        let admission = match admission {
             Ok(admission) => {
                 admission.map_err(|refusal| refusal.into_error(wait, self.clock.now()))
             }
@@ -315,7 +327,10 @@ impl Engine {
             ask(state, caller);
             (!state.take_success(caller)).then(|| replies.expect_confirmation(caller))
         });
-        confirmation.transpose().map(Receipt)
+        confirmation.transpose().map(|confirmation| Receipt {
+            confirmation,
+            read: self.read.clone(),
+        })
     }
 
     /// Frees the lock in the store. A holder in this client is told before anyone can enter.

@@ -262,3 +262,39 @@ fn a_renewal_that_failed_gets_another_turn_while_the_store_is_saturated() {
         assert!(guards.iter().all(is_held));
     });
 }
+
+#[test]
+fn a_task_that_works_through_many_answers_has_its_next_requests_share_batches() {
+    let setup = Setup {
+        latency: 0,
+        ..USUAL
+    };
+    play(setup, async |world| {
+        let guards = hold(world, 0, 100, ms(30_000)).await;
+        let refresh = async |index: usize| {
+            let mut refresh = Box::pin(guards[index].refresh());
+            assert!(poll_immediate(&mut refresh).await.is_none());
+            refresh
+        };
+        let let_others_run = async || {
+            for _ in 0..20 {
+                yield_now().await;
+            }
+        };
+        sleep(ms(5)).await;
+        let first_round = join_all((0..guards.len()).map(refresh)).await;
+        let_others_run().await;
+        let batches = || world.links[0].renewed.lock().len();
+        let before = batches();
+
+        // The store is quick enough to answer each request before the task makes the next.
+        let mut second_round = Vec::new();
+        for (index, first) in first_round.into_iter().enumerate().take(40) {
+            first.await.unwrap();
+            second_round.push(refresh(index).await);
+            let_others_run().await;
+        }
+        try_join_all(second_round).await.unwrap();
+        assert!(batches() - before <= 4, "{} batches", batches() - before);
+    });
+}

@@ -3,7 +3,7 @@
 //! Each key in use has a [`KeyState`]. [`State`] routes events to them, and gathers their requests
 //! into batches. Its user calls, in this order and under one mutex:
 //!
-//! 1. [`set_time`](State::set_time);
+//! 1. [`set_time`](State::set_time) and [`note_read`](State::note_read);
 //! 2. any of the methods that report an event, or [`tick`](State::tick), and then perhaps
 //!    [`begin_sending`](State::begin_sending);
 //! 3. [`poll_effects`](State::poll_effects) and [`rouses_driver`](State::rouses_driver).
@@ -23,6 +23,7 @@ mod release;
 mod renewals;
 mod small_map;
 mod timers;
+mod unread;
 mod wait_queue;
 
 use std::mem;
@@ -118,8 +119,23 @@ impl State {
         self.agenda.now = now;
     }
 
+    /// Callers have read this many more of their admissions and confirmations.
+    pub(super) fn note_read(&mut self, answers: usize) {
+        self.agenda.outbox.unread.note_read(answers);
+    }
+
     pub(super) fn poll_effects(&mut self) -> impl Iterator<Item = Effect> {
-        self.agenda.effects.drain(..)
+        let Agenda {
+            effects,
+            outbox,
+            now,
+            ..
+        } = &mut self.agenda;
+        effects.drain(..).inspect(|effect| {
+            if let Effect::Decide(..) | Effect::Confirm(..) = effect {
+                outbox.unread.note_given(*now);
+            }
+        })
     }
 
     /// Takes the effect that confirms this caller, if it has succeeded at once, and says whether so.

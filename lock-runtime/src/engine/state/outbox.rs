@@ -7,16 +7,21 @@ use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use super::renewals::Renewals;
+use super::unread::UnreadAnswers;
 use crate::engine::clock::{Moment, earliest};
 use crate::engine::id_map::SPARE_CAPACITY;
 use crate::key::Key;
 use crate::store::{Abilities, Owner};
 
-/// The longest that a slow answer holds up other requests.
+/// The longest that a request waits for others to join its batch.
 const GATHERING: Duration = Duration::from_millis(1);
 
 /// With no more requests than this in flight, waiting for a batch costs more than it saves.
 const NEARLY_IDLE: usize = 4;
+
+/// A batch waits for one request for each this many unread answers. Waiting for more would leave the
+/// store idle.
+const UNREAD_PER_REQUEST: usize = 4;
 
 /// With more owners than this waiting in the store, callers leave all sending to the driver.
 const MANY_WAITERS: usize = 64;
@@ -34,6 +39,7 @@ pub(super) struct Outbox {
     pub polls: Window,
     pub releases: Window,
     pub renewals: Renewals,
+    pub unread: UnreadAnswers,
     /// Owners to pass to [`Store::forget`](crate::store::Store::forget).
     pub forgotten: Vec<(Key, Owner)>,
     /// When the last batch of releases and acquires went out.
@@ -109,6 +115,7 @@ impl Outbox {
             polls: Window::new(abilities.polls, abilities.batch),
             releases: Window::new(abilities.window, abilities.batch),
             renewals: Renewals::new(abilities.renewals),
+            unread: UnreadAnswers::new(),
             forgotten: Vec::new(),
             last_exchange: Moment::START,
             last_exchange_size: 0,
@@ -167,9 +174,11 @@ impl Outbox {
     ///
     /// A client that is nearly idle sends at once. A busier one gathers until as many requests are
     /// ready as are in flight. So it sends two large batches by turns, and the store works on one while
-    /// the callers prepare the other.
+    /// the callers prepare the other. It also gathers while many answers are unread. Otherwise a store
+    /// that keeps up would get their callers' next requests a few at a time, which costs far more.
     fn gather(&self, ready: usize, in_flight: usize, last: Moment) -> Option<Moment> {
-        let gathers = in_flight > NEARLY_IDLE && ready < in_flight.min(self.acquires.batch);
+        let wanted = in_flight.max(self.unread.count() / UNREAD_PER_REQUEST);
+        let gathers = wanted > NEARLY_IDLE && ready < wanted.min(self.acquires.batch);
         match ready {
             0 => None,
             _ if gathers => Some(last + GATHERING),
