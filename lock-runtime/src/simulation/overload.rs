@@ -298,3 +298,22 @@ fn a_task_that_works_through_many_answers_has_its_next_requests_share_batches() 
         assert!(batches() - before <= 4, "{} batches", batches() - before);
     });
 }
+
+#[test]
+fn callers_that_have_left_hold_up_no_batch() {
+    let setup = Setup {
+        latency: 0,
+        ..USUAL
+    };
+    play(setup, async |world| {
+        let client = &world.clients[0];
+        let _guard = client.lock("held").await.unwrap();
+        for _ in 0..50 {
+            let call = client.lock("held").into_future();
+            assert!(poll_immediate(call).await.is_none());
+        }
+        let began = elapsed();
+        client.lock("free").run(async {}).await.unwrap();
+        assert_eq!(elapsed(), began);
+    });
+}

@@ -125,17 +125,7 @@ impl State {
     }
 
     pub(super) fn poll_effects(&mut self) -> impl Iterator<Item = Effect> {
-        let Agenda {
-            effects,
-            outbox,
-            now,
-            ..
-        } = &mut self.agenda;
-        effects.drain(..).inspect(|effect| {
-            if let Effect::Decide(..) | Effect::Confirm(..) = effect {
-                outbox.unread.note_given(*now);
-            }
-        })
+        self.agenda.effects.drain(..)
     }
 
     /// Takes the effect that confirms this caller, if it has succeeded at once, and says whether so.
@@ -161,6 +151,17 @@ impl State {
         }
         #[cfg(test)]
         invariants::check_client(&self.keys, &self.agenda);
+    }
+
+    /// [Dispatches](Self::dispatch) an answer of the store's, and counts the callers that it reaches.
+    fn dispatch_answer(&mut self, id: KeyId, event: Event<'_>) {
+        let earlier = self.agenda.effects.len();
+        self.dispatch(id, event);
+        for effect in &self.agenda.effects[earlier..] {
+            if let Effect::Decide(..) | Effect::Confirm(..) = effect {
+                self.agenda.outbox.unread.note_given(self.agenda.now);
+            }
+        }
     }
 
     fn dispatch_to_all(&mut self, event: impl Fn() -> Event<'static>) {
@@ -267,7 +268,7 @@ impl State {
         self.agenda.outbox.lane(lane).in_flight -= 1;
         (self.agenda.outbox).note_round_trip(self.agenda.now.since(answer.sent));
         let id = self.key_of_known(answer.request.owner);
-        self.dispatch(id, Event::AcquireAnswered(answer));
+        self.dispatch_answer(id, Event::AcquireAnswered(answer));
     }
 
     pub(super) fn renewal_answered(&mut self, answer: Answer<'_, Renew>) {
@@ -275,7 +276,7 @@ impl State {
         (self.agenda.outbox.renewals).answered(answer.request.owner, answer.sent);
         // An owner's release does not wait for its renewals.
         if let Some(id) = self.key_of(answer.request.owner) {
-            self.dispatch(id, Event::RenewalAnswered(answer));
+            self.dispatch_answer(id, Event::RenewalAnswered(answer));
         }
     }
 
@@ -284,7 +285,7 @@ impl State {
         self.agenda.outbox.releases.in_flight -= 1;
         (self.agenda.outbox).note_round_trip(self.agenda.now.since(answer.sent));
         let id = self.key_of_known(answer.request.owner);
-        self.dispatch(id, Event::ReleaseAnswered(answer));
+        self.dispatch_answer(id, Event::ReleaseAnswered(answer));
     }
 
     // The driver.

@@ -1,4 +1,4 @@
-//! Counts the answers that callers have just been given, and have yet to read.
+//! Counts the store's answers that callers have just been given, and have yet to read.
 //!
 //! For example, one reply grants 100 locks to a task that wants 50,000. While that task works through
 //! the grants, nothing is in flight, and yet 100 more requests are about to come.
@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::engine::clock::Moment;
 
 /// After this long without a new answer, the earlier ones no longer count. Their callers are busy
-/// elsewhere, or have gone.
+/// elsewhere, or have gone. A batch that waits for them in vain makes such a pause itself.
 const PATIENCE: Duration = Duration::from_millis(1);
 
 pub(super) struct UnreadAnswers {
@@ -36,7 +36,7 @@ impl UnreadAnswers {
         self.last_given = now;
     }
 
-    /// Some of these may be answers that no longer counted.
+    /// Some of these may not have counted, as when no request to the store was needed.
     pub(super) fn note_read(&mut self, answers: usize) {
         self.count = self.count.saturating_sub(answers);
     }
