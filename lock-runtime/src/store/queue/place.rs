@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::backend::{Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Until};
 use super::front::{Front, Waiter};
@@ -18,9 +18,6 @@ pub(super) const POLL_EVERY: Duration = Duration::from_millis(500);
 
 /// A waiter's entry is renewed at least this often, so that it learns if the entry was deleted.
 const RENEW_WITHIN: Duration = Duration::from_secs(10);
-
-/// A hold that lasts this long gets a watch on its own entry. Shorter ones cost no more requests.
-const WATCH_HOLD_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) struct Place<E> {
     pub owner: Owner,
@@ -97,7 +94,7 @@ impl<E: Entry> Place<E> {
     ) -> Result<Outcome, StoreError> {
         match &self.front {
             None => self.acquire_alone(context, if_taken).await,
-            Some(front) => self.acquire_beside_others(context, front, if_taken).await,
+            Some(front) => self.acquire_beside_others(front, if_taken).await,
         }
     }
 
@@ -122,7 +119,7 @@ impl<E: Entry> Place<E> {
         // An exclusive entry fits beside no other.
         let outcome = match older {
             Some(_) => Outcome::Refused(holder),
-            None => self.grant(context, own, confirmed).await?,
+            None => self.grant(own, confirmed).await?,
         };
         if if_taken == IfTaken::Wait && !matches!(outcome, Outcome::Granted(_)) {
             let mut stage = self.stage.lock();
@@ -141,7 +138,6 @@ impl<E: Entry> Place<E> {
 
     async fn acquire_beside_others(
         &self,
-        context: &Arc<Context>,
         front: &Arc<Front<E>>,
         if_taken: IfTaken,
     ) -> Result<Outcome, StoreError> {
@@ -162,7 +158,7 @@ impl<E: Entry> Place<E> {
             });
         }
         if let Some(ahead) = ahead.filter(|ahead| ahead.older.is_none()) {
-            return self.grant(context, own, ahead.confirmed).await;
+            return self.grant(own, ahead.confirmed).await;
         }
         let waiter = Waiter {
             owner: self.owner,
@@ -173,7 +169,7 @@ impl<E: Entry> Place<E> {
         let is_behind_ours = is_new && will_wait && front.has_waiter_before(own);
         if !is_behind_ours && front.admits(&waiter).await? {
             front.stop_waiting(own);
-            return self.grant(context, own, None).await;
+            return self.grant(own, None).await;
         }
         if will_wait {
             front.wait(waiter);
@@ -258,7 +254,6 @@ impl<E: Entry> Place<E> {
 
     async fn grant(
         &self,
-        context: &Arc<Context>,
         own: Position,
         confirmed: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
@@ -276,8 +271,7 @@ impl<E: Entry> Place<E> {
                 own.0
             ))
         })?;
-        let watch = Some(self.watch_own(context, own));
-        *self.stage.lock() = Stage::Holding { own, watch };
+        *self.stage.lock() = Stage::Holding { own, watch: None };
         Ok(Outcome::Granted(Grant {
             token,
             tokens: 1,
@@ -294,14 +288,19 @@ impl<E: Entry> Place<E> {
         (!watch.task.is_finished()).then(|| watch.name.clone())
     }
 
-    fn watch_own(&self, context: &Arc<Context>, own: Position) -> Task {
-        let (context, entry, owner) = (context.clone(), self.entry.clone(), self.owner);
-        Task::spawn(async move {
-            sleep(WATCH_HOLD_AFTER).await;
-            if entry.removal(own).await.is_ok() {
-                context.wake(owner);
-            }
-        })
+    /// Has the owner woken if its entry is removed, provided that it holds the lock.
+    pub(super) fn watch_own(&self, context: &Arc<Context>) {
+        if let Stage::Holding { own, watch } = &mut *self.stage.lock()
+            && watch.is_none()
+        {
+            let (context, entry) = (context.clone(), self.entry.clone());
+            let (owner, own) = (self.owner, *own);
+            *watch = Some(Task::spawn(async move {
+                if entry.removal(own).await.is_ok() {
+                    context.wake(owner);
+                }
+            }));
+        }
     }
 
     /// Watches `older`, with the `running` watch if that is on the same entry.

@@ -15,6 +15,7 @@ use super::front::Front;
 use super::heartbeat::Heartbeat;
 use super::place::{Outcome, POLL_EVERY, Place};
 use super::renewal;
+use super::young_holds::YoungHolds;
 use crate::info::LockInfo;
 use crate::key::Key;
 use crate::store::{
@@ -29,6 +30,7 @@ pub(crate) struct QueueStore<B: Backend> {
     backend: B,
     context: Arc<Context>,
     keys: Mutex<HashMap<Key, KeyPlaces<B::Entry>>>,
+    young_holds: YoungHolds<B::Entry>,
 }
 
 /// This client's places on one key: at least one.
@@ -60,6 +62,7 @@ impl<B: Backend> QueueStore<B> {
     pub(crate) fn new(backend: B, context: Arc<Context>) -> Self {
         Self {
             backend,
+            young_holds: YoungHolds::start(context.clone()),
             context,
             keys: Mutex::default(),
         }
@@ -79,7 +82,10 @@ impl<B: Backend> QueueStore<B> {
             };
             let outcome = self.acquire_with(&place, request).await;
             match outcome.map_err(maybe_applied)? {
-                Outcome::Granted(grant) => return Ok(Acquired::Granted(grant)),
+                Outcome::Granted(grant) => {
+                    self.young_holds.add(&place);
+                    return Ok(Acquired::Granted(grant));
+                }
                 Outcome::Refused(holder) => break (holder, POLL_EVERY),
                 Outcome::LeaseTooShort if request.queue => break (None, SHORT_LEASE_POLL),
                 // The lock is free, so a caller's only try goes on, with a new entry and lease.
