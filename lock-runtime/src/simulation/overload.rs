@@ -271,6 +271,7 @@ fn a_task_that_works_through_many_answers_has_its_next_requests_share_batches() 
     };
     play(setup, async |world| {
         let guards = hold(world, 0, 100, ms(30_000)).await;
+        #[expect(clippy::async_yields_async, reason = "the answer is awaited later")]
         let refresh = async |index: usize| {
             let mut refresh = Box::pin(guards[index].refresh());
             assert!(poll_immediate(&mut refresh).await.is_none());
