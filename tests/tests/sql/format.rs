@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_runtime::ErrorKind;
+use lock_runtime::{ErrorKind, LockClient};
 
 use crate::database::{Database, assert_busy, cycle, spawn_waiter};
 
@@ -29,8 +29,16 @@ fn assert_is_owner(owner: &str) {
     assert!(number.parse::<u64>().is_ok(), "{owner}");
 }
 
+/// A client whose leases keep their first expiry. On PostgreSQL, a lock that is taken while the
+/// listener starts is renewed once it listens, and `diagnose` waits for that start.
+async fn settled_client(db: &Database) -> LockClient {
+    let client = db.client().await;
+    client.diagnose().await.unwrap();
+    client
+}
+
 async fn a_lease_and_a_place_are_stored_as_documented(db: Database) {
-    let (client, rival) = (db.client().await, db.client().await);
+    let (client, rival) = (settled_client(&db).await, db.client().await);
     let now = || db.number(&format!("SELECT {}", db.now()));
     let before = now();
     let guard = client
@@ -152,7 +160,7 @@ async fn an_unknown_format_is_held_and_never_altered(db: Database) {
 }
 
 async fn several_holders_are_stored_as_documented(db: Database) {
-    let client = db.client().await;
+    let client = settled_client(&db).await;
     let reader = client.lock("k").shared(true).await.unwrap();
     let request = client.lock("k").limit(5).weight(2);
     let permit = request.ttl(Duration::from_secs(3600)).await.unwrap();
