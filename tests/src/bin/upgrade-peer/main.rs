@@ -1,7 +1,8 @@
 //! A process of the upgrade check: `upgrade-peer URL` takes commands on its standard input.
 //!
-//! `tests/upgrade` builds this folder a second time, against the last release and its manifests.
-//! Put code that needs a newer API under `#[cfg(not(released))]`.
+//! `tests/upgrade` builds this folder again for each release, against that release and its manifests.
+//! Put code that needs a newer API under `#[cfg(not(released))]`, or under `#[cfg(not(format_1))]`
+//! if only the first release lacks it.
 
 mod protocol;
 
@@ -62,12 +63,12 @@ async fn carry_out(
             guard.take().expect("a lock is kept").release().await?;
             Reply::Done
         }
-        #[cfg(not(released))]
+        #[cfg(not(format_1))]
         Command::Downgrade => {
             *guard = Some(guard.take().expect("a lock is kept").downgrade().await?);
             Reply::Done
         }
-        #[cfg(not(released))]
+        #[cfg(not(format_1))]
         Command::Lead { key, ttl } => {
             let (elected, mut terms) = tokio::sync::mpsc::unbounded_channel();
             let campaign = client.leader(key).value("10.0.0.7:8080").ttl(ttl);
@@ -78,8 +79,8 @@ async fn carry_out(
             let token = terms.recv().await.expect("the campaign goes on");
             Reply::Granted { token }
         }
-        #[cfg(released)]
-        Command::Downgrade | Command::Lead { .. } => panic!("the release can't {command:?}"),
+        #[cfg(format_1)]
+        Command::Downgrade | Command::Lead { .. } => panic!("format 1 can't {command:?}"),
         Command::AwaitLoss => {
             guard.take().expect("a lock is kept").lost().await;
             Reply::Done
@@ -123,12 +124,12 @@ fn with_mode(request: LockRequest, mode: Mode) -> LockRequest {
         Mode::Plain => request,
         Mode::Fair => request.fair(true),
         Mode::MinHold(time) => request.min_hold(time),
-        #[cfg(not(released))]
+        #[cfg(not(format_1))]
         Mode::Shared => request.shared(true),
-        #[cfg(not(released))]
+        #[cfg(not(format_1))]
         Mode::Limited(limit) => request.limit(limit),
-        #[cfg(released)]
-        Mode::Shared | Mode::Limited(_) => panic!("the release has no {mode:?}"),
+        #[cfg(format_1)]
+        Mode::Shared | Mode::Limited(_) => panic!("format 1 has no {mode:?}"),
     }
 }
 
