@@ -15,6 +15,7 @@
     allow(dead_code, unused_imports)
 )]
 
+mod accept;
 mod endpoints;
 mod parse;
 #[cfg(test)]
@@ -26,6 +27,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+pub(crate) use self::accept::Risk;
 #[cfg(any(
     feature = "redis-tls",
     feature = "mysql",
