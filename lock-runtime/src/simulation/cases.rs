@@ -24,6 +24,7 @@ pub(super) const USUAL: Setup = Setup {
         min_hold: true,
         shared: true,
         limit: true,
+        check: false,
         most_held: None,
         batch: 256,
         window: 4096,

@@ -36,6 +36,7 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
             min_hold: true,
             shared: true,
             limit: true,
+            check: false,
             most_held: None,
             batch: pick(&[1, 2, 256]),
             window: pick(&[1, 3, 4096]),

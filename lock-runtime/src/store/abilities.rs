@@ -15,6 +15,9 @@ pub(crate) struct Abilities {
     pub shared: bool,
     /// It can count weights against a limit. If not, a `limit` above 1 fails with `Config`.
     pub limit: bool,
+    /// It takes a renewal with a lease of zero as a check, which leaves the lease as it is. If not, a
+    /// holder without the watchdog ignores wake-ups.
+    pub check: bool,
     /// The most locks that one client can hold at once, if its URL's `connections` limits that. A
     /// longer list fails with `Config`.
     pub most_held: Option<usize>,

@@ -29,7 +29,13 @@ pub(crate) async fn connect_within(
     while let Ok(outcome) = tokio::time::timeout_at(deadline, connector.connect()).await {
         match outcome {
             Err(error) if error.failure != Failure::Config => cause = error,
-            outcome => return outcome,
+            Err(error) => return Err(error),
+            Ok(store) => {
+                if let Some(moment) = store.grants_from() {
+                    tokio::time::sleep_until(moment).await;
+                }
+                return Ok(store);
+            }
         }
         let pause = Retry::AFTER_ERRORS.pause(failures.extend());
         if Instant::now() + pause >= deadline {

@@ -61,6 +61,7 @@ mod zookeeper;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 pub(crate) use self::abilities::Abilities;
 pub(crate) use self::callback::{CredentialsCallback, CredentialsFn};
@@ -125,6 +126,11 @@ pub(crate) trait Store: Admin {
     /// will send nothing more for it. No body relies on its lease. The store drops what it keeps
     /// for the owner, and removes from the server anything that would not expire by itself.
     fn forget(&self, _key: &Key, _owner: Owner) {}
+
+    /// The time before which a store that has just connected grants nothing. `connect` waits for it.
+    fn grants_from(&self) -> Option<Instant> {
+        None
+    }
 }
 
 /// The calls of an operator, as `dlock` makes them. Taking a lock needs none of them.

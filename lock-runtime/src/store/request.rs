@@ -101,6 +101,7 @@ pub(crate) struct Renew {
     pub downgrade: bool,
     /// The first token of the grant.
     pub token: u64,
+    /// Zero only asks whether the owner still holds the lock: see [`Abilities::check`](super::Abilities::check).
     pub lease: Duration,
     /// The owner's last renewal has gone unanswered for this long. A connection that has been
     /// silent all that time is not worth another try.

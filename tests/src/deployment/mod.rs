@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use self::backend::Backend;
 use crate::Proxy;
+use crate::redis_admin::command;
 use crate::server::{Server, start_all};
 pub use crate::url::encode;
 
@@ -170,12 +171,19 @@ impl FromStr for Form {
 pub struct Deployment {
     form: Form,
     backend: Arc<dyn Backend>,
+    /// Whether its URLs turn Redis's restart delay off, which spares each test two seconds.
+    skips_restart_delay: bool,
 }
 
 impl Deployment {
     /// Starts servers that keep their data when they are killed.
     pub fn start(form: Form) -> Self {
-        Self::start_with(form, &[crate::server::Redis::PERSISTENT])
+        // One form has the policy of the managed services, so that the suite also runs with records.
+        let policy = match form {
+            Form::RedisTls => "maxmemory-policy volatile-lru",
+            _ => "maxmemory-policy noeviction",
+        };
+        Self::start_with(form, &[crate::server::Redis::PERSISTENT, policy])
     }
 
     /// Starts servers, any Redis among them with these settings and no persistence of its own.
@@ -202,7 +210,17 @@ impl Deployment {
 
     /// A deployment of servers that run already.
     pub(crate) fn of(form: Form, backend: Arc<dyn Backend>) -> Self {
-        Self { form, backend }
+        Self {
+            form,
+            backend,
+            skips_restart_delay: form.is_redis() && form != Form::Redlock,
+        }
+    }
+
+    /// Leaves Redis's restart delay as it is in a plain URL.
+    pub fn with_restart_delay(mut self) -> Self {
+        self.skips_restart_delay = false;
+        self
     }
 
     /// Its form.
@@ -261,7 +279,12 @@ impl Deployment {
     pub fn url_at(&self, ports: &[u16], prefix: &str) -> String {
         let url = self.backend.url(ports);
         let joint = if url.contains('?') { '&' } else { '?' };
-        format!("{url}{joint}prefix={}", encode(prefix))
+        let delay = if self.skips_restart_delay {
+            "restart_delay=0s&"
+        } else {
+            ""
+        };
+        format!("{url}{joint}{delay}prefix={}", encode(prefix))
     }
 
     /// Kills every server.
@@ -279,6 +302,18 @@ impl Deployment {
     pub fn restart(&self) {
         self.kill();
         self.revive();
+    }
+
+    /// Has each Redis server evict every key that its policy allows.
+    pub fn evict(&self) {
+        for limit in ["1", "0"] {
+            for server in self.leaders() {
+                // The server evicts before it runs a command, so the second one finds the work done.
+                for words in [&["CONFIG", "SET", "maxmemory", limit][..], &["PING"]] {
+                    command(server, words).expect("limit a server's memory");
+                }
+            }
+        }
     }
 
     /// What the servers keep for `prefix`, a line an entry, as the store's own client reads it.

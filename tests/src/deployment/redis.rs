@@ -114,24 +114,34 @@ impl Backend for Topology {
     fn stored(&self, prefix: &str) -> Vec<String> {
         let primaries = self.data_nodes().iter().filter(|node| node.is_primary());
         let entries = primaries.flat_map(|node| {
-            let keys = node
-                .keys(prefix)
-                .into_iter()
-                .filter(|key| !is_token_counter(&key[prefix.len()..]));
+            let keys = node.keys(prefix).into_iter().filter(|key| {
+                match common_kind(&key[prefix.len()..]) {
+                    // The token counter and the server's stamp.
+                    Some(b"t1" | b"s1") => false,
+                    Some(b"r1") => has_live_record(node, key),
+                    _ => true,
+                }
+            });
             keys.map(|key| format!("{} on port {}", key.escape_ascii(), node.port()))
         });
         entries.collect()
     }
 }
 
-/// Whether what follows the prefix is `\xfft1`, or `\xff{<tag>}t1` for one slot of a cluster.
-fn is_token_counter(name: &[u8]) -> bool {
-    let tag = name
-        .strip_prefix(b"\xff")
-        .and_then(|rest| rest.strip_suffix(b"t1"));
-    match tag {
-        Some([]) => true,
-        Some([b'{', digits @ .., b'}']) => digits.iter().all(u8::is_ascii_digit),
-        _ => false,
-    }
+/// The kind of a helper key, if what follows the prefix is `\xff<kind>` or `\xff{<tag>}<kind>`.
+fn common_kind(name: &[u8]) -> Option<&[u8]> {
+    let rest = name.strip_prefix(b"\xff")?;
+    rest.splitn(2, |byte| *byte == b'}').last()
+}
+
+/// The record of a holder that has died stays until the next request, but counts for nothing.
+fn has_live_record(node: &Redis, records: &[u8]) -> bool {
+    let (seconds, _): (u64, u64) = node.command(&["TIME"]);
+    let count = redis::cmd("ZCOUNT")
+        .arg((records, seconds * 1000, "+inf"))
+        .take();
+    count
+        .query::<u64>(&mut node.connection())
+        .expect("count the records")
+        > 0
 }

@@ -49,7 +49,7 @@ async fn record(redis: &Redis, client: &LockClient, mode: Mode, wait: Duration) 
     let call = log
         .iter()
         .map(words)
-        .rfind(|words| words[0] == b"EVALSHA")
+        .rfind(|words| words[0] == b"EVALSHA" && words[3] == LOCK.as_bytes())
         .unwrap();
     RecordedAcquire {
         command: Cmd::new().arg(&call).take(),

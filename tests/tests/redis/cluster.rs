@@ -98,6 +98,31 @@ async fn a_silent_connection_to_the_node_that_a_lock_has_moved_to_is_replaced() 
     guard.refresh().await.unwrap();
 }
 
+/// A release that left the records behind would keep the key taken for the rest of the ttl.
+#[tokio::test]
+async fn on_a_cluster_that_evicts_a_release_waits_for_the_move_of_its_slot() {
+    let cluster = RedisCluster::start(2, 0, PATIENCE, &["maxmemory-policy volatile-lru"]);
+    let client = connect(cluster.url()).await;
+    let guard = client.lock("{a}").ttl(60 * PATIENCE).await.unwrap();
+    let (slot, from, to) = begin_move(&cluster);
+    migrate(from, to, &[b"lock:{a}".into()]);
+    let mut release = Box::pin(guard.release());
+    let _ = tokio::time::timeout(Duration::from_millis(500), &mut release).await;
+
+    let rest: Vec<Vec<u8>> = from.command(&["CLUSTER", "GETKEYSINSLOT", &slot, "10"]);
+    migrate(from, to, &rest);
+    for node in [to, from] {
+        node.command::<()>(&[
+            "CLUSTER",
+            "SETSLOT",
+            &slot,
+            "NODE",
+            &RedisCluster::id_of(to),
+        ]);
+    }
+    client.lock("{a}").run(async {}).await.unwrap();
+}
+
 #[tokio::test]
 async fn renewals_that_hang_on_a_silent_connection_keep_none_from_a_new_one() {
     let cluster = RedisCluster::start(1, 0, PATIENCE, &[]);

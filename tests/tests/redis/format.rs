@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use lock_runtime::{ErrorKind, LockError, distributed_lock};
+use lock_runtime::{ErrorKind, LockClient, LockError, distributed_lock};
 use lock_tests::server::Redis;
 use lock_tests::wait::eventually;
 
 use crate::{COUNTER, assert_fails, connect};
 
 /// The tag has the slot of `lock:order:7`.
-const QUEUE: &[u8] = b"lock:\xff{69566}q1:order:7";
+pub const QUEUE: &[u8] = b"lock:\xff{69566}q1:order:7";
 const OTHER_CLIENT: &str = "0123456789abcdef0123456789abcdef";
 
 fn query<T: redis::FromRedisValue>(redis: &Redis, command: &mut redis::Cmd) -> T {
@@ -233,4 +233,42 @@ async fn several_holders_and_a_leader_are_written_as_documented() {
         .unwrap();
     let owner = format!("{}.v%C3%A9%201.a%3Ab", next_owner(2));
     assert_eq!(stored, format!("dl1:h:{owner}:{term}:{process}"));
+}
+
+#[tokio::test]
+async fn the_stamp_and_the_records_are_written_as_documented() {
+    const RECORDS: &[u8] = b"lock:\xffr1";
+    const STAMP: &[u8] = b"lock:\xffs1";
+    let redis = Redis::start(&["maxmemory-policy volatile-lru"]);
+    let client = LockClient::connect(redis.url()).await.unwrap();
+    let _guard = client.lock("order:7").shared(true).await.unwrap();
+    assert_eq!(redis.keys(""), [b"lock:order:7", RECORDS, STAMP, COUNTER]);
+    let (now, _): (f64, u64) = redis.command(&["TIME"]);
+    let seconds_ahead = |millis: f64| millis / 1000.0 - now;
+
+    let stamp: String = query(&redis, redis::cmd("GET").arg(STAMP));
+    let (id, since) = stamp.split_once(' ').unwrap();
+    assert_eq!(id, redis.info("run_id").unwrap());
+    assert!((-60.0..0.0).contains(&seconds_ahead(since.parse().unwrap())));
+
+    let held = value(&redis);
+    let owner = held.split([':', '.']).nth(2).unwrap();
+    let mut range = redis::cmd("ZRANGE")
+        .arg((RECORDS, 0, -1, "WITHSCORES"))
+        .take();
+    let records: Vec<(String, f64)> = query(&redis, &mut range);
+    // The SHA-1 of `lock:order:7` begins with these 48 bits.
+    let score = -1.0 - 0x928e_f658_94a9_u64 as f64;
+    assert_eq!(records[0], (format!("of {owner}"), score));
+    assert_eq!((records.len(), &*records[1].0), (2, owner));
+    assert!((1.0..32.0).contains(&seconds_ahead(records[1].1)));
+
+    redis.command::<()>(&["DEL", "lock:order:7"]);
+    let rival = connect(redis.url()).await;
+    assert_fails(
+        rival.try_lock("order:7").await,
+        ErrorKind::Busy,
+        "someone else",
+    );
+    assert_eq!(value(&redis), "dl1:m:evicted:0:");
 }

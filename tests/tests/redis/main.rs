@@ -5,13 +5,17 @@ mod admission;
 mod cluster;
 mod credentials;
 mod crowd;
+mod damage;
+mod eviction;
 mod format;
 mod primary;
 mod redlock;
 mod refusals;
 mod replicas;
+mod restart_delay;
 mod restarts;
 mod restricted;
+mod rivals;
 mod sentinel;
 mod server;
 mod short_way;
@@ -29,7 +33,13 @@ const LEASE: Duration = Duration::from_secs(3);
 /// The key of the token counter, under the default prefix.
 const COUNTER: &[u8] = b"lock:\xfft1";
 
+/// Connects without the restart delay, which has tests of its own.
 async fn connect(url: impl AsRef<str>) -> LockClient {
+    let mut url = url.as_ref().to_owned();
+    if !url.starts_with("redlock") && !url.contains('#') {
+        url.push(if url.contains('?') { '&' } else { '?' });
+        url.push_str("restart_delay=0s");
+    }
     LockClient::connect(url).await.unwrap()
 }
 

@@ -120,7 +120,7 @@ async fn an_eviction_is_a_loss() {
 }
 
 #[tokio::test]
-async fn an_eviction_policy_gets_one_warning_at_connect() {
+async fn a_risk_that_only_the_owner_can_weigh_gets_one_warning_at_connect() {
     let folder = lock_tests::Folder::create();
     let log = folder.entry("log");
     let file = std::fs::File::create(&log).unwrap();
@@ -150,6 +150,13 @@ async fn an_eviction_policy_gets_one_warning_at_connect() {
         .unwrap();
     eventually("the second warning", async || warnings() > 1).await;
     assert_eq!(warnings(), 2);
+
+    let replicated = lock_tests::server::RedisReplicated::start(1, &[]);
+    let client = connect(replicated.nodes[0].url()).await;
+    let finding = client.diagnose().await.unwrap().pop().unwrap();
+    let (_, risk) = finding.split_once(", ").unwrap();
+    assert!(risk.contains("replicas=N"), "{risk}");
+    assert!(std::fs::read_to_string(&log).unwrap().contains(risk));
 }
 
 #[tokio::test]

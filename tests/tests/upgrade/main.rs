@@ -23,7 +23,7 @@ use self::protocol::Mode;
 use self::protocol::Version::{Current, Released};
 
 async fn share_locks(form: Form) {
-    let deployment = Deployment::start(form);
+    let deployment = Deployment::start(form).with_restart_delay();
     let fleet = &Fleet::start(&deployment, "upgrade:", "upgrade:").await;
     scenarios::contenders_take_turns(fleet, Mode::Plain).await;
     // These mostly wait, and each has a key and processes of its own.
@@ -81,7 +81,7 @@ mod different_prefixes_are_caught {
     use super::*;
 
     async fn on_a_split_fleet(scenario: impl AsyncFnOnce(&Fleet)) {
-        let deployment = Deployment::start(Form::Redis);
+        let deployment = Deployment::start(Form::Redis).with_restart_delay();
         scenario(&Fleet::start(&deployment, "old:", "new:").await).await;
     }
 

@@ -247,6 +247,7 @@ mod tests {
             min_hold: true,
             shared: true,
             limit: true,
+            check: false,
             most_held: None,
             batch: 1,
             window: 1,

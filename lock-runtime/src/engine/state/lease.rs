@@ -42,6 +42,8 @@ pub(super) struct Lease {
     awaits_room: bool,
     /// Whether the store has yet to confirm a downgrade.
     is_downgrading: bool,
+    /// Whether the store has hinted that the lease may be gone, and no renewal has been sent since.
+    is_in_doubt: bool,
     failures: Streak,
     refreshes: Option<Box<Refreshes>>,
 }
@@ -83,6 +85,7 @@ impl Lease {
             next_renewal: None,
             awaits_room: false,
             is_downgrading: false,
+            is_in_doubt: false,
             failures: Streak::default(),
             refreshes: None,
             terms,
@@ -144,7 +147,7 @@ impl Lease {
         // If the other keys took a while, one renewal gives this one its whole ttl and `min_hold`.
         let needs_whole_lease = !self.terms.watchdog || self.terms.min_hold.is_some();
         if needs_whole_lease && now.since(self.granted) > self.interval() / 8 {
-            self.next_renewal = Some(now);
+            (self.next_renewal, self.is_in_doubt) = (Some(now), false);
         } else if !self.terms.watchdog {
             self.next_renewal = None;
         }
@@ -188,7 +191,7 @@ impl Lease {
         let held_back_until = unanswered
             .map(|sent| sent + self.deadline.since(sent) / 8)
             .filter(|until| *until > now && self.renews_by_itself() && self.refreshes.is_none());
-        if held_back_until.is_some() {
+        if held_back_until.is_some() && !self.is_in_doubt {
             self.next_renewal = earliest(self.next_renewal, held_back_until);
             return;
         }
@@ -219,15 +222,20 @@ impl Lease {
     }
 
     fn send_renewal(
-        &self,
+        &mut self,
         key: &Key,
         owner: Owner,
         unanswered: Option<Moment>,
         agenda: &mut Agenda,
     ) {
         let now = agenda.now;
+        // Without the watchdog, only the holder may ask for a longer lease.
+        let only_checks = mem::take(&mut self.is_in_doubt)
+            && !self.renews_by_itself()
+            && self.refreshes.is_none();
         // A store needs an owner's leases never to grow, so the longest is asked for until the start.
         let lease = match (self.started, self.kept_until()) {
+            _ if only_checks => Duration::ZERO,
             (None, _) => self.terms.first_lease(),
             (Some(_), Some(kept_until)) => self.terms.ttl.max(kept_until.since(now)),
             (Some(_), None) => self.terms.ttl,
@@ -258,6 +266,11 @@ impl Lease {
             // It was sent before a downgrade, and may have arrived after it.
             _ if answer.request.mode != self.terms.mode => {}
             Ok(Renewed::NotOwner) => return Err(End::Dropped),
+            Ok(_) if answer.request.lease.is_zero() => self.failures = Streak::default(),
+            Err(_) if answer.request.lease.is_zero() => {
+                let pause = self.terms.after_errors().pause(self.failures.extend());
+                self.wake(now + pause, agenda);
+            }
             Ok(renewed @ (Renewed::For(granted) | Renewed::StillExclusive(granted))) => {
                 let counted = self.terms.counted(answer.request.lease, granted);
                 self.deadline = self.deadline.max(terms::deadline(sent, counted));
@@ -283,11 +296,11 @@ impl Lease {
         Ok(())
     }
 
-    /// The store hints that the lease may be gone, which a renewal would show. Without the
-    /// watchdog, only the holder may ask for a longer lease.
-    pub(super) fn wake(&mut self, now: Moment) {
-        if self.renews_by_itself() || self.refreshes.is_some() {
-            self.next_renewal = Some(now);
+    /// The store hints that the lease may be gone, which a renewal at this time would show.
+    pub(super) fn wake(&mut self, time: Moment, agenda: &Agenda) {
+        if self.renews_by_itself() || self.refreshes.is_some() || agenda.abilities.check {
+            self.is_in_doubt = true;
+            self.next_renewal = earliest(self.next_renewal, Some(time));
         }
     }
 

@@ -67,6 +67,7 @@ impl Connector for MemoryConnector {
             min_hold: true,
             shared: true,
             limit: true,
+            check: false,
             most_held: None,
             batch: 256,
             window: 4096,

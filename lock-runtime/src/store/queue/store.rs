@@ -50,6 +50,7 @@ impl<B: Backend> QueueStore<B> {
         min_hold: B::MIN_HOLD,
         shared: true,
         limit: true,
+        check: false,
         most_held: None,
         batch: 128,
         window: 256,

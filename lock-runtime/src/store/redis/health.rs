@@ -40,20 +40,35 @@ impl ServerInfo {
     }
 
     fn eviction_risk(&self) -> Option<String> {
-        let policy = self
-            .get("maxmemory_policy")
-            .filter(|policy| policy != "noeviction")?;
+        let policy = self.get("maxmemory_policy")?;
+        let harm = match policy.as_str() {
+            "noeviction" | "" => return None,
+            _ if policy.starts_with("allkeys") => "give a held lock to a second holder",
+            _ => "take a lock from its holder",
+        };
         Some(format!(
-            "the eviction policy is {}, which can evict a held lock: set `maxmemory-policy noeviction`",
+            "the eviction policy is {}, under which a full server can {harm}: set `maxmemory-policy noeviction`",
             policy.escape_debug()
         ))
     }
+
+    /// `replicas` is how many must confirm.
+    fn fail_over_risk(&self, replicas: u16) -> Option<String> {
+        let connected: u16 = self.get("connected_slaves")?.parse().ok()?;
+        let risk = "a fail-over to a replica that does not confirm can drop held locks, and an old \
+                    primary can go on granting: set `?replicas=N` in the URL to the number of replicas";
+        (connected > replicas).then(|| risk.to_owned())
+    }
 }
 
-/// Warns, once for all the servers of a store.
-pub(super) fn warn_of_eviction<'a>(servers: impl IntoIterator<Item = &'a ServerInfo>) {
-    if let Some(risk) = servers.into_iter().find_map(ServerInfo::eviction_risk) {
-        crate::report::warning(format!("on Redis {risk}"));
+/// Warns of what only the servers' owner can weigh, once for all the servers of a store.
+pub(super) fn warn_of_risks(servers: &[&ServerInfo], replicas: u16) {
+    let eviction = servers.iter().find_map(|server| server.eviction_risk());
+    let fail_over = servers
+        .iter()
+        .find_map(|server| server.fail_over_risk(replicas));
+    for risk in eviction.into_iter().chain(fail_over) {
+        crate::report::warning(format!("on Redis, {risk}"));
     }
 }
 
@@ -96,7 +111,9 @@ impl Router {
             };
             node.link.ask::<u64>(&wait).map_err(refused).await?;
         }
-        Ok(ServerInfo::of(&node).await.unwrap_or_default())
+        let info = ServerInfo::of(&node).await.unwrap_or_default();
+        self.delay_ends(&node).await?;
+        Ok(info)
     }
 
     async fn probe(&self, slots: &[u16], form: Form) -> Result<(), StoreError> {
@@ -213,9 +230,6 @@ async fn examine(node: Arc<Node>, replicas: u16) -> Result<Vec<String>, StoreErr
         .link
         .ask::<Value>(redis::cmd("SCAN").arg(0).arg("COUNT").arg(1))
         .await;
-    let connected = info
-        .get("connected_slaves")
-        .and_then(|count| count.parse::<u16>().ok());
     let risks = [
         (
             info.0.is_none(),
@@ -235,11 +249,6 @@ async fn examine(node: Arc<Node>, replicas: u16) -> Result<Vec<String>, StoreErr
                 .is_some_and(|enabled| enabled == "0"),
             "the append-only file is off, so a restart drops held locks: set `appendonly yes`",
         ),
-        (
-            connected.is_some_and(|connected| connected > replicas),
-            "a fail-over to a replica that does not confirm can grant a held lock again: \
-             set `?replicas=N` in the URL to the number of replicas",
-        ),
     ];
     let risks = risks
         .into_iter()
@@ -250,6 +259,7 @@ async fn examine(node: Arc<Node>, replicas: u16) -> Result<Vec<String>, StoreErr
         .eviction_risk()
         .into_iter()
         .chain(risks)
+        .chain(info.fail_over_risk(replicas))
         .map(at)
         .collect())
 }

@@ -90,12 +90,35 @@ impl Names {
         self.helper(slot, b"q1:", key)
     }
 
-    /// The token counter of one slot, or of a whole server.
-    pub(super) fn counter(&mut self, slot: Option<u16>) -> &[u8] {
+    /// A helper key of which there is one for each slot, or else one for a whole server.
+    fn common(&mut self, slot: Option<u16>, kind: &[u8]) -> &[u8] {
         match slot {
-            Some(slot) => self.helper(slot, b"t1", ""),
-            None => self.join(&[b"\xfft1"]),
+            Some(slot) => self.helper(slot, kind, ""),
+            None => self.join(&[b"\xff", kind]),
         }
+    }
+
+    /// The last token.
+    pub(super) fn counter(&mut self, slot: Option<u16>) -> &[u8] {
+        self.common(slot, b"t1")
+    }
+
+    /// The records of the holders, which `records.lua` describes.
+    pub(super) fn records(&mut self, slot: Option<u16>) -> &[u8] {
+        self.common(slot, b"r1")
+    }
+
+    /// The score by which those records name a lock: minus one more than the first 48 bits of the
+    /// SHA-1 of its name. Two locks with one score can at worst wait for each other.
+    pub(super) fn score(&mut self, key: &str) -> i64 {
+        let hash = sha1_smol::Sha1::from(self.lock(key)).digest().bytes();
+        let append = |number: i64, byte: &u8| number << 8 | i64::from(*byte);
+        -1 - hash[..6].iter().fold(0, append)
+    }
+
+    /// When the server was first seen, which `survey.lua` describes.
+    pub(super) fn stamp(&mut self, slot: Option<u16>) -> &[u8] {
+        self.common(slot, b"s1")
     }
 
     /// A key of this slot that is never written.

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::mem;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -164,6 +164,20 @@ impl Link {
         self.shared.endpoint.expects == Role::Primary && is_unchecked
     }
 
+    /// Whether requests still go out on this connection.
+    pub(super) fn is_open(&self, connection: &Weak<Connection>) -> bool {
+        let slot = self.shared.slot.lock();
+        matches!(&*slot, Slot::Open(open) if Arc::as_ptr(open) == connection.as_ptr() && !open.is_closed())
+    }
+
+    /// Completes once they no longer do.
+    pub(super) async fn given_up(&self, connection: &Weak<Connection>) {
+        let _ = self
+            .interruptions()
+            .wait_for(|()| !self.is_open(connection))
+            .await;
+    }
+
     /// Makes the next request reconnect, if nothing has been heard for this long. Says whether it
     /// did.
     pub(super) fn discard_if_silent(&self, period: Duration) -> bool {
@@ -192,6 +206,9 @@ impl Link {
 
     /// The open connection, or else the outcome of one whole attempt to open one.
     pub(super) async fn connection(&self) -> Result<Arc<Connection>, StoreError> {
+        if let Some(closed) = self.current().filter(|open| open.is_closed()) {
+            self.retire(&closed, Slot::Empty);
+        }
         Ok(self.connection_in_turn().await?.0)
     }
 

@@ -10,9 +10,11 @@ mod entry;
 mod error;
 mod gate;
 mod health;
+mod holders;
 mod layout;
 mod link;
 mod node;
+mod outcomes;
 mod primary;
 mod redlock;
 mod refusal;
@@ -24,6 +26,7 @@ mod script;
 mod settings;
 mod socket;
 mod subscription;
+mod survey;
 mod topology;
 mod waiters;
 mod wire;
@@ -66,6 +69,8 @@ impl Connector for RedisConnector {
             shared: true,
             // Three nodes that each admit two could give three holders a majority.
             limit: !is_redlock,
+            // A check would not restore the lock on the nodes that have lost it.
+            check: !is_redlock,
             most_held: None,
             batch: 256,
             window: 4096,
@@ -101,7 +106,7 @@ impl Connector for RedisConnector {
         let topology = match &settings.servers {
             Servers::Redlock(nodes) => {
                 return Ok(Arc::new(
-                    RedlockStore::connect(nodes, &maker, context).await?,
+                    RedlockStore::connect(nodes, &maker, settings, context).await?,
                 ));
             }
             Servers::One(target) => Topology::Single(maker.node(target.clone(), Role::Primary)),
@@ -116,9 +121,9 @@ impl Connector for RedisConnector {
                 Sentinel::discover(sentinels.clone(), name, dialer, maker).await?,
             ),
         };
-        let router = Router::new(topology, &settings.dialer, context);
+        let router = Router::new(topology, settings, context);
         let replicas = settings.replicas.map_or(0, NonZeroU16::get);
-        health::warn_of_eviction([&router.check(replicas).await?]);
+        health::warn_of_risks(&[&router.check(replicas).await?], replicas);
         Ok(Arc::new(PrimaryStore::new(router, replicas)))
     }
 }

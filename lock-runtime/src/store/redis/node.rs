@@ -15,6 +15,7 @@ use super::gate::{self, Gate};
 use super::link::Link;
 use super::role::Role;
 use super::socket::Target;
+use super::survey::Surveys;
 use crate::store::StoreError;
 use crate::store::inline::poll_in_turn;
 
@@ -26,6 +27,7 @@ const MOST_RENEWALS: u32 = 256;
 
 pub(super) struct Node {
     pub link: Link,
+    pub surveys: Surveys,
     confirmer: Option<Confirmer>,
     gates: Option<Gates>,
 }
@@ -73,6 +75,7 @@ impl NodeMaker {
             .map(|count| Confirmer::start(link(), count, self.dialer.limit));
         Arc::new(Node {
             link: link(),
+            surveys: Surveys::default(),
             confirmer,
             gates: self.has_peers.then(|| Gates::new(self.dialer.limit)),
         })
@@ -164,13 +167,32 @@ impl Node {
         })
     }
 
+    /// Gives up on both connections, if the one that carries surveys has been silent for this long.
+    /// Says whether it did.
+    pub(super) fn discard_all_if_silent(&self, period: Duration) -> bool {
+        let is_discarded = self.link.discard_if_silent(period);
+        if is_discarded {
+            if let Some(confirmer) = &self.confirmer {
+                confirmer.discard_if_silent(period);
+            }
+            self.replace_renewals_gate();
+        }
+        is_discarded
+    }
+
     /// Gives up on the connection that carries renewals, if it has been silent for this long.
     pub(super) fn discard_if_silent(&self, period: Duration) {
         let is_discarded = match &self.confirmer {
             Some(confirmer) => confirmer.discard_if_silent(period),
             None => self.link.discard_if_silent(period),
         };
-        if is_discarded && let Some(gates) = &self.gates {
+        if is_discarded {
+            self.replace_renewals_gate();
+        }
+    }
+
+    fn replace_renewals_gate(&self) {
+        if let Some(gates) = &self.gates {
             *gates.renewals.lock() = Arc::new(Gate::new(MOST_RENEWALS, gates.limit));
         }
     }

@@ -1,53 +1,83 @@
 //! The store in which one primary decides on each key: one server, Sentinel and Cluster.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
+use super::holders::watch_servers;
 use super::requests::{Cursor, unexpected};
 use super::router::{CallResult, Router};
 use super::script::{Action, Op, Outcome};
+use super::topology::Topology;
 use super::waiters::Waiters;
 use crate::info::LockInfo;
 use crate::key::Key;
+use crate::store::task::Task;
+use crate::store::timeouts::request_limit;
 use crate::store::{
     Acquire, Acquired, Admin, Calls, Failure, Grant, Owner, Page, Release, Released, Renew,
     Renewed, Store, StoreError,
 };
 
 pub(super) struct PrimaryStore {
-    router: Router,
+    router: Arc<Router>,
     /// How many replicas must confirm.
     replicas: u16,
     waiters: Waiters,
+    _watch: Task,
 }
 
-/// Grants that the replicas have yet to confirm, by the index of their acquire.
-type Unconfirmed = Vec<(usize, Grant)>;
+/// Grants that count only once they have been renewed.
+struct Unconfirmed {
+    /// Each with the index of its acquire.
+    grants: Vec<(usize, Grant)>,
+    /// When their server's restart delay ends, if it has yet to.
+    delay_ends: Option<Instant>,
+}
+
+/// When an exchange went out, and how many [alarms](super::holders::Holders::alarms) there had been.
+#[derive(Clone, Copy)]
+struct Sent {
+    at: Instant,
+    alarms: u64,
+}
 
 impl PrimaryStore {
     pub(super) fn new(router: Router, replicas: u16) -> Self {
-        let waiters = Waiters::new(&router.context);
+        let router = Arc::new(router);
         Self {
+            waiters: Waiters::new(&router.context),
+            _watch: Task::spawn(watch_servers(router.clone())),
             router,
             replicas,
-            waiters,
         }
     }
 
-    /// Answers the requests of one script call, but for grants that need the replicas, which it
-    /// returns.
+    /// The slot by which the primary of a key is found.
+    fn slot(&self, key: &Key) -> u16 {
+        match self.router.topology {
+            Topology::Cluster(_) => self.router.names().slot(key),
+            Topology::Single(_) | Topology::Sentinel(_) => 0,
+        }
+    }
+
+    /// Answers the requests of one script call, but for the grants that it returns.
     fn settle(
         &self,
         result: CallResult,
-        sent: Instant,
+        Sent { at: sent, alarms }: Sent,
         releases: &Calls<Release>,
         acquires: &Calls<Acquire>,
-    ) -> Unconfirmed {
+    ) -> Option<Unconfirmed> {
+        let (holders, delay_ends) = (&self.router.holders, result.delay_ends);
+        // After an alarm, the grant may be the last word of a server that has gone.
+        let needs_renewal = self.replicas > 0 || delay_ends.is_some() || holders.alarms() != alarms;
         let pushed = self.router.receives_wakeups();
-        let (mut released, mut acquired, mut unconfirmed) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut released, mut acquired, mut grants) = (Vec::new(), Vec::new(), Vec::new());
         for (index, outcome) in result.into_outcomes() {
             let Some(index) = index.checked_sub(releases.len()) else {
                 let freed = |outcome| match outcome {
@@ -60,13 +90,14 @@ impl PrimaryStore {
             let answer = match outcome {
                 Ok(Outcome::Granted { token, tokens }) => {
                     self.waiters.granted(&acquires[index], sent);
+                    holders.add(self.slot(&acquires[index].key), acquires[index].owner);
                     let grant = Grant {
                         token,
                         tokens,
                         lease: acquires[index].lease,
                     };
-                    if self.replicas > 0 {
-                        unconfirmed.push((index, grant));
+                    if needs_renewal {
+                        grants.push((index, grant));
                         continue;
                     }
                     Ok(Acquired::Granted(grant))
@@ -83,12 +114,28 @@ impl PrimaryStore {
         }
         releases.answer(released);
         acquires.answer(acquired);
-        unconfirmed
+        (!grants.is_empty()).then_some(Unconfirmed { grants, delay_ends })
     }
 
-    /// Confirms grants with a renewal, which writes on the connection that waits for the replicas.
-    /// Refusals and releases thus never queue behind a `WAIT`.
-    async fn confirm(&self, grants: Unconfirmed, acquires: &Calls<Acquire>) {
+    /// Confirms grants with a renewal, once the restart delay is over. A renewal writes on the
+    /// connection that waits for the replicas, so refusals and releases never queue behind a `WAIT`.
+    async fn confirm(&self, unconfirmed: Unconfirmed, sent: Instant, acquires: &Calls<Acquire>) {
+        let Unconfirmed { grants, delay_ends } = unconfirmed;
+        let void =
+            |why: &str| StoreError::new(Failure::Void, format!("the grant was undone: {why}"));
+        match delay_ends {
+            Some(end) if end > sent + request_limit(self.router.context.timeout) => {
+                let error = void(&format!(
+                    "Redis has just started or become the primary, and `restart_delay` lets the \
+                     holders of its lost locks find out for another {:.1?}",
+                    end - Instant::now()
+                ));
+                return acquires
+                    .answer(grants.iter().map(|(index, _)| (*index, Err(error.clone()))));
+            }
+            Some(end) => sleep_until(end).await,
+            None => {}
+        }
         let renewal = |&(index, Grant { token, lease, .. }): &(usize, Grant)| {
             Op::from(&acquires[index]).then(Action::Renew {
                 token,
@@ -99,11 +146,9 @@ impl PrimaryStore {
         let renewals: Vec<_> = grants.iter().map(renewal).collect();
         let answer = |(position, outcome): (usize, Result<Outcome, StoreError>)| {
             let (index, grant) = grants[position];
-            let void =
-                |why: &str| StoreError::new(Failure::Void, format!("the grant was undone: {why}"));
             let answer = match outcome {
                 Ok(Outcome::Done) => Ok(Acquired::Granted(grant)),
-                Ok(_) => Err(void("the primary lost it before its replicas had it")),
+                Ok(_) => Err(void("the primary lost it before it was confirmed")),
                 Err(error) if error.failure == Failure::Config => Err(error),
                 Err(error) => Err(void(&error.to_string())),
             };
@@ -131,27 +176,25 @@ impl Store for PrimaryStore {
             .chain(acquires.iter().map(Op::from))
             .collect();
         for release in releases.iter() {
-            self.waiters.remove(&release.key, release.owner);
+            self.forget(&release.key, release.owner);
         }
-        let sent = Instant::now();
-        if self.replicas == 0 {
-            return self
-                .router
-                .run(&ops, |result| {
-                    drop(self.settle(result, sent, releases, acquires))
-                })
-                .await;
-        }
+        let sent = Sent {
+            at: Instant::now(),
+            alarms: self.router.holders.alarms(),
+        };
 
         // One shard's grants are confirmed while another shard is still to answer.
         let (granted, mut unconfirmed) = mpsc::unbounded_channel();
-        let settle =
-            move |result| drop(granted.send(self.settle(result, sent, releases, acquires)));
+        let settle = move |result| {
+            if let Some(grants) = self.settle(result, sent, releases, acquires) {
+                let _ = granted.send(grants);
+            }
+        };
         let confirm = async {
             let mut confirmations = FuturesUnordered::new();
             loop {
                 tokio::select! {
-                    Some(grants) = unconfirmed.recv() => confirmations.push(self.confirm(grants, acquires)),
+                    Some(grants) = unconfirmed.recv() => confirmations.push(self.confirm(grants, sent.at, acquires)),
                     Some(()) = confirmations.next() => {}
                     else => break,
                 }
@@ -179,6 +222,15 @@ impl Store for PrimaryStore {
 
     fn forget(&self, key: &Key, owner: Owner) {
         self.waiters.remove(key, owner);
+        self.router.holders.remove(self.slot(key), owner);
+    }
+
+    fn grants_from(&self) -> Option<Instant> {
+        let primaries = self.router.topology.primaries();
+        primaries
+            .iter()
+            .filter_map(|(_, node)| node.surveys.delay_ends())
+            .max()
     }
 }
 

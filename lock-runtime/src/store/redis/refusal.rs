@@ -108,6 +108,18 @@ impl<'a> Refusal<'a> {
         self.code == "CROSSSLOT" || (self.code == "ERR" && self.says(&signs))
     }
 
+    /// A script has met a key of the wrong type, or a value that it can't read.
+    pub(super) fn is_about_damage(self) -> bool {
+        let signs = [
+            "attempt to ",
+            "bad argument",
+            "valid float",
+            "not a float",
+            "not an integer",
+        ];
+        self.code == "WRONGTYPE" || self.says(&signs)
+    }
+
     /// A script may not write after it has read the clock, as was the rule before Redis 5.
     pub(super) fn is_too_old(self) -> bool {
         self.says(&["after non deterministic commands"])

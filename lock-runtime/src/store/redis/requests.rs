@@ -76,6 +76,11 @@ impl Outcome {
         }
     }
 
+    /// Whether the server has given the owner the lock, or on Redlock its vote.
+    pub(super) fn is_grant(&self) -> bool {
+        matches!(self, Self::Granted { .. } | Self::Reserved { .. })
+    }
+
     /// After `Force`: whether the lock was held.
     pub(super) fn was_forced(&self) -> Result<bool, StoreError> {
         match self {

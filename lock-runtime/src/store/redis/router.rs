@@ -9,15 +9,19 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
+use tokio::time::Instant;
 
 use super::confirmer::Reply;
-use super::dialer::Dialer;
 use super::error;
+use super::holders::Holders;
 use super::layout::Names;
 use super::node::{Delivery, Node, Purpose};
+use super::outcomes::{self, Outcomes};
 use super::refusal::Refusal;
-use super::script::{self, Action, Encoder, Form, KeyScope, Op, Outcome};
+use super::script::{Action, Encoder, Form, KeyScope, Op, Outcome};
+use super::settings::Settings;
 use super::subscription::{Status, Subscription};
+use super::survey::Precautions;
 use super::topology::Topology;
 use crate::store::{Context, Failure, StoreError};
 
@@ -28,12 +32,18 @@ pub(super) struct Router {
     pub topology: Topology,
     pub context: Context,
     pub wakeups: Subscription,
+    pub precautions: Precautions,
+    /// It stays empty on Redlock, which looks after its holders itself.
+    pub holders: Holders,
     /// What `diagnose` says about the TLS settings.
     pub tls_finding: Option<String>,
     encoder: Mutex<Encoder>,
     /// Whether each call must keep to one slot, as on a cluster or behind a proxy that has refused
     /// keys of several slots.
     by_slot: AtomicBool,
+    /// Whether the scripts keep records of the holders, because some server may evict a lock. That never
+    /// ends, or a release would leave its record behind.
+    is_recording: AtomicBool,
     /// The last slot for which a cluster said `ASK`, and the node that it is moving to.
     moving: Mutex<Option<(u16, Weak<Node>)>>,
     scripts_missed: AtomicU64,
@@ -49,9 +59,11 @@ struct Group {
 /// What became of one call's requests.
 pub(super) struct CallResult {
     indices: Vec<usize>,
-    outcomes: Result<Vec<Outcome>, StoreError>,
+    outcomes: Result<Outcomes, StoreError>,
     /// Whether the replicas have the call's writes, where it waited for them.
     confirmed: Result<(), StoreError>,
+    /// If the call has granted within its server's restart delay, when that ends.
+    pub delay_ends: Option<Instant>,
 }
 
 impl CallResult {
@@ -64,12 +76,13 @@ impl CallResult {
             indices,
             outcomes,
             confirmed,
+            ..
         } = self;
         let mut outcomes = outcomes.map(Vec::into_iter);
         indices.into_iter().filter_map(move |index| {
             let outcome = match outcomes.as_mut().map(Iterator::next) {
-                Ok(Some(Outcome::Done)) => confirmed.clone().map(|()| Outcome::Done),
-                Ok(outcome) => Ok(outcome?),
+                Ok(Some(Ok(Outcome::Done))) => confirmed.clone().map(|()| Outcome::Done),
+                Ok(outcome) => outcome?,
                 Err(error) => Err(error.clone()),
             };
             Some((index, outcome))
@@ -81,7 +94,11 @@ impl CallResult {
 struct Split(Vec<Group>);
 
 impl Router {
-    pub(super) fn new(topology: Topology, dialer: &Dialer, context: &Context) -> Self {
+    pub(super) fn new(topology: Topology, settings: &Settings, context: &Context) -> Self {
+        let dialer = &settings.dialer;
+        for (_, node) in topology.primaries() {
+            node.surveys.mark_original();
+        }
         let channel = [
             Names::new(&context.prefix).channels(),
             context.client.as_bytes(),
@@ -93,6 +110,9 @@ impl Router {
             wakeups: Subscription::start(topology.subscription_target(), dialer, channel, wake),
             tls_finding: dialer.tls.as_ref().and_then(|tls| tls.finding()),
             by_slot: AtomicBool::new(matches!(topology, Topology::Cluster(_))),
+            precautions: settings.precautions,
+            holders: Holders::default(),
+            is_recording: AtomicBool::new(false),
             moving: Mutex::default(),
             scripts_missed: AtomicU64::new(0),
             encoder: Mutex::new(Encoder::new(context)),
@@ -117,6 +137,15 @@ impl Router {
 
     pub(super) fn keep_to_one_slot(&self) {
         self.by_slot.store(true, Ordering::Relaxed);
+    }
+
+    /// Has the scripts keep records from now on, and says whether that is new.
+    pub(super) fn begin_recording(&self) -> bool {
+        !self.is_recording.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.is_recording.load(Ordering::Relaxed)
     }
 
     /// A renewal of `key` has gone unanswered for this long.
@@ -186,7 +215,12 @@ impl Router {
 
     async fn run_group(&self, ops: &[Op], group: Group) -> Result<CallResult, Split> {
         let members = || group.indices.iter().map(|index| &ops[*index]);
-        let encode = |form| self.encoder.lock().encode(members(), group.scope, form);
+        let is_recording = self.is_recording();
+        let encode = |form| {
+            self.encoder
+                .lock()
+                .encode(members(), group.scope, is_recording, form)
+        };
         // Acquires come last in a call.
         let purpose = match members().next_back().map(|op| op.action) {
             Some(Action::Acquire { .. } | Action::Reserve { .. } | Action::Confirm { .. }) => {
@@ -197,25 +231,28 @@ impl Router {
         };
 
         let delivery = Delivery::direct(purpose, group.indices.len());
-        let (outcomes, confirmed) = match self.call(group.slot, delivery, Form::Hash, encode).await
-        {
-            Ok((
-                node,
-                Reply {
-                    value: Value::ServerError(refusal),
-                    ..
-                },
-            )) => {
-                let refusal = Refusal::of(&refusal);
-                if let Some(pieces) = self.split(ops, &group, refusal) {
-                    return Err(Split(pieces));
+        let call = self.call(group.slot, delivery, Form::Hash, encode);
+        let mut delay_ends = None;
+        let (outcomes, confirmed) = match self.with_survey(group.slot, purpose, call).await {
+            Ok((node, Reply { value, confirmed })) => match Refusal::in_reply(&value) {
+                Some(refusal) => {
+                    if let Some(pieces) = self.split(ops, &group, refusal) {
+                        return Err(Split(pieces));
+                    }
+                    (Err(self.refused(&node, refusal)), Ok(()))
                 }
-                (Err(self.refused(&node, refusal)), Ok(()))
-            }
-            Ok((_, Reply { value, confirmed })) => {
-                let wake = |id: &[u8]| self.context.wake_by_id(id);
-                (script::decode(members(), &value, wake), confirmed)
-            }
+                None => {
+                    let wake = |id: &[u8]| self.context.wake_by_id(id);
+                    let explain = |op: &Op, refusal: Refusal<'_>| {
+                        self.explain(&node, op, group.scope, refusal)
+                    };
+                    let mut outcomes = outcomes::decode(members(), &value, wake, explain);
+                    if let (Ok(outcomes), Purpose::Grant) = (&mut outcomes, purpose) {
+                        delay_ends = self.vet_grants(&node, is_recording, outcomes).await;
+                    }
+                    (outcomes, confirmed)
+                }
+            },
             Err(error) => (Err(error), Ok(())),
         };
         if outcomes.is_err() || confirmed.is_err() {
@@ -225,6 +262,7 @@ impl Router {
             indices: group.indices,
             outcomes,
             confirmed,
+            delay_ends,
         })
     }
 
@@ -271,6 +309,11 @@ impl Router {
     /// Smaller calls that the server may accept, if it has refused this one for its keys.
     fn split(&self, ops: &[Op], group: &Group, refusal: Refusal<'_>) -> Option<Vec<Group>> {
         let (slot, is_moving) = (group.slot, refusal.code == "TRYAGAIN");
+        // A lock must not change without its holders' records, which are in another key.
+        let works_alone = |action: Action| match self.is_recording() {
+            true => matches!(action, Action::Inspect),
+            false => !action.needs_counter(),
+        };
         match (group.scope, &*group.indices) {
             (KeyScope::Server, _) if refusal.is_about_slots() => {
                 self.keep_to_one_slot();
@@ -288,7 +331,7 @@ impl Router {
                     })
                     .collect(),
             ),
-            (KeyScope::Slot(_), &[only]) if is_moving && !ops[only].action.needs_counter() => {
+            (KeyScope::Slot(_), &[only]) if is_moving && works_alone(ops[only].action) => {
                 Some(vec![Group {
                     indices: vec![only],
                     scope: KeyScope::LockAlone,
@@ -297,6 +340,26 @@ impl Router {
             }
             _ => None,
         }
+    }
+
+    /// An error that one request of a call has met.
+    fn explain(&self, node: &Node, op: &Op, scope: KeyScope, refusal: Refusal<'_>) -> StoreError {
+        let (server, mut names) = (node.link.target(), self.names());
+        let counter = names.counter(scope.slot()).escape_ascii().to_string();
+        if refusal.code == "NOTOKEN" {
+            return StoreError::config(format!(
+                "on Redis at {server}, the token counter `{counter}` has used up the 53 bits of a token"
+            ));
+        }
+        if !refusal.is_about_damage() {
+            return self.refused(node, refusal);
+        }
+        let lock = names.lock(&op.key).escape_ascii().to_string();
+        let queue = names.queue(&op.key).escape_ascii();
+        StoreError::config(format!(
+            "on Redis at {server}, the lock `{lock}`, its queue `{queue}` or the token counter \
+             `{counter}` has been overwritten with something else: delete that key"
+        ))
     }
 
     pub(super) fn refused(&self, node: &Node, refusal: Refusal<'_>) -> StoreError {

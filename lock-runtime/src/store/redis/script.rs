@@ -1,25 +1,37 @@
-//! The Lua scripts: how requests become a call, and a reply becomes outcomes.
+//! The Lua scripts, and how requests become a call.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use redis::{Cmd, Value};
+use redis::Cmd;
 use smallvec::SmallVec;
 
 use super::entry::{self, TakenLock};
 use super::layout::Names;
 use crate::key::Key;
 use crate::mode::Mode;
-use crate::store::{Context, Failure, Owner, StoreError};
+use crate::store::{Context, Owner};
 
 pub(super) struct Script {
     source: &'static str,
     hash: LazyLock<String>,
 }
 
+/// A script that acts on locks, and the same inside `records.lua`.
+struct LockScript {
+    plain: Script,
+    recording: Script,
+}
+
+macro_rules! lua {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("lua/", $file, ".lua"))),+)
+    };
+}
+
 macro_rules! script {
-    ($($file:literal),+) => {{
-        const SOURCE: &str = concat!($(include_str!(concat!("lua/", $file, ".lua"))),+);
+    ($($part:expr),+) => {{
+        const SOURCE: &str = concat!($($part),+);
         Script {
             source: SOURCE,
             hash: LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string()),
@@ -27,8 +39,22 @@ macro_rules! script {
     }};
 }
 
-static EXCHANGE: Script = script!(
-    "header",
+macro_rules! lock_script {
+    ($($file:literal),+) => {
+        LockScript {
+            plain: script!(lua!("header", $($file),+)),
+            recording: script!(
+                lua!("header"),
+                "local function serve()\n",
+                lua!($($file),+),
+                "end\n",
+                lua!("records")
+            ),
+        }
+    };
+}
+
+static EXCHANGE: LockScript = lock_script!(
     "uncontended",
     "format",
     "queue",
@@ -39,8 +65,7 @@ static EXCHANGE: Script = script!(
     "acquire",
     "contended"
 );
-static RENEW: Script = script!(
-    "header",
+static RENEW: LockScript = lock_script!(
     "renew",
     "format",
     "queue",
@@ -48,8 +73,7 @@ static RENEW: Script = script!(
     "admission",
     "renew_rest"
 );
-static VOTE: Script = script!(
-    "header",
+static VOTE: LockScript = lock_script!(
     "format",
     "queue",
     "vote_alone",
@@ -57,10 +81,11 @@ static VOTE: Script = script!(
     "admission",
     "vote"
 );
-static INSPECT: Script = script!("header", "format", "inspect");
-static FORCE: Script = script!("header", "format", "queue", "entries", "admission", "force");
-pub(super) static MARKER: Script = script!("marker");
-pub(super) static PROBE: Script = script!("probe");
+static FORCE: LockScript = lock_script!("format", "queue", "entries", "admission", "force");
+static INSPECT: Script = script!(lua!("header", "format", "inspect"));
+pub(super) static MARKER: Script = script!(lua!("marker"));
+pub(super) static PROBE: Script = script!(lua!("probe"));
+pub(super) static SURVEY: Script = script!(lua!("survey"));
 
 /// How a script is named to the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,17 +184,46 @@ pub(super) enum KeyScope {
     LockAlone,
 }
 
-impl Action {
-    fn script(self) -> &'static Script {
+impl KeyScope {
+    pub(super) fn slot(self) -> Option<u16> {
         match self {
+            Self::Slot(slot) => Some(slot),
+            Self::Server | Self::LockAlone => None,
+        }
+    }
+}
+
+impl Action {
+    fn script(self, records: bool) -> &'static Script {
+        let script = match self {
             Self::Release { .. } | Self::Acquire { .. } => &EXCHANGE,
             Self::Renew { .. } => &RENEW,
             Self::Reserve { .. }
             | Self::Confirm { .. }
             | Self::Withdraw { .. }
             | Self::Restore { .. } => &VOTE,
-            Self::Inspect => &INSPECT,
             Self::Force => &FORCE,
+            Self::Inspect => return &INSPECT,
+        };
+        if records {
+            &script.recording
+        } else {
+            &script.plain
+        }
+    }
+
+    /// What `records.lua` does for it: a verb, and its time.
+    fn on_records(self) -> (&'static str, Duration) {
+        match self {
+            Self::Acquire { lease, .. }
+            | Self::Renew { lease, .. }
+            | Self::Confirm { lease, .. }
+            | Self::Restore {
+                lease: Some(lease), ..
+            } if !lease.is_zero() => ("hold", lease),
+            Self::Release { keep } => ("release", keep.unwrap_or_default()),
+            Self::Force => ("force", Duration::ZERO),
+            _ => ("look", Duration::ZERO),
         }
     }
 
@@ -215,25 +269,32 @@ impl Encoder {
         Self { names, identity }
     }
 
+    /// `is_recording` says whether this client keeps records of its holders.
     pub(super) fn encode<'a>(
         &mut self,
         ops: impl ExactSizeIterator<Item = &'a Op> + Clone,
         scope: KeyScope,
+        is_recording: bool,
         form: Form,
     ) -> Cmd {
         let (count, last) = (ops.len(), ops.clone().last().map(|op| op.action));
         let queues = scope != KeyScope::LockAlone && ops.clone().any(|op| op.action.needs_queue());
         let counter = last.is_some_and(Action::needs_counter);
-        let mut command = last.map_or(&EXCHANGE, Action::script).command(form, count);
-        let slot = match scope {
-            KeyScope::Slot(slot) => Some(slot),
-            KeyScope::Server | KeyScope::LockAlone => None,
+        let records = match last {
+            Some(Action::Inspect) => false,
+            // The holder's client may keep records even if the operator's does not.
+            Some(Action::Force) => scope != KeyScope::LockAlone,
+            _ => is_recording && scope != KeyScope::LockAlone,
         };
+        let script = last.map_or(&EXCHANGE.plain, |action| action.script(records));
+        let mut command = script.command(form, count);
+        let slot = scope.slot();
         // While a slot moves, a node starts a script only if it has all the keys, and aborts it at
         // any command on a key that the script has deleted. A key that never exists keeps a script
         // that may do so from starting.
         let must_not_move = slot.filter(|_| queues && !matches!(last, Some(Action::Inspect)));
-        let extra_keys = usize::from(counter) + usize::from(must_not_move.is_some());
+        let extra_keys =
+            usize::from(counter) + usize::from(must_not_move.is_some()) + usize::from(records);
         command.arg(count * (1 + usize::from(queues)) + extra_keys);
 
         let (mut releases, mut most_tokens) = (0, 0);
@@ -254,13 +315,20 @@ impl Encoder {
         if let Some(slot) = must_not_move {
             command.arg(self.names.absent(slot));
         }
+        if records {
+            command.arg(self.names.records(slot));
+        }
 
         command
             .arg(count)
             .arg(&self.identity[..])
             .arg(releases)
             .arg(most_tokens);
-        ops.for_each(|op| add_arguments(&mut command, op));
+        ops.clone().for_each(|op| add_arguments(&mut command, op));
+        for op in ops.filter(|_| records) {
+            let (verb, time) = op.action.on_records();
+            command.arg((op.owner.0, self.names.score(&op.key), verb, millis(time)));
+        }
         command
     }
 }
@@ -314,66 +382,4 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
         }
         Action::Inspect | Action::Force => {}
     }
-}
-
-/// The outcome of each request, in order. It passes `wake` the id of each owner whose turn has come.
-pub(super) fn decode<'a>(
-    ops: impl Iterator<Item = &'a Op>,
-    reply: &Value,
-    wake: impl Fn(&[u8]),
-) -> Result<Vec<Outcome>, StoreError> {
-    read_reply(ops, reply, wake)
-        .ok_or_else(|| StoreError::new(Failure::Unknown, "a script's reply makes no sense"))
-}
-
-fn read_reply<'a>(
-    ops: impl Iterator<Item = &'a Op>,
-    reply: &Value,
-    wake: impl Fn(&[u8]),
-) -> Option<Vec<Outcome>> {
-    let [Value::Int(first), Value::Int(second), unusual @ ..] = reply.as_sequence()? else {
-        return None;
-    };
-    let (first, second) = (u64::try_from(*first).ok()?, u32::try_from(*second).ok()?);
-    let usual = |op: &Op| match op.action {
-        Action::Acquire { tokens, .. } => Outcome::Granted {
-            token: first,
-            tokens: tokens.min(second),
-        },
-        _ => Outcome::Done,
-    };
-    let mut outcomes: Vec<_> = ops.map(usual).collect();
-    for entry in unusual {
-        let [
-            Value::Int(index),
-            Value::Int(outcome),
-            Value::Int(number),
-            Value::BulkString(text),
-        ] = entry.as_sequence()?
-        else {
-            return None;
-        };
-        let Some(index) = usize::try_from(*index).ok()?.checked_sub(1) else {
-            wake(text);
-            continue;
-        };
-        let number = u64::try_from(*number).ok();
-        *outcomes.get_mut(index)? = match outcome {
-            0 => Outcome::NotOwner,
-            1 => Outcome::Granted {
-                token: number?,
-                tokens: 1,
-            },
-            2 | 4 => Outcome::Taken(Box::new(TakenLock {
-                gave_new_place: *outcome == 4,
-                ..TakenLock::read(number, &String::from_utf8_lossy(text), first)
-            })),
-            3 => Outcome::Reserved {
-                offer: number?,
-                server_time: first,
-            },
-            _ => return None,
-        };
-    }
-    Some(outcomes)
 }

@@ -10,14 +10,19 @@ use std::time::Duration;
 use super::dialer::{Account, Dialer};
 use super::layout::Names;
 use super::socket::Target;
+use super::survey::Precautions;
+use crate::limits;
 use crate::store::login::Login;
 use crate::store::timeouts::{dial_limit, request_limit};
 use crate::store::{Context, Kind, LoginSource, StoreError};
 use crate::url::tls::{TlsSettings, Verify};
-use crate::url::{Address, SERVER_PARAMETERS, StoreUrl, UrlError};
+use crate::url::{Address, Risk, SERVER_PARAMETERS, StoreUrl, UrlError};
 
 const PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
+
+/// A holder takes a second at most to notice that its server has changed, and then has one to renew.
+const RESTART_DELAY: Duration = Duration::from_secs(2);
 
 /// The parameters of the `redis` crate's URLs, apart from `db`.
 const CRATE_PARAMETERS: &[&str] = &["user", "pass", "protocol"];
@@ -27,6 +32,7 @@ pub(super) struct Settings {
     /// For the servers that hold the locks.
     pub dialer: Dialer,
     pub replicas: Option<NonZeroU16>,
+    pub precautions: Precautions,
 }
 
 pub(super) enum Servers {
@@ -43,12 +49,18 @@ pub(super) enum Servers {
 impl Settings {
     pub(super) fn new(kind: Kind, url: &StoreUrl, context: &Context) -> Result<Self, StoreError> {
         let own: &[&str] = match kind {
-            Kind::Sentinel => &["replicas", "db", "sentinel_user", "sentinel_password"],
-            Kind::Cluster => &["replicas"],
+            Kind::Sentinel => &[
+                "replicas",
+                "restart_delay",
+                "db",
+                "sentinel_user",
+                "sentinel_password",
+            ],
+            Kind::Cluster => &["replicas", "restart_delay"],
             Kind::Redlock => &["db"],
-            _ => &["replicas", "db"],
+            _ => &["replicas", "restart_delay", "db"],
         };
-        url.allow_only(&[own, CRATE_PARAMETERS, SERVER_PARAMETERS])?;
+        url.allow_only(&[own, &["accept"], CRATE_PARAMETERS, SERVER_PARAMETERS])?;
         Names::check_prefix(&context.prefix)?;
         check_protocol(url)?;
         let replicas = url.parsed::<u16>("replicas", "a number of replicas")?;
@@ -70,8 +82,24 @@ impl Settings {
             servers,
             dialer,
             replicas: replicas.and_then(NonZeroU16::new),
+            precautions: precautions(kind, url)?,
         })
     }
+}
+
+fn precautions(kind: Kind, url: &StoreUrl) -> Result<Precautions, StoreError> {
+    let restart_delay = match kind {
+        // A node that has lost a lock is outvoted by those that still have it.
+        Kind::Redlock => Duration::ZERO,
+        _ => url.duration("restart_delay")?.unwrap_or(RESTART_DELAY),
+    };
+    let checked = limits::WAIT.check("`restart_delay`", restart_delay);
+    checked.map_err(|error| StoreError::config(error.to_string()))?;
+    let [accepts_eviction] = url.accepts([Risk::Eviction])?;
+    Ok(Precautions {
+        restart_delay,
+        accepts_eviction,
+    })
 }
 
 /// Locks work alike in both versions of the protocol, so the client always speaks RESP2.

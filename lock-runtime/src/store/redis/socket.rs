@@ -7,10 +7,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
+use futures_util::StreamExt;
 use futures_util::future::select_ok;
+use futures_util::stream::FuturesUnordered;
 use redis::io::tcp::socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
 
 use super::error;
 use crate::store::StoreError;
@@ -44,7 +47,7 @@ pub(super) type Socket = Box<dyn Duplex>;
 
 pub(super) async fn open(target: &Target) -> Result<Socket, StoreError> {
     let socket = match target {
-        Target::Tcp(address) => open_tcp(address).await,
+        Target::Tcp(address) => keep_opening_tcp(address).await,
         #[cfg(unix)]
         Target::Unix(path) => {
             (tokio::net::UnixStream::connect(path).await).map(|stream| Box::new(stream) as Socket)
@@ -53,6 +56,18 @@ pub(super) async fn open(target: &Target) -> Result<Socket, StoreError> {
         Target::Unix(_) => return Err(StoreError::config("this system has no Unix sockets")),
     };
     socket.map_err(|cause| error::unreachable(target, cause))
+}
+
+/// Starts another attempt each second while none is answered. The system's own repeats soon grow
+/// further apart than the restart delay, and they would not follow a host name that has moved.
+async fn keep_opening_tcp(address: &Address) -> io::Result<Socket> {
+    let mut attempts = FuturesUnordered::new();
+    loop {
+        attempts.push(open_tcp(address));
+        if let Ok(Some(outcome)) = timeout(Duration::from_secs(1), attempts.next()).await {
+            return outcome;
+        }
+    }
 }
 
 /// Tries all of a host's addresses at once, so that a silent one delays nothing.

@@ -64,6 +64,7 @@ impl Connector for SqlConnector {
             // A row has one lock, and a connection for each reader would not scale.
             shared: self.kind != Kind::MySqlRow,
             limit: self.kind != Kind::MySqlRow,
+            check: false,
             most_held: (self.kind == Kind::MySqlRow).then_some(self.most_locks),
             batch: BATCH,
             window: 4 * BATCH,

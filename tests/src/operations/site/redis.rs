@@ -12,7 +12,7 @@ pub(super) struct RedisSite(Deployment);
 
 impl RedisSite {
     pub(super) fn start(form: Form) -> Self {
-        let deployment = Deployment::start(form);
+        let deployment = Deployment::start(form).with_restart_delay();
         await_logs(&deployment);
         Self(deployment)
     }

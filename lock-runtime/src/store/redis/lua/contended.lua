@@ -1,7 +1,6 @@
 -- The end of the exchange. It serves, in order, the requests that the earlier parts have left.
 
-for position = served + 1, #contended do
-  local index = contended[position]
+local function serve(index)
   local lock, owner, milliseconds, queues = open(index), request(index)
   if index <= releases then
     release(lock, index, owner, milliseconds)
@@ -10,4 +9,6 @@ for position = served + 1, #contended do
   end
   close(lock)
 end
+
+for position = served + 1, #contended do isolated(serve, contended[position]) end
 return reply

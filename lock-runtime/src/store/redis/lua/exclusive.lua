@@ -31,6 +31,6 @@ local function serve_plain(index)
 end
 
 local served = 0
-while contended[served + 1] and serve_plain(contended[served + 1]) do served = served + 1 end
+while contended[served + 1] and isolated(serve_plain, contended[served + 1]) do served = served + 1 end
 if served == #contended then return reply end
 

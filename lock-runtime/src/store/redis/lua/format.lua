@@ -18,6 +18,14 @@ local function report(index, outcome, number, text)
   reply[#reply + 1] = {index, outcome, number or 0, text or ''}
 end
 
+-- Gives what `serve` gives for one request. If that fails, as on a key that someone has overwritten,
+-- the request counts as served, and the others in the call go on.
+local function isolated(serve, index)
+  local has_ended, result = pcall(serve, index)
+  if not has_ended then fail(index, result) end
+  return result or not has_ended
+end
+
 local function now_ms()
   return math.floor(now_us() / 1000)
 end

@@ -21,13 +21,14 @@
 -- TAKEN       someone else has the lock               milliseconds left   the value, if it is our string
 -- JOINED      the same, and the owner has just been given a place in the queue
 -- RESERVED    the lock is reserved for the owner      the token on offer
+-- FAILED      the request met an error of its own                         that error
 --
 -- An entry whose index is 0 is no request's outcome. It wakes the calling client's owner in its text.
 
 local call = redis.call
 local n, client, channel, holder = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4]
 local HEADER = 6
-local NOT_OWNER, GRANTED, TAKEN, RESERVED, JOINED = 0, 1, 2, 3, 4
+local NOT_OWNER, GRANTED, TAKEN, RESERVED, JOINED, FAILED = 0, 1, 2, 3, 4, 5
 local reply = {0, 0}
 
 -- Lua's own conversion keeps only 14 digits.
@@ -50,5 +51,13 @@ end
 -- The lowest token that is above all earlier ones. It is never below the clock, so tokens
 -- still rise after the counter has been lost.
 local function next_token(counter)
-  return math.max((tonumber(call('GET', counter)) or 0) + 1, now_us())
+  local token = (tonumber(call('GET', counter)) or 0) + 1
+  -- Lua can't count beyond 53 bits. This way round, the comparison also catches "nan".
+  if not (token < 2 ^ 53) then error('NOTOKEN left', 0) end
+  return math.max(token, now_us())
+end
+
+-- Fails one request with the error that `pcall` has caught, whose form differs between versions.
+local function fail(index, caught)
+  reply[#reply + 1] = {index, FAILED, 0, type(caught) == 'table' and caught or {err = caught}}
 end

@@ -33,14 +33,17 @@ if releases > 0 then
   if plain[1] then call('DEL', unpack(plain)) end
 end
 
-if releases < n then
-  local counter, tokens = KEYS[2 * n + 1], tonumber(ARGV[6])
-  local token = next_token(counter)
+local counter, has_token, token = KEYS[2 * n + 1]
+if releases < n then has_token, token = pcall(next_token, counter) end
+if not has_token then
+  for index = releases + 1, n do fail(index, token) end
+else
+  local tokens = tonumber(ARGV[6])
   -- If the counter is lost, tokens go on from the clock. So ranges must not run far ahead of it.
   if token > now_us() + 10000 then tokens = 1 end
   -- A full server refuses SET as a script's first write. That must not cost the releases that are
   -- still to run, so a write that changes nothing goes first.
-  if contended[1] then call('ZREM', KEYS[2 * n], '') end
+  if contended[1] then redis.pcall('ZREM', KEYS[2 * n], '') end
   local first = digits(token)
   call('SET', counter, tokens == 1 and first or digits(token + tokens - 1))
   reply[1], reply[2] = token, tokens

@@ -78,9 +78,11 @@ function phases.restore(lock, _, owner, lease, token, last_token)
   end
 end
 
-for index = served + 1, n do
+local function serve(index)
   local lock, owner, phase, first, second, third = open(index), request(index)
   phases[phase](lock, index, owner, first, second, third)
   close(lock)
 end
+
+for index = served + 1, n do isolated(serve, index) end
 return reply

@@ -56,7 +56,7 @@ local function serve_alone(index)
 end
 
 local served = 0
-while served < n and serve_alone(served + 1) do served = served + 1 end
+while served < n and isolated(serve_alone, served + 1) do served = served + 1 end
 reply[1] = now_us()
 if served == n then return reply end
 

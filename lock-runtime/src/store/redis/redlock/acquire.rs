@@ -142,13 +142,14 @@ impl Acquirer {
 
     /// `won` has the index and the token of each request.
     async fn confirm(&self, acquires: &Calls<Acquire>, won: &[(usize, u64)]) {
+        // A grant covers no token beyond 53 bits.
+        let tokens_from = |index: usize, first: u64| {
+            let left = u32::try_from((1_u64 << 53).saturating_sub(first));
+            acquires[index].tokens.min(left.unwrap_or(u32::MAX))
+        };
         let confirm = |&(index, token): &(usize, u64)| {
-            let Acquire {
-                owner,
-                lease,
-                tokens,
-                ..
-            } = acquires[index];
+            let Acquire { owner, lease, .. } = acquires[index];
+            let tokens = tokens_from(index, token);
             self.tickets.lock().remove(&owner);
             self.quorum.holders.lock().insert(owner);
             let last_token = token + u64::from(tokens) - 1;
@@ -161,7 +162,7 @@ impl Acquirer {
         };
         let answer = |position: usize, votes: &Votes| {
             let (index, token) = won[position];
-            let Acquire { lease, tokens, .. } = acquires[index];
+            let (lease, tokens) = (acquires[index].lease, tokens_from(index, token));
             let answer = match votes.have_majority(is_done) {
                 true => Ok(Acquired::Granted(Grant {
                     token,

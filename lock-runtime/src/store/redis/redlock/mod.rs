@@ -23,6 +23,7 @@ use super::requests::{Cursor, unexpected};
 use super::role::Role;
 use super::router::Router;
 use super::script::{Action, Op, Outcome};
+use super::settings::Settings;
 use super::socket::Target;
 use super::topology::Topology;
 use crate::info::LockInfo;
@@ -42,13 +43,14 @@ impl RedlockStore {
     pub(super) async fn connect(
         nodes: &[Address],
         maker: &NodeMaker,
+        settings: &Settings,
         context: &Context,
     ) -> Result<Self, StoreError> {
         let holders = Holders::default();
         let member = |address: &Address| {
             let node = maker.node(Target::Tcp(address.clone()), Role::Primary);
             let interruptions = node.link.interruptions();
-            let router = Router::new(Topology::Single(node), &maker.dialer, context);
+            let router = Router::new(Topology::Single(node), settings, context);
             Arc::new(Member::new(router, interruptions, &holders))
         };
         let quorum = Quorum {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::member::{Holders, Member};
 use super::votes::Votes;
-use crate::store::redis::health::{ServerInfo, warn_of_eviction};
+use crate::store::redis::health::{ServerInfo, warn_of_risks};
 use crate::store::redis::script::{Op, Outcome};
 use crate::store::{Calls, Failure, Request, StoreError};
 
@@ -172,7 +172,8 @@ impl Quorum {
             let message = format!("no majority of the Redlock nodes can be reached: {error}");
             return Err(StoreError::new(Failure::NotApplied, message));
         }
-        warn_of_eviction(results.iter().flatten());
+        // No replica of a node is ever promoted.
+        warn_of_risks(&results.iter().flatten().collect::<Vec<_>>(), u16::MAX);
         Ok(())
     }
 }
