@@ -38,11 +38,12 @@ fn breaks(history: &History, rule: Rule) -> bool {
 /// Every kind of worker fault, and two faults of the servers.
 fn survive_faults(form: Form) {
     let _turn = take_turn();
-    let deployment = Deployment::start(form);
     let servers = match form {
+        Form::Redis => [ServerFault::Amnesia, ServerFault::Eviction],
         Form::ZooKeeperEnsemble | Form::EtcdCluster => [ServerFault::FailOver, ServerFault::Depose],
         _ => [ServerFault::Restart, ServerFault::Freeze],
     };
+    let deployment = ServerFault::deploy(form, &servers);
     let waves = Wave::draw(SEED + form as u64, WorkerFault::ALL.len(), &servers);
     let mut trial = start(&deployment);
     trial.await_every_part();
@@ -71,7 +72,7 @@ lock_tests::with_server_forms!(the_promises_hold_on);
 #[test]
 fn with_the_token_check_off_pauses_lose_updates() {
     let _turn = take_turn();
-    let deployment = Deployment::start(Form::Redis);
+    let deployment = ServerFault::deploy(Form::Redis, &[]);
     let mut trial = start(&deployment);
     let mut pause = Wave::default();
     pause.workers[0] = Some(Step {
@@ -94,7 +95,7 @@ fn with_the_token_check_off_pauses_lose_updates() {
 #[test]
 fn a_store_that_grants_twice_is_caught() {
     let _turn = take_turn();
-    let deployment = Deployment::start(Form::Redis);
+    let deployment = ServerFault::deploy(Form::Redis, &[]);
     let mut trial = start(&deployment);
     let redis = redis::Client::open(format!("redis://127.0.0.1:{}", deployment.ports()[0]));
     let mut redis = redis.unwrap().get_connection().unwrap();
@@ -116,7 +117,7 @@ fn a_store_that_grants_twice_is_caught() {
 #[test]
 fn a_store_that_admits_one_too_many_is_caught() {
     let _turn = take_turn();
-    let deployment = Deployment::start(Form::Redis);
+    let deployment = ServerFault::deploy(Form::Redis, &[]);
     let mut trial = Trial::start_overbooked(&deployment, Path::new(WORKER), SEED);
     (0..8).for_each(|_| trial.inject(&Wave::default()));
     let violations = check(&trial.finish());

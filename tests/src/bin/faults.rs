@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, Subcommand};
+use lock_tests::Form;
 use lock_tests::faults::{Outcome, Part, ServerFault, Trial, Wave, check, worker};
 use lock_tests::table::{self, Row};
-use lock_tests::{Deployment, Form};
 
 /// Injects seeded faults into workers on real servers, checks each history, and prints a table.
 #[derive(Parser)]
@@ -66,7 +66,7 @@ fn main() -> ExitCode {
 }
 
 fn test(form: Form, seed: u64, count: usize, deadline: Instant) -> Row {
-    let deployment = Deployment::start(form);
+    let deployment = ServerFault::deploy(form, ServerFault::of(form));
     let program = env::current_exe().expect("find this program");
     let waves = Wave::draw(seed, count, ServerFault::of(form));
     let mut trial = Trial::start(&deployment, &program, seed);

@@ -157,8 +157,8 @@ pub(super) struct Fault {
     pub span: Range<Stamp>,
     /// No request that the worker sent in this time was answered in this time.
     pub cut_off: Option<Range<Stamp>>,
-    /// The manual says that this store may drop a live lock on this fault.
-    pub drops_locks: bool,
+    /// The manual says that the store may grant a held lock again in this time.
+    pub grants_twice: Option<Range<Stamp>>,
 }
 
 impl Fault {

@@ -11,7 +11,7 @@ use super::resource::{Cue, Resource};
 use super::step::Step;
 use super::{LEASE, WORKERS};
 use crate::redis_admin::{await_logs, command};
-use crate::server::Server;
+use crate::server::{Redis, Server};
 use crate::{Deployment, Form, wait};
 
 /// What can happen to the servers.
@@ -25,6 +25,8 @@ pub enum ServerFault {
     Freeze,
     /// All Redis servers are killed, and come back empty.
     Amnesia,
+    /// All Redis servers evict every key that expires, again and again.
+    Eviction,
     /// A primary or leader is killed, and another server takes over.
     FailOver,
     /// A primary or leader is paused until another has taken over, and wakes believing it leads.
@@ -36,18 +38,29 @@ impl ServerFault {
     pub fn of(form: Form) -> &'static [Self] {
         use ServerFault::*;
         match form {
-            Form::Redis | Form::RedisTls => &[Restart, Freeze, Amnesia],
-            Form::Redlock => &[Restart, RestartOne, Freeze, Amnesia],
+            Form::Redis => &[Restart, Freeze, Amnesia, Eviction],
+            Form::RedisTls => &[Restart, Freeze, Amnesia],
+            Form::Redlock => &[Restart, RestartOne, Freeze, Amnesia, Eviction],
             Form::RedisReplicas => &[Restart, RestartOne, Freeze, Amnesia, FailOver],
-            Form::Sentinel | Form::Cluster => {
-                &[Restart, RestartOne, Freeze, Amnesia, FailOver, Depose]
-            }
+            Form::Sentinel => &[Restart, RestartOne, Freeze, Amnesia, FailOver, Depose],
+            Form::Cluster => &[
+                Restart, RestartOne, Freeze, Amnesia, Eviction, FailOver, Depose,
+            ],
             Form::ZooKeeperEnsemble | Form::EtcdCluster => {
                 &[Restart, RestartOne, Freeze, FailOver, Depose]
             }
             Form::PgBouncer => &[Restart, RestartOne, Freeze],
             _ => &[Restart, Freeze],
         }
+    }
+
+    /// Starts servers that can suffer these faults, and that clients reach by a plain URL.
+    pub fn deploy(form: Form, faults: &[Self]) -> Deployment {
+        let policy = match faults.contains(&Self::Eviction) {
+            true => "maxmemory-policy volatile-lru",
+            false => "maxmemory-policy noeviction",
+        };
+        Deployment::start_with(form, &[Redis::PERSISTENT, policy]).with_restart_delay()
     }
 }
 
@@ -77,21 +90,31 @@ pub(super) fn inject(
             ServerFault::Restart | ServerFault::Amnesia => deployment.kill(),
             ServerFault::RestartOne | ServerFault::FailOver => one.kill(),
             ServerFault::Freeze | ServerFault::Depose => one.pause(),
+            ServerFault::Eviction => deployment.evict(),
         }
         (start, Stamp::now())
     });
-    sleep(step.lasts);
+    const EVICTIONS: u32 = 8;
+    for _ in 0..EVICTIONS {
+        sleep(step.lasts / EVICTIONS);
+        if fault == ServerFault::Eviction {
+            deployment.evict();
+        }
+    }
     let relieved = Stamp::now();
     match fault {
-        ServerFault::Restart | ServerFault::RestartOne => {}
-        ServerFault::Freeze => one.resume(),
+        ServerFault::Restart
+        | ServerFault::RestartOne
+        | ServerFault::Freeze
+        | ServerFault::Eviction => {}
         ServerFault::Amnesia => deployment.servers().into_iter().for_each(erase),
         ServerFault::FailOver if form == Form::RedisReplicas => restore_from_replica(deployment),
         ServerFault::FailOver | ServerFault::Depose => {
             deployment.await_leaders_without(one, before.len());
-            one.resume();
         }
     }
+    let back = Stamp::now();
+    one.resume();
     deployment.revive();
     if form.is_redis() {
         await_logs(deployment);
@@ -101,12 +124,16 @@ pub(super) fn inject(
     // Sentinel and Cluster may also promote a replica because a restart was slow.
     let failed_over = form.is_redis() && ports(deployment.leaders()) != ports(before);
     let all_down = matches!(fault, ServerFault::Restart | ServerFault::Amnesia);
+    // An old primary grants from its return until it learns of its successor. And Redlock has no
+    // restart delay, since it relies on a majority of its nodes keeping their data.
+    let may_grant_twice = failed_over || (form, fault) == (Form::Redlock, ServerFault::Amnesia);
+    let end = Stamp::now();
     Fault {
         name: format!("{fault:?}"),
         worker: None,
-        span: start..Stamp::now(),
+        span: start..end,
         cut_off: all_down.then_some(struck..relieved),
-        drops_locks: fault == ServerFault::Amnesia || failed_over,
+        grants_twice: may_grant_twice.then_some(back..end),
     }
 }
 

@@ -130,13 +130,13 @@ impl<'a> Trial<'a> {
     }
 
     /// Tells the checker of something that the caller did to the servers.
-    pub(crate) fn record(&mut self, name: &str, span: Range<Stamp>, drops_locks: bool) {
+    pub(crate) fn record(&mut self, name: &str, span: Range<Stamp>) {
         self.faults.push(Fault {
             name: name.to_owned(),
             worker: None,
             span,
             cut_off: None,
-            drops_locks,
+            grants_twice: None,
         });
     }
 

@@ -122,7 +122,7 @@ impl Victim {
             worker: Some(worker),
             span: start..Stamp::now(),
             cut_off: step.fault.cuts_off().then_some(struck..relieved),
-            drops_locks: false,
+            grants_twice: None,
         }
     }
 

@@ -92,7 +92,7 @@ impl<'a> Run<'a> {
     }
 
     fn conclude(&mut self, name: &str, fate: Fate, began: Stamp, count_from: Stamp) -> &Step {
-        (self.trial).record(name, began..Stamp::now(), fate == Fate::MayBeDropped);
+        self.trial.record(name, began..Stamp::now());
         sleep(self.plan.aftermath);
         self.measure(name, fate, count_from)
     }

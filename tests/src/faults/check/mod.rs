@@ -32,7 +32,7 @@ pub enum Rule {
     TokenOrder,
     /// The library vouched for a lock a whole lease after the store's last possible answer.
     PastDeadline,
-    /// A body overlapped a writer's or leader's, with no pause or loss of data to account for it.
+    /// A body overlapped a writer's or leader's, with no pause or second primary to account for it.
     Overlap,
     /// The library vouched for more holders at once than one of their limits allows.
     LimitExceeded,
@@ -129,10 +129,10 @@ impl Checker<'_> {
         if last_seen(lower) <= higher.entered {
             return None;
         }
-        let dropped = self.may_be_dropped(lower, higher.entered);
+        let is_excused = self.may_be_granted_twice(lower, higher.entered);
         let paused = lower.vouched + STANDSTILL <= higher.entered
             && call.called + SHORTEST_HOLD <= higher.entered;
-        if dropped || paused {
+        if is_excused || paused {
             None
         } else if last_seen(higher) <= lower.entered {
             Some((Rule::TokenOrder, "the later holder had the lower token"))
@@ -143,14 +143,16 @@ impl Checker<'_> {
         }
     }
 
-    /// Whether a loss of data may have taken the section's lock before `time`. No renewal succeeds
-    /// after that, so it explains an overlap for one lease at most.
-    fn may_be_dropped(&self, section: &Section, time: Stamp) -> bool {
-        self.history.faults.iter().any(|fault| {
-            fault.drops_locks
-                && fault.span.start <= time
-                && section.vouched <= fault.span.end + LEASE
-        })
+    /// Whether the store may have granted the section's lock again by `time`, as an old primary can.
+    /// Once that is over, one of the two holders renews no more, so it explains an overlap for one
+    /// lease at most.
+    fn may_be_granted_twice(&self, section: &Section, time: Stamp) -> bool {
+        let mut spans = self
+            .history
+            .faults
+            .iter()
+            .flat_map(|fault| &fault.grants_twice);
+        spans.any(|span| span.start <= time && section.vouched <= span.end + LEASE)
     }
 
     /// Whenever a reader or a permit enters, those that the library vouches for must fit together.
@@ -162,7 +164,7 @@ impl Checker<'_> {
         for newcomer in sections {
             let now = newcomer.1.entered;
             inside.push(newcomer);
-            inside.retain(|(_, it)| now < it.vouched && !self.may_be_dropped(it, now));
+            inside.retain(|(_, it)| now < it.vouched && !self.may_be_granted_twice(it, now));
             let modes = Vec::from_iter(inside.iter().map(|(call, _)| call.part.mode()));
             if !Mode::fit_together(&modes) {
                 let calls = Vec::from_iter(inside.iter().map(|(call, _)| *call));

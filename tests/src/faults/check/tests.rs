@@ -38,15 +38,15 @@ fn cut(worker: usize, time: Range<u64>) -> Fault {
         worker: Some(worker),
         span: at(time.start)..at(time.end),
         cut_off: Some(at(time.start)..at(time.end)),
-        drops_locks: false,
+        grants_twice: None,
     }
 }
 
-fn data_loss(time: Range<u64>) -> Fault {
+fn two_primaries(time: Range<u64>) -> Fault {
     Fault {
         worker: None,
         cut_off: None,
-        drops_locks: true,
+        grants_twice: Some(at(time.start)..at(time.end)),
         ..cut(0, time)
     }
 }
@@ -94,11 +94,11 @@ fn a_missing_element_is_a_lost_update_only_in_the_fenced_set() {
 }
 
 #[test]
-fn tokens_may_neither_fall_nor_repeat_even_across_a_loss_of_data() {
+fn tokens_may_neither_fall_nor_repeat_even_with_two_primaries() {
     for later in [6, 7] {
         let calls = [call(0, 7, [0, 4, 5]), call(1, later, [30, 34, 35])];
         assert_eq!(judge(&calls, &[]), [Rule::TokenOrder]);
-        let loss = data_loss(10..20);
+        let loss = two_primaries(10..20);
         assert_eq!(judge(&calls, &[loss]), [Rule::TokenOrder]);
     }
 }
@@ -144,13 +144,23 @@ fn a_lock_freed_under_a_running_body_is_an_overlap() {
 }
 
 #[test]
-fn a_loss_of_data_excuses_an_overlap_for_one_lease() {
+fn an_old_primary_excuses_an_overlap_for_one_lease() {
     let calls = [call(0, 1, [0, 1400, 1401]), call(1, 2, [500, 504, 505])];
-    assert_eq!(judge(&calls, &[data_loss(400..450)]), []);
-    let (early, late) = (data_loss(100..200), data_loss(600..700));
+    assert_eq!(judge(&calls, &[two_primaries(400..450)]), []);
+    let (early, late) = (two_primaries(100..200), two_primaries(600..700));
     for loss in [early, late] {
         assert_eq!(judge(&calls, &[loss]), [Rule::Overlap]);
     }
+}
+
+#[test]
+fn a_fail_over_excuses_no_overlap_while_the_old_primary_is_away() {
+    let calls = [call(0, 1, [0, 1400, 1401]), call(1, 2, [500, 504, 505])];
+    let fail_over = Fault {
+        span: at(100)..at(700),
+        ..two_primaries(600..700)
+    };
+    assert_eq!(judge(&calls, &[fail_over]), [Rule::Overlap]);
 }
 
 fn playing(part: Part, call: Call) -> Call {
@@ -189,7 +199,7 @@ fn the_weights_inside_must_fit_the_smallest_limit() {
     let with = |other, faults| judge(&[&inside[..], &[other]].concat(), faults);
     assert_eq!(with(permit(3, 1, [500, 504, 505]), &[]), []);
     assert_eq!(with(permit(3, 2, [700, 704, 705]), &[]), []);
-    let loss = [data_loss(400..450)];
+    let loss = [two_primaries(400..450)];
     for (limit, weight) in [(3, 2), (2, 1)] {
         let one_too_many = permit(limit, weight, [500, 504, 505]);
         assert_eq!(with(one_too_many.clone(), &[]), [Rule::LimitExceeded]);
@@ -255,12 +265,19 @@ fn only_a_fault_of_the_servers_excuses_a_loss_under_a_blocked_log() {
     let mut log = harmless_blocked_log();
     assert_eq!(judge_log(&log, &[]), []);
     log.kept_in_store = false;
-    assert_eq!(judge_log(&log, &[data_loss(2000..2100)]), []);
-    for no_excuse in [data_loss(0..900), data_loss(5200..5300), cut(1, 2000..2100)] {
+    assert_eq!(judge_log(&log, &[two_primaries(2000..2100)]), []);
+    for no_excuse in [
+        two_primaries(0..900),
+        two_primaries(5200..5300),
+        cut(1, 2000..2100),
+    ] {
         assert_eq!(judge_log(&log, &[no_excuse]), [Rule::LostToLog]);
     }
     log.kept_in_memory = false;
-    assert_eq!(judge_log(&log, &[data_loss(2000..2100)]), [Rule::LostToLog]);
+    assert_eq!(
+        judge_log(&log, &[two_primaries(2000..2100)]),
+        [Rule::LostToLog]
+    );
 }
 
 #[test]
