@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use lock_runtime::ErrorKind::{Busy, Config, Lost};
 use lock_runtime::LockClient;
-use lock_tests::server::Redis;
-use lock_tests::wait::eventually;
+use lock_tests::server::{Redis, RedisCluster};
+use lock_tests::wait::{PATIENCE, eventually};
 use lock_tests::{Deployment, Form};
 
 use crate::restricted::{smallest_acl, url_for};
 use crate::rivals::{self, KEY};
-use crate::{COUNTER, LEASE, assert_fails, connect};
+use crate::{COUNTER, LEASE, RECORDS, assert_fails, connect};
 
 const VOLATILE: &str = "maxmemory-policy volatile-lru";
 const HOUR: Duration = Duration::from_secs(3600);
@@ -116,12 +116,12 @@ async fn a_renewed_lock_is_protected_beyond_its_first_lease() {
 async fn a_policy_that_is_set_later_is_noticed() {
     let redis = Redis::start(&[]);
     let (client, rival) = (connect(redis.url()).await, connect(redis.url()).await);
-    let _guard = client.lock("a").ttl(HOUR).await.unwrap();
+    let _renewed = client.lock("a").ttl(HOUR).await.unwrap();
+    let _unrenewed = client.lock("c").ttl(HOUR).watchdog(false).await.unwrap();
     redis.command::<()>(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
-    eventually("the holder to be recorded", async || {
-        redis.keys("lock:").len() == 3
-    })
-    .await;
+    let count = redis::cmd("ZCOUNT").arg((RECORDS, 0, "+inf")).take();
+    let are_recorded = async || count.query(&mut redis.connection()) == Ok(2);
+    eventually("both holders to be recorded", are_recorded).await;
     redis.command::<()>(&["DEL", "lock:a"]);
     // What an idle client knows of its server is a second old at most.
     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -184,4 +184,53 @@ async fn clients_that_keep_records_and_clients_that_do_not_hold_nobody_up() {
     assert!(plain.force_release("a").await.unwrap());
     let other = connect(url_for(&redis, &smallest_acl())).await;
     other.try_lock("a").run(async {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_holder_hears_of_a_forced_release_after_an_eviction() {
+    let redis = Redis::start(&[VOLATILE]);
+    let guard = connect(redis.url())
+        .await
+        .lock("a")
+        .ttl(HOUR)
+        .await
+        .unwrap();
+    redis.command::<()>(&["DEL", "lock:a"]);
+    assert!(connect(redis.url()).await.force_release("a").await.unwrap());
+    tokio::time::timeout(PATIENCE / 2, guard.lost())
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn records_that_have_been_overwritten_are_made_anew() {
+    let redis = Redis::start(&[VOLATILE]);
+    let guard = connect(redis.url()).await.lock("a").await.unwrap();
+    redis::cmd("SET")
+        .arg((RECORDS, "x"))
+        .exec(&mut redis.connection())
+        .unwrap();
+    guard.refresh().await.unwrap();
+    redis.command::<()>(&["DEL", "lock:a"]);
+    assert_fails(
+        connect(redis.url()).await.try_lock("a").await,
+        Busy,
+        "someone else",
+    );
+}
+
+#[tokio::test]
+async fn one_shard_that_may_evict_any_key_is_refused_at_connect() {
+    let cluster = RedisCluster::start(3, 0, PATIENCE, &["maxmemory 1gb"]);
+    for node in &cluster.nodes {
+        node.command::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+        // On a busy machine the shard can be too slow to count at connect.
+        let connect =
+            async || LockClient::connect(format!("{}?restart_delay=0s", cluster.url())).await;
+        eventually("a refusal", async || {
+            connect().await.is_err_and(|error| error.kind() == Config)
+        })
+        .await;
+        node.command::<()>(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
+    }
 }

@@ -6,7 +6,7 @@ use lock_runtime::{ErrorKind, LockClient, LockError, distributed_lock};
 use lock_tests::server::Redis;
 use lock_tests::wait::eventually;
 
-use crate::{COUNTER, assert_fails, connect};
+use crate::{COUNTER, RECORDS, assert_fails, connect};
 
 /// The tag has the slot of `lock:order:7`.
 pub const QUEUE: &[u8] = b"lock:\xff{69566}q1:order:7";
@@ -237,7 +237,6 @@ async fn several_holders_and_a_leader_are_written_as_documented() {
 
 #[tokio::test]
 async fn the_stamp_and_the_records_are_written_as_documented() {
-    const RECORDS: &[u8] = b"lock:\xffr1";
     const STAMP: &[u8] = b"lock:\xffs1";
     let redis = Redis::start(&["maxmemory-policy volatile-lru"]);
     let client = LockClient::connect(redis.url()).await.unwrap();
@@ -247,7 +246,10 @@ async fn the_stamp_and_the_records_are_written_as_documented() {
     let seconds_ahead = |millis: f64| millis / 1000.0 - now;
 
     let stamp: String = query(&redis, redis::cmd("GET").arg(STAMP));
-    let (id, since) = stamp.split_once(' ').unwrap();
+    let [id, since, process] = stamp.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{stamp}");
+    };
+    assert_eq!(process.len(), 40);
     assert_eq!(id, redis.info("run_id").unwrap());
     assert!((-60.0..0.0).contains(&seconds_ahead(since.parse().unwrap())));
 

@@ -32,6 +32,8 @@ const LEASE: Duration = Duration::from_secs(3);
 
 /// The key of the token counter, under the default prefix.
 const COUNTER: &[u8] = b"lock:\xfft1";
+/// That of the holders' records, on a server that may evict.
+const RECORDS: &[u8] = b"lock:\xffr1";
 
 /// Connects without the restart delay, which has tests of its own.
 async fn connect(url: impl AsRef<str>) -> LockClient {

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use lock_runtime::ErrorKind::{Config, Lost, Unavailable};
-use lock_runtime::LockClient;
+use lock_runtime::{LockClient, Retry};
 use lock_tests::proxy::Flow;
 use lock_tests::server::{Redis, RedisCluster, RedisReplicated, RedisSentinel};
 use lock_tests::wait::{PATIENCE, eventually, until};
@@ -92,21 +92,83 @@ async fn the_append_only_file_lacks_the_last_grant() {
     assert_told_first(&mut holder, &mut rivals::call(&redis.url())).await;
 }
 
-/// Nobody can renew while a server loads, so the time that it has been up says nothing.
+/// Nobody can renew while a server loads or is behind a readiness probe, so its uptime says nothing.
 #[tokio::test]
-async fn the_delay_counts_from_when_a_server_with_data_is_first_seen() {
+async fn the_delay_counts_from_when_a_server_is_first_seen() {
     let (restricted, url) = start_restricted(&[]);
-    let open = Redis::start(&[]);
-    let comes_back = async |redis: &Redis, url: String| {
+    let (with_data, empty) = (Redis::start(&[]), Redis::start(&[]));
+    let comes_back = async |redis: &Redis, url: String, last_command| {
         drop(connect(&url).await);
-        redis.command::<()>(&["SAVE"]);
+        redis.command::<()>(&[last_command]);
         redis.restart();
         tokio::time::sleep(2 * DELAY).await;
         let first_seen = Instant::now();
         connect(&url).await;
-        assert!(first_seen.elapsed() >= DELAY);
+        assert!(first_seen.elapsed() >= DELAY, "{url} after {last_command}");
     };
-    tokio::join!(comes_back(&restricted, url), comes_back(&open, open.url()));
+    tokio::join!(
+        comes_back(&restricted, url, "SAVE"),
+        comes_back(&with_data, with_data.url(), "SAVE"),
+        comes_back(&empty, empty.url(), "PING"),
+    );
+}
+
+/// The replica has the primary's stamp and knows the script, so only its process gives it away.
+#[tokio::test]
+async fn a_new_client_without_info_notices_a_promotion() {
+    let ((primary, old_url), (replica, new_url)) = (start_restricted(&[]), start_restricted(&[]));
+    tokio::join!(connect(old_url), connect(&new_url));
+    replica.command::<()>(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
+    until("the replica to sync", || replica.is_in_sync());
+    let promoted = Instant::now();
+    replica.command::<()>(&["REPLICAOF", "NO", "ONE"]);
+    connect(new_url).await;
+    assert!(promoted.elapsed() >= DELAY);
+}
+
+#[test]
+fn a_new_prefix_on_a_server_that_has_run_for_ten_minutes_need_not_wait() {
+    let survey = include_str!("../../../lock-runtime/src/store/redis/lua/survey.lua");
+    let script = redis::Script::new(&format!(
+        "local real = redis
+         local redis = {{call = real.call, sha1hex = real.sha1hex}}
+         function redis.pcall(...)
+           return (string.gsub(real.pcall(...), 'uptime_in_seconds:%d+', 'uptime_in_seconds:' .. ARGV[5]))
+         end\n{survey}"
+    ));
+    let redis = Redis::start(&[]);
+    let known_for = |uptime: u32, is_replacement: bool| {
+        let mut call = script.key(format!("stamp {uptime} {is_replacement}"));
+        call.arg(("", is_replacement, true, true, uptime));
+        let (_, millis, _, _, _): (String, u64, String, String, String) =
+            call.invoke(&mut redis.connection()).unwrap();
+        millis
+    };
+    assert_eq!(known_for(600, false), 599_000);
+    assert_eq!([known_for(599, false), known_for(600, true)], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_slow_retry_strategy_does_not_delay_the_news() {
+    let redis = Redis::start(&["user app on >secret ~* &* +@all"]);
+    let client = connect(redis.url().replace("://", "://app:secret@")).await;
+    let guard = client
+        .lock("a")
+        .ttl(HOUR)
+        .retry(Retry::fixed(HOUR))
+        .await
+        .unwrap();
+    // The renewal that follows the promotion fails, for want of the right to its key.
+    redis.command::<()>(&["ACL", "SETUSER", "app", "resetkeys", "~lock:[^a]*"]);
+    redis.command::<()>(&["DEL", "lock:a"]);
+    redis.command::<()>(&["REPLICAOF", "127.0.0.1", &Port::claim().to_string()]);
+    redis.command::<()>(&["REPLICAOF", "NO", "ONE"]);
+    let refusals = || redis.command::<Vec<redis::Value>>(&["ACL", "LOG"]);
+    eventually("a renewal to fail", async || !refusals().is_empty()).await;
+    redis.command::<()>(&["ACL", "SETUSER", "app", "allkeys"]);
+    tokio::time::timeout(PATIENCE / 2, guard.lost())
+        .await
+        .unwrap();
 }
 
 /// Removes the lock from a replica, as if the write had not reached it.
@@ -247,17 +309,16 @@ async fn connect_and_a_single_try_wait_the_delay_out() {
 async fn a_server_that_has_not_changed_delays_nobody() {
     let redis = Redis::start(&[]);
     connect(redis.url()).await;
-    for prefix in ["lock:", "unused:"] {
-        let url = format!("{}?timeout=1900ms&prefix={prefix}", redis.url());
-        let client = LockClient::builder(url).connect_lazy().unwrap();
-        client.try_lock("a").run(async {}).await.unwrap();
-        redis.command::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
-        eventually("a new connection", async || {
-            client.inspect("a").await.is_ok()
-        })
-        .await;
-        client.try_lock("a").run(async {}).await.unwrap();
-    }
+    let client = LockClient::builder(format!("{}?timeout=1900ms", redis.url()));
+    let client = client.connect_lazy().unwrap();
+    client.try_lock("a").run(async {}).await.unwrap();
+    redis.command::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    redis.command::<()>(&["SCRIPT", "FLUSH"]);
+    eventually("a new connection", async || {
+        client.inspect("a").await.is_ok()
+    })
+    .await;
+    client.try_lock("a").run(async {}).await.unwrap();
 }
 
 #[tokio::test]

@@ -105,7 +105,7 @@ impl KeyState {
             Event::Woken(owner) => match self.owners.stage(owner) {
                 Stage::Acquiring(_) => self.owners.ask_again(owner, Lane::Call, agenda),
                 Stage::Holding(_) => {
-                    (self.owners).change_lease(owner, agenda, |it, at| it.wake(at.now, at))
+                    (self.owners).change_lease(owner, agenda, |it, at| it.wake(at))
                 }
                 Stage::Releasing(_) => {}
             },

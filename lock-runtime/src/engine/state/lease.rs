@@ -14,7 +14,7 @@ use crate::error::LockError;
 use crate::key::Key;
 use crate::mode::Mode;
 use crate::report::Trouble;
-use crate::retry::Streak;
+use crate::retry::{Retry, Streak};
 use crate::store::{Grant, Owner, Renew, Renewed};
 
 /// How long after a grant it may still pass from one local caller to the next.
@@ -42,8 +42,8 @@ pub(super) struct Lease {
     awaits_room: bool,
     /// Whether the store has yet to confirm a downgrade.
     is_downgrading: bool,
-    /// Whether the store has hinted that the lease may be gone, and no renewal has been sent since.
-    is_in_doubt: bool,
+    /// When the store hinted that the lease may be gone, until a later renewal has shown that it is not.
+    doubted: Option<Moment>,
     failures: Streak,
     refreshes: Option<Box<Refreshes>>,
 }
@@ -85,7 +85,7 @@ impl Lease {
             next_renewal: None,
             awaits_room: false,
             is_downgrading: false,
-            is_in_doubt: false,
+            doubted: None,
             failures: Streak::default(),
             refreshes: None,
             terms,
@@ -147,7 +147,7 @@ impl Lease {
         // If the other keys took a while, one renewal gives this one its whole ttl and `min_hold`.
         let needs_whole_lease = !self.terms.watchdog || self.terms.min_hold.is_some();
         if needs_whole_lease && now.since(self.granted) > self.interval() / 8 {
-            (self.next_renewal, self.is_in_doubt) = (Some(now), false);
+            (self.next_renewal, self.doubted) = (Some(now), None);
         } else if !self.terms.watchdog {
             self.next_renewal = None;
         }
@@ -189,9 +189,11 @@ impl Lease {
         self.plan_renewal(now);
         let unanswered = agenda.outbox.renewals.unanswered_since(owner);
         let held_back_until = unanswered
+            // One from before a doubt may hang on the connection to a server that has gone.
+            .filter(|sent| self.doubted.is_none_or(|doubted| doubted <= *sent))
             .map(|sent| sent + self.deadline.since(sent) / 8)
             .filter(|until| *until > now && self.renews_by_itself() && self.refreshes.is_none());
-        if held_back_until.is_some() && !self.is_in_doubt {
+        if held_back_until.is_some() {
             self.next_renewal = earliest(self.next_renewal, held_back_until);
             return;
         }
@@ -222,20 +224,17 @@ impl Lease {
     }
 
     fn send_renewal(
-        &mut self,
+        &self,
         key: &Key,
         owner: Owner,
         unanswered: Option<Moment>,
         agenda: &mut Agenda,
     ) {
         let now = agenda.now;
-        // Without the watchdog, only the holder may ask for a longer lease.
-        let only_checks = mem::take(&mut self.is_in_doubt)
-            && !self.renews_by_itself()
-            && self.refreshes.is_none();
         // A store needs an owner's leases never to grow, so the longest is asked for until the start.
         let lease = match (self.started, self.kept_until()) {
-            _ if only_checks => Duration::ZERO,
+            // Without the watchdog, only the holder may ask for a longer lease.
+            _ if self.needs_check(agenda) && self.refreshes.is_none() => Duration::ZERO,
             (None, _) => self.terms.first_lease(),
             (Some(_), Some(kept_until)) => self.terms.ttl.max(kept_until.since(now)),
             (Some(_), None) => self.terms.ttl,
@@ -266,16 +265,12 @@ impl Lease {
             // It was sent before a downgrade, and may have arrived after it.
             _ if answer.request.mode != self.terms.mode => {}
             Ok(Renewed::NotOwner) => return Err(End::Dropped),
-            Ok(_) if answer.request.lease.is_zero() => self.failures = Streak::default(),
-            Err(_) if answer.request.lease.is_zero() => {
-                let pause = self.terms.after_errors().pause(self.failures.extend());
-                self.wake(now + pause, agenda);
-            }
+            Ok(_) if answer.request.lease.is_zero() => self.was_held_at(sent),
             Ok(renewed @ (Renewed::For(granted) | Renewed::StillExclusive(granted))) => {
                 let counted = self.terms.counted(answer.request.lease, granted);
                 self.deadline = self.deadline.max(terms::deadline(sent, counted));
                 self.expiry = self.expiry.max(now + granted);
-                self.failures = Streak::default();
+                self.was_held_at(sent);
                 self.is_downgrading &= matches!(renewed, Renewed::StillExclusive(_));
                 self.hold.extend(now, self.deadline)?;
                 self.settle_refreshes(sent, agenda, || Ok(()));
@@ -285,10 +280,15 @@ impl Lease {
                     let (hold, cause) = (self.hold.clone(), error.to_string().into());
                     (agenda.effects).push(Effect::Report(Trouble::RenewalFailed, hold, cause));
                 }
-                let pause = self.terms.after_errors().pause(self.failures.extend());
-                let retry = || now + pause.min(self.interval() / 2);
-                self.next_renewal =
-                    earliest(self.next_renewal, self.renews_by_itself().then(retry));
+                // A doubt can't wait for a slow retry strategy.
+                let strategy = self
+                    .doubted
+                    .map_or(self.terms.after_errors(), |_| Retry::AFTER_ERRORS);
+                let pause = strategy.pause(self.failures.extend());
+                if self.renews_by_itself() || self.needs_check(agenda) {
+                    let retry = now + pause.min(self.interval() / 2);
+                    self.next_renewal = earliest(self.next_renewal, Some(retry));
+                }
                 let error = || Err(LockError::from(error.clone()).with_key(&answer.request.key));
                 self.settle_refreshes(sent, agenda, error);
             }
@@ -296,11 +296,22 @@ impl Lease {
         Ok(())
     }
 
-    /// The store hints that the lease may be gone, which a renewal at this time would show.
-    pub(super) fn wake(&mut self, time: Moment, agenda: &Agenda) {
-        if self.renews_by_itself() || self.refreshes.is_some() || agenda.abilities.check {
-            self.is_in_doubt = true;
-            self.next_renewal = earliest(self.next_renewal, Some(time));
+    /// The store has confirmed a renewal that was `sent` then.
+    fn was_held_at(&mut self, sent: Moment) {
+        self.failures = Streak::default();
+        self.doubted.take_if(|doubted| *doubted <= sent);
+    }
+
+    /// Whether a doubt has to be settled without a renewal by the watchdog.
+    fn needs_check(&self, agenda: &Agenda) -> bool {
+        self.doubted.is_some() && !self.renews_by_itself() && agenda.abilities.check
+    }
+
+    /// The store hints that the lease may be gone, which a renewal or a check would show.
+    pub(super) fn wake(&mut self, agenda: &Agenda) {
+        self.doubted = Some(agenda.now);
+        if self.renews_by_itself() || self.refreshes.is_some() || self.needs_check(agenda) {
+            self.next_renewal = Some(agenda.now);
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use redis::{InfoDict, Value};
 use tokio::time::Instant;
 
@@ -73,7 +73,8 @@ pub(super) fn warn_of_risks(servers: &[&ServerInfo], replicas: u16) {
 }
 
 impl Router {
-    /// Checks that locks can be taken. On a cluster, one shard that works is enough.
+    /// Checks that locks can be taken. On a cluster, one shard that works is enough, unless
+    /// another soon turns out to be set up wrongly.
     pub(super) async fn check(&self, replicas: u16) -> Result<ServerInfo, StoreError> {
         let primaries = self.topology.primaries();
         let check = |index: usize| self.check_primary(primaries[index].0, replicas);
@@ -82,10 +83,16 @@ impl Router {
             let none = || StoreError::new(Failure::NotApplied, "no primary is known");
             return Err(race.into_failure().unwrap_or_else(none));
         };
-        drop(race);
+        let others = async { while race.next_success().await.is_some() {} };
         // Until the subscription is live, waiters poll.
         let limit = (self.context.timeout / 10).min(Duration::from_millis(500));
-        let _ = tokio::time::timeout(limit, self.wakeups.started()).await;
+        let _ = tokio::time::timeout(limit, join(others, self.wakeups.started())).await;
+        if let Some(error) = race
+            .into_failure()
+            .filter(|error| error.failure == Failure::Config)
+        {
+            return Err(error);
+        }
         Ok(info)
     }
 

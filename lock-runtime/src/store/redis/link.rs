@@ -192,6 +192,8 @@ impl Link {
         let is_current = matches!(&*slot, Slot::Open(open) if Arc::ptr_eq(open, connection));
         if is_current {
             *slot = next;
+            // `given_up` looks at the slot while it holds the channel's lock.
+            drop(slot);
             self.shared.endpoint.interruptions.send_replace(());
         }
         is_current

@@ -173,7 +173,7 @@ impl Node {
         let is_discarded = self.link.discard_if_silent(period);
         if is_discarded {
             if let Some(confirmer) = &self.confirmer {
-                confirmer.discard_if_silent(period);
+                confirmer.discard_if_silent(Duration::ZERO);
             }
             self.replace_renewals_gate();
         }

@@ -123,19 +123,15 @@ impl PrimaryStore {
         let Unconfirmed { grants, delay_ends } = unconfirmed;
         let void =
             |why: &str| StoreError::new(Failure::Void, format!("the grant was undone: {why}"));
-        match delay_ends {
-            Some(end) if end > sent + request_limit(self.router.context.timeout) => {
-                let error = void(&format!(
-                    "Redis has just started or become the primary, and `restart_delay` lets the \
-                     holders of its lost locks find out for another {:.1?}",
-                    end - Instant::now()
-                ));
-                return acquires
-                    .answer(grants.iter().map(|(index, _)| (*index, Err(error.clone()))));
-            }
-            Some(end) => sleep_until(end).await,
-            None => {}
+        if let Some(end) = delay_ends
+            && let Err(error) = self
+                .wait_out_delay(&acquires[grants[0].0].key, end, sent)
+                .await
+        {
+            let error = void(&error.to_string());
+            return acquires.answer(grants.iter().map(|(index, _)| (*index, Err(error.clone()))));
         }
+        let alarms = self.router.holders.alarms();
         let renewal = |&(index, Grant { token, lease, .. }): &(usize, Grant)| {
             Op::from(&acquires[index]).then(Action::Renew {
                 token,
@@ -159,6 +155,36 @@ impl PrimaryStore {
                 acquires.answer(result.into_outcomes().map(answer))
             })
             .await;
+        // An owner that is still waiting for its grant takes no notice of an alarm.
+        if self.router.holders.alarms() != alarms {
+            for (index, _) in &grants {
+                self.router.context.wake(acquires[*index].owner);
+            }
+        }
+    }
+
+    /// Waits for the `end` of the restart delay of a key's primary, and for that of any server that
+    /// takes its place meanwhile. It fails if a request that was `sent` then can't wait so long.
+    async fn wait_out_delay(
+        &self,
+        key: &Key,
+        mut end: Instant,
+        sent: Instant,
+    ) -> Result<(), StoreError> {
+        while end > Instant::now() {
+            if end > sent + request_limit(self.router.context.timeout) {
+                let message = format!(
+                    "Redis has just started or become the primary, and `restart_delay` gives the \
+                     holders of any lost locks another {:.1?} to find out",
+                    end - Instant::now()
+                );
+                return Err(StoreError::new(Failure::Void, message));
+            }
+            sleep_until(end).await;
+            let node = self.router.topology.primary(self.slot(key))?;
+            end = self.router.delay_ends(&node).await?;
+        }
+        Ok(())
     }
 
     async fn run_one(&self, key: &Key, action: Action) -> Result<Outcome, StoreError> {

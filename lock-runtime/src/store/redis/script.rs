@@ -221,6 +221,7 @@ impl Action {
             | Self::Restore {
                 lease: Some(lease), ..
             } if !lease.is_zero() => ("hold", lease),
+            Self::Renew { .. } => ("check", Duration::ZERO),
             Self::Release { keep } => ("release", keep.unwrap_or_default()),
             Self::Force => ("force", Duration::ZERO),
             _ => ("look", Duration::ZERO),

@@ -124,16 +124,15 @@ impl Router {
         outcomes: &mut Outcomes,
     ) -> Option<Instant> {
         let is_grant = |outcome: &Result<Outcome, _>| outcome.as_ref().is_ok_and(Outcome::is_grant);
-        let any_granted = outcomes.iter().any(is_grant);
-        node.surveys
-            .is_polled
-            .store(!any_granted, Ordering::Relaxed);
-        if !any_granted {
+        let is_refusal = |outcome: &Result<_, _>| matches!(outcome, Ok(Outcome::Taken(_)));
+        let is_polled = outcomes.iter().all(is_refusal);
+        node.surveys.is_polled.store(is_polled, Ordering::Relaxed);
+        if !outcomes.iter().any(is_grant) {
             return None;
         }
         let mut error = match self.delay_ends(node).await {
             Ok(_) if self.is_recording() && !was_recording => {
-                let why = "the grant was undone: Redis has begun to evict keys, and may have evicted this lock";
+                let why = "the grant was undone: Redis has just been found to evict keys";
                 StoreError::new(Failure::Void, why)
             }
             Ok(end) => return (end > Instant::now()).then_some(end),
@@ -216,10 +215,10 @@ impl Router {
         is_replacement: bool,
     ) -> Result<Value, StoreError> {
         let mut primaries = self.topology.primaries().into_iter();
-        let first_slot =
+        let own_slot =
             primaries.find_map(|(slot, other)| Arc::ptr_eq(node, &other).then_some(slot));
         let mut stamp = match self.topology {
-            Topology::Cluster(_) => first_slot.map(|slot| self.names().stamp(Some(slot)).to_vec()),
+            Topology::Cluster(_) => own_slot.map(|slot| self.names().stamp(Some(slot)).to_vec()),
             _ => Some(self.names().stamp(None).to_vec()),
         };
         let mut form = Form::Hash;

@@ -16,8 +16,9 @@
 -- ARGV   those of the other script, and then four for each request: the owner's number without its
 --        suffix, the score of its lock, a verb and its milliseconds
 --          hold      record the owner for this long, if the request succeeds
+--          check     record the owner for the lock's time left, if it holds the lock and has no record
 --          release   remove the owner's record, or keep it for this long
---          force     remove the records of all the lock's holders
+--          force     remove the records of all the lock's holders, and wake them
 --          look      change no record
 
 local STAND_IN = 'dl1:m:evicted:0:'
@@ -49,9 +50,10 @@ local function any_holder(score)
 end
 
 -- A call removes more ended records than it can add, so they never pile up.
-for _, owner in ipairs(call('ZRANGEBYSCORE', records, 0, digits(now), 'LIMIT', 0, n + 64)) do
-  remove(owner)
-end
+local ended = redis.pcall('ZRANGEBYSCORE', records, 0, digits(now), 'LIMIT', 0, n + 64)
+for _, owner in ipairs(ended) do remove(owner) end
+-- If someone has overwritten the set, the holders' renewals make it anew.
+if ended.err and string.find(ended.err, 'WRONGTYPE') then call('DEL', records) end
 
 for index = 1, n do
   local owner, score, verb, kept_for = request(index)
@@ -81,8 +83,15 @@ for index = 1, n do
   local owner, score, verb, lease = request(index)
   if verb == 'hold' and not has_failed[index] then
     record(owner, score, lease)
+  elseif verb == 'check' and not has_failed[index] and not call('ZSCORE', records, owner) then
+    -- The removal lets the script write to a full server.
+    remove(owner)
+    record(owner, score, call('PTTL', KEYS[index]))
   elseif verb == 'force' then
-    for recorded in function() return any_holder(score) end do remove(recorded) end
+    for recorded in function() return any_holder(score) end do
+      remove(recorded)
+      redis.pcall('PUBLISH', channel .. string.sub(recorded, 1, 32), recorded)
+    end
   end
 end
 return reply

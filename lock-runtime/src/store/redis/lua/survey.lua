@@ -1,8 +1,9 @@
 -- Says which server this is, for how long it has been the primary, and whether it evicts keys.
 --
--- A server does not know when it became the primary, and its uptime includes the time that it took to
--- load its data, during which nobody could renew. So the first client to meet a server leaves a
--- stamp, "<server's id> <time in milliseconds>", and all clients count from that.
+-- A server does not know when it became the primary. Nor does its uptime say since when holders have
+-- been able to renew: it may have been loading its data, or waiting behind a readiness probe. So the
+-- first client to meet a server leaves a stamp, "<id> <time in milliseconds> <process>", and all
+-- clients count from that.
 --
 -- KEYS    the stamp. A cluster node that does not serve that slot gets no key
 -- ARGV    1   the id that the client last got from this address, or nothing
@@ -40,21 +41,22 @@ end
 local function milliseconds_known()
   local time = redis.call('TIME')
   local now = time[1] * 1000 + math.floor(time[2] / 1000)
-  local stamped, since = string.match(stamp and redis.call('MGET', stamp)[1] or '', '^(%S+) (%d+)$')
-  local is_unchanged = id == '?' and not is_replacement and ARGV[3] == '0'
-  if stamped and (is_unchanged or id ~= '?' and is_this_server(stamped)) then return now - since end
+  -- Without INFO, the address of a function is all that tells one server's process from another's.
+  local process = redis.sha1hex(tostring(redis.call))
+  local stamped_id, since, stamped_process =
+    string.match(stamp and redis.call('MGET', stamp)[1] or '', '^(%S+) (%d+) (%S+)$')
+  local is_current = stamped_id and is_this_server(stamped_id)
+  if id == '?' then is_current = stamped_process == process and not is_replacement and ARGV[3] == '0' end
+  if is_current then return now - since end
 
-  since = now
-  -- With no sign of an earlier server, this one has served since it started. Its uptime has whole
-  -- seconds, so it started in that second at the latest.
-  local uptime = tonumber(field(server, 'uptime_in_seconds'))
-  if uptime and not (stamped or was_promoted or is_replacement) then
-    since = math.min(now, (time[1] - uptime + 1) * 1000)
-  end
+  -- A prefix that is new to a long-running server need not wait.
+  local uptime = tonumber(field(server, 'uptime_in_seconds')) or 0
+  local is_settled = uptime >= 600 and not (stamped_id or was_promoted or is_replacement)
+  since = is_settled and now - (uptime - 1) * 1000 or now
   if stamp and role ~= 'slave' then
     -- The deletion lets the script write to a full server.
     redis.call('DEL', stamp)
-    redis.call('SET', stamp, string.format('%s %.0f', id, since))
+    redis.call('SET', stamp, string.format('%s %.0f %s', id, since, process))
   end
   return now - since
 end

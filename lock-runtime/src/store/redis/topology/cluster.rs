@@ -103,9 +103,10 @@ impl Cluster {
         let ranges = &self.shared.map.lock().ranges;
         let distinct = ranges
             .iter()
+            .rev()
             .filter(|(_, node)| seen.insert(node.link.target()));
         distinct
-            .map(|(slots, node)| (*slots.start(), node.clone()))
+            .map(|(slots, node)| (*slots.end(), node.clone()))
             .collect()
     }
 

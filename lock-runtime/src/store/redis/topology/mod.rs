@@ -29,7 +29,7 @@ impl Topology {
         }
     }
 
-    /// Every primary with one of its slots, in the order of the slots.
+    /// Every primary with its last slot, which a resharding moves last, in falling order of those.
     pub(super) fn primaries(&self) -> Vec<(u16, Arc<Node>)> {
         match self {
             Self::Cluster(cluster) => cluster.primaries(),
