@@ -167,27 +167,36 @@ impl KeyGuard {
 
     /// As dropping it, but if that releases the lock, it gives the means to wait for the store.
     pub(super) fn release(self: Arc<Self>) -> Option<Receipt> {
-        let mut guard = Arc::into_inner(self)?;
-        match guard.source.take()? {
-            Source::Engine { engine, used_since } => {
-                let release = |hold: &_, usage| engine.release_with_receipt(hold, usage);
-                guard.end_use(&engine, used_since, release)
-            }
-            Source::Parent(parent) => {
-                guard.end_turn(&parent);
-                parent.release()
+        Arc::into_inner(self)?.give_back(Engine::release_with_receipt)?
+    }
+
+    /// Ends this call's use of the key, and that of each enclosing call which only this one kept
+    /// going. It is a loop, since guards can be nested deeper than the stack allows calls to be.
+    fn give_back<T>(&mut self, release: impl FnOnce(&Arc<Engine>, &Hold, Usage) -> T) -> Option<T> {
+        let mut enclosing;
+        let mut guard = self;
+        loop {
+            match guard.source.take()? {
+                Source::Engine { engine, used_since } => {
+                    return Some(guard.end_use(&engine, used_since, release));
+                }
+                Source::Parent(parent) => {
+                    guard.end_turn(&parent);
+                    enclosing = Arc::into_inner(parent)?;
+                    guard = &mut enclosing;
+                }
             }
         }
     }
 
     fn end_use<T>(
         &self,
-        engine: &Engine,
+        engine: &Arc<Engine>,
         since: Option<Moment>,
-        release: impl FnOnce(&Hold, Usage) -> T,
+        release: impl FnOnce(&Arc<Engine>, &Hold, Usage) -> T,
     ) -> T {
         let usage = since.map_or(Usage::Unused, |_| Usage::Used);
-        let released = release(&self.hold, usage);
+        let released = release(engine, &self.hold, usage);
         if let Some(since) = since {
             report::hold_ended(engine.labels(self.hold.template, self.hold.mode), || {
                 engine.clock.now().since(since)
@@ -199,15 +208,7 @@ impl KeyGuard {
 
 impl Drop for KeyGuard {
     fn drop(&mut self) {
-        match self.source.take() {
-            Some(Source::Engine { engine, used_since }) => {
-                self.end_use(&engine, used_since, |hold, usage| {
-                    engine.release(hold, usage)
-                });
-            }
-            Some(Source::Parent(parent)) => self.end_turn(&parent),
-            None => {}
-        }
+        self.give_back(|engine, hold, usage| engine.release(hold, usage));
     }
 }
 

@@ -188,3 +188,19 @@ fn a_call_on_a_rayon_thread_re_enters_beside_a_sibling_that_keeps_waking_itself(
         );
     });
 }
+
+#[tokio::test]
+async fn a_chain_of_50_000_nested_guards_ends_without_overflowing_the_stack() {
+    let client = client();
+    let chain = async || {
+        let mut guard = client.lock_all(["a", "k"]).await.unwrap();
+        for _ in 0..50_000 {
+            let nested = client.lock_all(["a", "k"]).into_future();
+            guard = guard.scope(nested).await.unwrap();
+        }
+        guard
+    };
+    drop(chain().await);
+    chain().await.release().await.unwrap();
+    assert_free(&client, "k").await;
+}
