@@ -108,7 +108,8 @@ impl LockError {
         self.0.kind
     }
 
-    /// The key that the error is about, without the client's prefix, if it is about one.
+    /// The key that the error is about, without the client's prefix, if it is about one. Of a
+    /// key that is too long, it is only the start.
     pub fn key(&self) -> Option<&str> {
         self.0.key.as_deref()
     }

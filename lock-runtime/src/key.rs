@@ -11,6 +11,9 @@ use crate::error::{ErrorKind, LockError};
 /// The most bytes that a key may have.
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
 
+/// How much of an invalid key its error keeps. The whole of it may be as large as a request's body.
+const CHARS_IN_ERROR: usize = 128;
+
 /// How the key of a ping begins. No such key is used twice, so a store must keep nothing for it.
 pub(crate) const PING_PREFIX: &str = "lock-runtime.ping.";
 
@@ -23,14 +26,26 @@ pub(crate) struct Key(SmolStr);
 
 impl Key {
     pub(crate) fn new(text: &str) -> Result<Self, LockError> {
-        let problem = match text.len() {
-            1..=MAX_KEY_BYTES => return Ok(Self(text.into())),
-            0 => "the key is empty".to_owned(),
-            bytes => format!("the key has {bytes} bytes"),
-        };
-        let message = format!("{problem}; a key has 1 to {MAX_KEY_BYTES} bytes");
-        Err(LockError::new(ErrorKind::InvalidKey, message).with_key(text))
+        match text.len() {
+            1..=MAX_KEY_BYTES => Ok(Self(text.into())),
+            0 => Err(invalid("the key is empty", text)),
+            bytes => Err(invalid(&format!("the key has {bytes} bytes"), text)),
+        }
     }
+
+    /// Fails if no key can start with `prefix`.
+    pub(crate) fn check_prefix(prefix: &str) -> Result<(), LockError> {
+        match prefix.len() {
+            0..=MAX_KEY_BYTES => Ok(()),
+            bytes => Err(invalid(&format!("the prefix has {bytes} bytes"), prefix)),
+        }
+    }
+}
+
+fn invalid(problem: &str, text: &str) -> LockError {
+    let message = format!("{problem}; a key has 1 to {MAX_KEY_BYTES} bytes");
+    let start: String = text.chars().take(CHARS_IN_ERROR).collect();
+    LockError::new(ErrorKind::InvalidKey, message).with_key(start)
 }
 
 impl Deref for Key {

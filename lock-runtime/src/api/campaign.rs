@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{LockClient, LockHandle, current};
 use crate::error::{ErrorKind, LockError};
+use crate::key::Key;
 use crate::retry::{Retry, Streak};
 
 /// A candidacy for the leadership of a key, made by [`LockClient::leader`].
@@ -26,7 +27,7 @@ use crate::retry::{Retry, Streak};
 #[must_use = "a campaign does nothing until it is run"]
 pub struct Campaign {
     client: LockClient,
-    key: String,
+    key: Result<Key, LockError>,
     value: String,
     ttl: Option<Duration>,
 }
@@ -35,7 +36,7 @@ impl Campaign {
     pub(super) fn new(client: LockClient, key: &str) -> Self {
         Self {
             client,
-            key: key.to_owned(),
+            key: Key::new(key),
             value: String::new(),
             ttl: None,
         }
@@ -79,9 +80,10 @@ impl Campaign {
         self,
         mut body: impl FnMut(LockHandle) -> F,
     ) -> Result<F::Output, LockError> {
+        let key = self.key?;
         let (engine, mut failures) = (&self.client.0.engine, Streak::default());
         loop {
-            (engine.check_process()).map_err(|error| error.with_key(&*self.key))?;
+            (engine.check_process()).map_err(|error| error.with_key(&key))?;
             // It outlives the call below, so that a shutdown waits until any grant is being released.
             let mut closing = engine.closing();
             let term = async {
@@ -93,11 +95,11 @@ impl Campaign {
                     value = begin => Some(value),
                 }
             };
-            let request = self.client.leadership(&self.key, &self.value);
+            let request = self.client.leadership(&key, &self.value);
             let request = self.ttl.into_iter().fold(request, |it, ttl| it.ttl(ttl));
             let error = match request.run(term).await {
                 Ok(Some(value)) => return Ok(value),
-                Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(self.key)),
+                Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(&key)),
                 Err(error) => error,
             };
             drop(closing);

@@ -6,6 +6,7 @@ use super::LockClient;
 use crate::engine::Moment;
 use crate::error::{ErrorKind, LockError};
 use crate::info::{Holder, LockInfo};
+use crate::key::Key;
 
 /// How often the store is asked while a change is awaited.
 const ASK_EVERY: Duration = Duration::from_millis(250);
@@ -26,7 +27,7 @@ const ASK_EVERY: Duration = Duration::from_millis(250);
 #[must_use = "an observer reads nothing until `next` is awaited"]
 pub struct Observer {
     client: LockClient,
-    key: String,
+    key: Result<Key, LockError>,
     /// The term that `next` last gave, or `Some(None)` if that was a vacancy.
     reported: Option<Option<u64>>,
     latest_term: u64,
@@ -44,7 +45,7 @@ impl Observer {
     pub(super) fn new(client: LockClient, key: &str) -> Self {
         Self {
             client,
-            key: key.to_owned(),
+            key: Key::new(key),
             reported: None,
             latest_term: 0,
         }
@@ -68,11 +69,11 @@ impl Observer {
     ///
     /// If the future is dropped, the next call gives what this one would have.
     pub async fn next(&mut self) -> Result<Option<Leader>, LockError> {
-        let engine = self.client.0.engine.clone();
+        let (engine, key) = (self.client.0.engine.clone(), self.key.clone()?);
         let mut failing_since: Option<Moment> = None;
         loop {
             let asked = engine.clock.now();
-            match self.client.inspect(&self.key).await {
+            match self.client.inspect(&*key).await {
                 Ok(lock) => {
                     let leader = lock.as_ref().and_then(Leader::of);
                     // A replica that has been promoted can have the lock of a leader that is gone.

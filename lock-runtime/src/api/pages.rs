@@ -3,6 +3,7 @@
 use super::LockClient;
 use crate::error::LockError;
 use crate::info::LockInfo;
+use crate::key::Key;
 
 /// A listing of held locks, made by [`LockClient::list`].
 ///
@@ -24,7 +25,7 @@ use crate::info::LockInfo;
 #[must_use = "a listing reads nothing until `next_page` is awaited"]
 pub struct LockPages {
     client: LockClient,
-    prefix: String,
+    prefix: Result<String, LockError>,
     position: Position,
 }
 
@@ -37,6 +38,7 @@ enum Position {
 
 impl LockPages {
     pub(super) fn new(client: LockClient, prefix: String) -> Self {
+        let prefix = Key::check_prefix(&prefix).map(|()| prefix);
         let position = Position::Start;
         Self {
             client,
@@ -50,6 +52,7 @@ impl LockPages {
     /// # Errors
     ///
     /// `Unavailable`, `Closed`, or `Config` for a missing right. The same page can be tried again.
+    /// It is `InvalidKey` if the prefix is longer than a key can be.
     pub async fn next_page(&mut self) -> Result<Option<Vec<LockInfo>>, LockError> {
         loop {
             let cursor = match &self.position {
@@ -57,7 +60,7 @@ impl LockPages {
                 Position::After(cursor) => Some(cursor.clone()),
                 Position::End => return Ok(None),
             };
-            let (engine, prefix) = (&self.client.0.engine, self.prefix.clone());
+            let (engine, prefix) = (&self.client.0.engine, self.prefix.clone()?);
             let page =
                 engine.ask(|store| async move { store.list(&prefix, cursor.as_deref()).await });
             let page = page.await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_runtime::{Campaign, ErrorKind, LockClient, LockError, Retry};
+use lock_runtime::{Campaign, ErrorKind, LockClient, LockError, Retry, distributed_lock};
 
 use crate::stage::{assert_free, failure, soon};
 
@@ -51,6 +51,36 @@ async fn a_key_has_1_to_1024_bytes() {
         assert_eq!(failure(client.force_release(&key).await), invalid);
     }
     assert_free(&client, "fine").await;
+}
+
+#[tokio::test]
+async fn no_error_or_request_keeps_a_copy_of_a_huge_key() {
+    #[distributed_lock(key = "<key>", client = client)]
+    async fn locked(client: &LockClient, key: &str) -> Result<(), LockError> {
+        Ok(())
+    }
+
+    let (client, huge) = (client().await, "é".repeat(1 << 20));
+    let (campaign, mut observer) = (client.leader(&huge), client.observe(&huge));
+    let (request, mut pages) = (client.lock(&huge), client.list(&huge));
+    let kept = format!("{campaign:?} {observer:?} {request:?} {pages:?}").len();
+    assert!(kept < 10_000, "they show {kept} bytes");
+    let errors = [
+        request.await.err(),
+        client.lock_all(["fine", &huge]).await.err(),
+        locked(&client, &huge).await.err(),
+        campaign.run(async |_| ()).await.err(),
+        observer.next().await.err(),
+        client.inspect(&huge).await.err(),
+        client.force_release(&huge).await.err(),
+        pages.next_page().await.err(),
+    ];
+    for error in errors.map(Option::unwrap) {
+        assert_eq!(error.kind(), ErrorKind::InvalidKey);
+        let start = error.key().unwrap();
+        assert!(start.len() <= 1024 && huge.starts_with(start), "{error}");
+        assert!(error.to_string().contains("2097152 bytes"), "{error}");
+    }
 }
 
 #[tokio::test]

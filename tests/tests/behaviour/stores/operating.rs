@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use lock_runtime::ErrorKind;
 
-use crate::stage::{Stage, list, soon, spawn_waiter};
+use crate::stage::{Stage, failure, list, soon, spawn_waiter};
 
 pub async fn inspect_describes_the_hold(stage: Stage) {
     let [client, waiter, operator] = stage.clients().await;
@@ -57,6 +58,14 @@ pub async fn list_gives_the_held_keys_under_a_literal_prefix(stage: Stage) {
         let listed = list(&operator, prefix).await;
         assert_eq!(listed, expected, "under {prefix:?}");
     }
+}
+
+pub async fn list_refuses_a_prefix_that_is_longer_than_any_key(stage: Stage) {
+    let (client, longest) = (stage.client().await, "x".repeat(1024));
+    let _guard = client.lock(&longest).await.unwrap();
+    assert_eq!(list(&client, &longest).await, [longest]);
+    let refused = client.list("x".repeat(1025)).next_page().await;
+    assert_eq!(failure(refused), Some(ErrorKind::InvalidKey));
 }
 
 pub async fn a_long_listing_misses_nothing(stage: Stage) {
