@@ -4,6 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use uuid::Uuid;
+
+use crate::client_id;
 use crate::mode::Mode;
 
 /// A held lock, as its store saw it. Each part is `None` where the store does not know it, as
@@ -52,7 +55,7 @@ impl LockInfo {
     }
 
     /// The fencing token of the grant, or of the first of several. When a plain lock has since passed
-    /// between callers within the holding process, the token in use is up to 63 higher.
+    /// between callers within the holding process, the token in use is up to 511 higher.
     pub fn fencing_token(&self) -> Option<u64> {
         self.holders.first()?.token
     }
@@ -108,10 +111,12 @@ impl HolderInfo {
 }
 
 /// The process that holds a lock. It displays as `pid@host`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct Holder {
     host: Box<str>,
     pid: u32,
+    /// The client through which it holds, where the store has told.
+    client: Option<Uuid>,
 }
 
 impl Holder {
@@ -125,8 +130,16 @@ impl Holder {
         )
     }
 
+    /// Notes the client with whose id `owner` begins.
+    pub(crate) fn with_owner(mut self, owner: &str) -> Self {
+        let client = owner.split_once('-').map_or(owner, |(client, _)| client);
+        self.client = Uuid::try_parse(client).ok();
+        self
+    }
+
+    /// It goes by the client's id, since containers often have the same pid and host name.
     pub(crate) fn is_this_process(&self) -> bool {
-        self.pid == std::process::id() && *self == Self::this_process()
+        self.client.is_some_and(client_id::is_in_this_process)
     }
 
     /// Reads `pid@host`, the form in which every store keeps a holder.
@@ -141,7 +154,8 @@ impl Holder {
         let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-');
         let chars = host.chars().take(Self::MAX_HOST_CHARS);
         let host = chars.map(|c| if plain(c) { c } else { '_' }).collect();
-        Self { host, pid }
+        let client = None;
+        Self { host, pid, client }
     }
 
     /// The name of the holder's machine.
@@ -152,6 +166,22 @@ impl Holder {
     /// The holder's process id.
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+}
+
+/// A process is the same holder through each of its clients.
+impl PartialEq for Holder {
+    fn eq(&self, other: &Self) -> bool {
+        self.host == other.host && self.pid == other.pid
+    }
+}
+
+impl fmt::Debug for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Holder")
+            .field("host", &self.host)
+            .field("pid", &self.pid)
+            .finish()
     }
 }
 

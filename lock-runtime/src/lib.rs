@@ -54,6 +54,7 @@
 
 mod api;
 mod call;
+mod client_id;
 mod credentials;
 mod engine;
 mod error;

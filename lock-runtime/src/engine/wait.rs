@@ -60,7 +60,7 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    /// It may ask the system for the host's name, so it is for the caller's thread.
+    /// It looks through the process's clients, so it is for the caller's thread.
     pub(super) fn into_error(self, wait: &Wait, now: Moment) -> LockError {
         let busy = |why: &str| wait.busy(now, why);
         match self {

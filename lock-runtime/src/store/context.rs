@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use uuid::Uuid;
 
 use super::{LoginSource, suffix};
+use crate::client_id;
 use crate::info::Holder;
 
 /// The identity under which a client waits for one key and then holds it. Numbers rise within a
@@ -35,11 +35,12 @@ impl Context {
     /// Also returns the receiver of the store's wake-ups.
     pub(crate) fn new(prefix: &str, timeout: Duration) -> (Self, mpsc::UnboundedReceiver<Owner>) {
         let (wakes, woken) = mpsc::unbounded_channel();
+        let client = client_id::new();
         let context = Self {
             prefix: prefix.into(),
             timeout,
-            client: Uuid::new_v4().simple().to_string().into(),
-            holder: Holder::this_process(),
+            holder: Holder::this_process().with_owner(&client),
+            client,
             login: Arc::default(),
             wakes,
         };

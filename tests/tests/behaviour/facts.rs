@@ -27,6 +27,8 @@ pub struct Facts {
     pub connection_per_hold: bool,
     /// Braces in a prefix must form a hash tag. If not, that is `Config`.
     pub has_hash_tags: bool,
+    /// A `Busy` error can say who holds the key.
+    pub names_holder_in_refusal: bool,
     /// `inspect` knows the holder and the token.
     pub shows_holder: bool,
     /// `inspect` knows how much of the lease is left.
@@ -58,6 +60,7 @@ impl Facts {
             dead_waiters_last_a_lease: false,
             connection_per_hold: false,
             has_hash_tags: form.is_redis(),
+            names_holder_in_refusal: true,
             shows_holder: true,
             shows_lease: true,
             shows_waiters: true,
@@ -98,6 +101,7 @@ impl Facts {
                 min_hold: false,
                 expiry_lag: second,
                 connection_per_hold: true,
+                names_holder_in_refusal: false,
                 ..usual
             },
             Form::Postgres | Form::PgBouncer => Self {
@@ -111,6 +115,7 @@ impl Facts {
                 shortest_lease: second,
                 expiry_lag: Duration::from_millis(200),
                 dead_waiters_last_a_lease: true,
+                names_holder_in_refusal: false,
                 shows_lease: false,
                 ..usual
             },

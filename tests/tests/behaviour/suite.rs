@@ -99,6 +99,7 @@ macro_rules! tests_of_any_store {
         );
         topic!($form, run, operating:
             inspect_describes_the_hold
+            busy_knows_another_client_of_this_process_where_it_names_a_holder
             list_gives_the_held_keys_under_a_literal_prefix
             list_refuses_a_prefix_that_is_longer_than_any_key
             a_long_listing_misses_nothing

@@ -51,6 +51,22 @@ async fn another_client_in_this_process_is_named_as_such() {
 }
 
 #[tokio::test]
+async fn another_process_with_the_same_pid_and_host_is_not_taken_for_this_one() {
+    let redis = Redis::start(&[]);
+    let client = connect(redis.url()).await.unwrap();
+    let guard = client.lock("busy:1").await.unwrap();
+    let ours: String = redis.command(&["GET", "lock:busy:1"]);
+    guard.release().await.unwrap();
+
+    let owner = ours.split(':').nth(2).unwrap();
+    let theirs = ours.replace(owner, "0123456789abcdef0123456789abcdef-1");
+    let () = redis.command(&["SET", "lock:busy:1", &theirs, "PX", "60000"]);
+    let blame = blame(&client).await;
+    let expected = format!("held by process {} on ", std::process::id());
+    assert!(blame.starts_with(&expected), "{blame}");
+}
+
+#[tokio::test]
 async fn another_librarys_value_is_not_taken_for_a_holder() {
     let redis = Redis::start(&[]);
     let () = redis.command(&["SET", "lock:busy:1", "7@theirs"]);

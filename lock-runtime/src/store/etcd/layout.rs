@@ -41,7 +41,8 @@ fn own_mode(queue: &str, entry: &KeyValue) -> Option<Mode> {
 
 /// The process behind an entry of this queue, if the entry is in our format.
 pub(super) fn holder(queue: &str, entry: &KeyValue) -> Option<Holder> {
-    own_mode(queue, entry).and_then(|_| format::holder(entry.value()))
+    let (_kind, owner) = entry.key_str().ok()?.strip_prefix(queue)?.split_once('-')?;
+    own_mode(queue, entry).and_then(|_| Some(format::holder(entry.value())?.with_owner(owner)))
 }
 
 /// Describes an entry that holds the lock, if it is in our format.

@@ -80,7 +80,7 @@ impl TakenLock {
 fn holder(owner: &str, token: &str, process: &str, millis_left: &str) -> Option<HolderInfo> {
     let value = suffix::split(owner).1.strip_prefix(VALUE);
     Some(HolderInfo {
-        process: Some(Holder::parse(process)?),
+        process: Some(Holder::parse(process)?.with_owner(owner)),
         token: Some(token.parse().ok()?),
         lease_left: millis_left.parse().ok().map(Duration::from_millis),
         mode: suffix::mode(owner),

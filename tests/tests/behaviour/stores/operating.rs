@@ -36,6 +36,17 @@ pub async fn inspect_describes_the_hold(stage: Stage) {
     assert_eq!(operator.inspect("k").await.unwrap(), None);
 }
 
+pub async fn busy_knows_another_client_of_this_process_where_it_names_a_holder(stage: Stage) {
+    let [holder, rival] = stage.clients().await;
+    let _guard = holder.lock("k").await.unwrap();
+    let message = rival.try_lock("k").await.unwrap_err().to_string();
+    let expected = match stage.facts.names_holder_in_refusal {
+        true => "held by this very process",
+        false => "someone else holds it",
+    };
+    assert!(message.contains(expected), "{message}");
+}
+
 pub async fn list_gives_the_held_keys_under_a_literal_prefix(stage: Stage) {
     let [client, waiter, operator] = stage.clients().await;
     let keys = ["a%1", "a*1", "a/1", "a1", "a2", "a_1", "b"];

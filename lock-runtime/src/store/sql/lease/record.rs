@@ -69,7 +69,7 @@ impl Record {
         }
         Ok(Self::Held(StoredLease {
             owner: row.text(2).to_owned(),
-            holder: Holder::parse(row.text(3)),
+            holder: Holder::parse(row.text(3)).map(|holder| holder.with_owner(row.text(2))),
             token: row.number(4)?,
             tokens: row.number(5)?,
             left: Duration::from_micros(left.unsigned_abs()),
