@@ -33,6 +33,10 @@ impl LockInfo {
         }
     }
 
+    pub(crate) fn tokens_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        self.holders.iter_mut().flat_map(|holder| &mut holder.token)
+    }
+
     /// The key, without the client's prefix.
     pub fn key(&self) -> &str {
         &self.key

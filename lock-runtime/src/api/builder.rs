@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::LockClient;
 use crate::credentials::Credentials;
-use crate::engine::{self, Clock, Settings, background};
+use crate::engine::{self, Clock, Settings, TokenOffset, background};
 use crate::error::{ErrorKind, LockError};
 use crate::limits;
 use crate::retry::Retry;
@@ -206,6 +206,7 @@ impl ClientBuilder {
                 abilities: connector.abilities(),
                 timeout,
                 unavailable_after,
+                token_offset: TokenOffset::of(&url)?,
             },
             url,
             retry: self.retry,

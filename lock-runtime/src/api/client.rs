@@ -156,11 +156,12 @@ impl LockClient {
     /// `InvalidKey`, `Unavailable`, `Closed`, or `Config` for a missing right.
     pub async fn inspect(&self, key: impl AsRef<str>) -> Result<Option<LockInfo>, LockError> {
         let key = Key::new(key.as_ref())?;
-        let asked = key.clone();
-        let info = self
-            .0
-            .engine
-            .ask(|store| async move { store.inspect(&asked).await });
+        let (asked, offset) = (key.clone(), self.0.engine.token_offset);
+        let info = self.0.engine.ask(|store| async move {
+            let mut info = store.inspect(&asked).await?;
+            info.iter_mut().try_for_each(|lock| offset.apply_to(lock))?;
+            Ok(info)
+        });
         info.await.map_err(|error| error.with_key(&key))
     }
 

@@ -63,7 +63,10 @@ impl LockPages {
             let (engine, prefix) = (&self.client.0.engine, self.prefix.clone()?);
             let page =
                 engine.ask(|store| async move { store.list(&prefix, cursor.as_deref()).await });
-            let page = page.await?;
+            let mut page = page.await?;
+            for lock in &mut page.locks {
+                engine.token_offset.apply_to(lock)?;
+            }
             self.position = page.next.map_or(Position::End, Position::After);
             if !page.locks.is_empty() {
                 return Ok(Some(page.locks));

@@ -16,6 +16,7 @@ mod settings;
 mod shell;
 mod state;
 mod terms;
+mod token_offset;
 mod wait;
 
 pub(crate) use self::clock::{Clock, Moment};
@@ -25,4 +26,5 @@ pub(crate) use self::settings::Settings;
 pub(crate) use self::shell::{Engine, Receipt};
 pub(crate) use self::state::Usage;
 pub(crate) use self::terms::Terms;
+pub(crate) use self::token_offset::TokenOffset;
 pub(crate) use self::wait::{Start, Wait};

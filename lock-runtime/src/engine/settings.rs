@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::token_offset::TokenOffset;
 use crate::store::{Abilities, Kind};
 
 #[derive(Clone, Copy, Debug)]
@@ -12,4 +13,5 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     /// How long the store may fail a waiter, or leave it unanswered, before that gives up.
     pub unavailable_after: Option<Duration>,
+    pub token_offset: TokenOffset,
 }

@@ -20,6 +20,7 @@ use super::sending::send_inline;
 use super::settings::Settings;
 use super::state::{CallerId, Life, Renewal, State, Usage};
 use super::terms::Terms;
+use super::token_offset::TokenOffset;
 use super::wait::Wait;
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
@@ -35,6 +36,7 @@ pub(crate) struct Engine {
     /// Where the driver runs: on the background thread, unless the clock is a runtime's.
     pub runtime: Handle,
     pub unavailable_after: Option<Duration>,
+    pub token_offset: TokenOffset,
     pub(super) timeout: Duration,
     /// `None` once the driver has stopped.
     pub(super) store: Mutex<Option<Arc<dyn Store>>>,
@@ -76,12 +78,14 @@ impl Engine {
             abilities,
             timeout,
             unavailable_after,
+            token_offset,
         } = settings;
         Self {
             abilities,
             clock,
             runtime: Handle::current(),
             unavailable_after,
+            token_offset,
             timeout,
             store: Mutex::new(Some(store)),
             work: Notify::new(),

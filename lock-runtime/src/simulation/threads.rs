@@ -30,6 +30,7 @@ fn callers_on_many_threads_take_turns_and_leave_nothing() {
             abilities: connector.abilities(),
             timeout: PATIENCE,
             unavailable_after: None,
+            token_offset: engine::TokenOffset::default(),
         };
         let store = connector.connect().await.unwrap();
         engine::start(store, wakes, settings, Clock::system())

@@ -68,6 +68,7 @@ impl World {
                 abilities: setup.abilities,
                 timeout: setup.timeout,
                 unavailable_after: setup.unavailable_after,
+                token_offset: engine::TokenOffset::default(),
             };
             let engine = engine::start(Arc::new(link.clone()), wakes, settings, time::clock());
             let url = "memory://".parse().unwrap();

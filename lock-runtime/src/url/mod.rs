@@ -39,7 +39,7 @@ pub(crate) use self::tls::client::Tls;
 use crate::error::LockError;
 
 /// The parameters that the client reads, whatever its store.
-const CLIENT_PARAMETERS: &[&str] = &["prefix", "timeout", "unavailable_after"];
+const CLIENT_PARAMETERS: &[&str] = &["prefix", "timeout", "token_offset", "unavailable_after"];
 
 /// The parameters of every store that has a server.
 pub(crate) const SERVER_PARAMETERS: &[&str] = &[

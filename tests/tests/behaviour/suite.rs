@@ -150,6 +150,10 @@ macro_rules! tests_of_any_store {
             background_releases_are_flushed
             what_outlasts_the_grace_is_lost_and_left_to_expire
         );
+        topic!($form, run, token_offset:
+            the_offset_is_in_every_token_that_the_client_reports
+            a_sum_beyond_53_bits_is_config_and_leaves_the_key_free
+        );
         topic!($form, run, unpolled:
             calls_that_are_left_unpolled_keep_nobody_out_and_finish_later
         );

@@ -39,6 +39,21 @@ async fn one_span_under_the_callers_covers_the_wait_and_the_hold() {
 }
 
 #[tokio::test]
+async fn spans_and_warnings_have_the_token_with_its_offset() {
+    let offset = 1 << 52;
+    let client = connect(format!("memory://?token_offset={offset}"));
+    let client = client.await.unwrap();
+    let guard = client.lock("offset:1").await.unwrap();
+    assert!(guard.fencing_token() > offset);
+    client.force_release("offset:1").await.unwrap();
+    eventually("the warning", async || !journal::warnings("offset:1").is_empty()).await;
+    let token = format!("token={}", guard.fencing_token());
+    for line in &journal::lines("offset:1")[1..] {
+        assert!(line.contains(&token), "{line}");
+    }
+}
+
+#[tokio::test]
 async fn a_guards_span_closes_at_its_release() {
     let client = connect("memory://").await.unwrap();
     let closed = || journal::lines("span:2").pop().unwrap().ends_with(": close");

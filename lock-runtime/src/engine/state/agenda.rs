@@ -9,6 +9,7 @@ use super::timers::Timers;
 use crate::engine::clock::Moment;
 use crate::engine::id_map::IdMap;
 use crate::engine::settings::Settings;
+use crate::engine::token_offset::TokenOffset;
 use crate::store::{Abilities, Owner};
 
 /// A key's state machine reads the time and the settings here, and writes its output here.
@@ -19,6 +20,7 @@ pub(super) struct Agenda {
     /// The client's time-out for a request.
     pub timeout: Duration,
     pub unavailable_after: Option<Duration>,
+    pub token_offset: TokenOffset,
     pub health: Health,
     pub timers: Timers,
     pub outbox: Outbox,
@@ -49,6 +51,7 @@ impl Agenda {
             abilities,
             timeout,
             unavailable_after,
+            token_offset,
             ..
         } = settings;
         Self {
@@ -56,6 +59,7 @@ impl Agenda {
             abilities,
             timeout,
             unavailable_after,
+            token_offset,
             health: Health::new(),
             timers: Timers::default(),
             outbox: Outbox::new(abilities),

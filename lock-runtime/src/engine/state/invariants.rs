@@ -234,7 +234,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::engine::Settings;
+    use crate::engine::{Settings, TokenOffset};
     use crate::engine::state::event::KeyId;
     use crate::key::Key;
     use crate::store::{Abilities, Kind, Owner};
@@ -261,6 +261,7 @@ mod tests {
             abilities,
             timeout: Duration::ZERO,
             unavailable_after: None,
+            token_offset: TokenOffset::default(),
         };
         let mut state = KeyState::new(KeyId(0), Key::new("k").unwrap());
         state.holders.add(Owner(1));

@@ -366,10 +366,13 @@ impl KeyState {
         caller: CallerId,
         request: &Acquire,
         sent: Moment,
-        grant: Grant,
+        mut grant: Grant,
         agenda: &mut Agenda,
     ) -> Result<(), StoreError> {
         let (owner, now) = (request.owner, agenda.now);
+        // The grant's last token must fit too, since a local caller may get it.
+        let spare = u64::from(grant.tokens.saturating_sub(1));
+        grant.token = agenda.token_offset.reported(grant.token.saturating_add(spare))? - spare;
         let counted = (self.queue().waiter(caller).terms).counted(request.lease, grant.lease);
         let deadline = terms::deadline(sent, counted);
         // A body that starts on the last scrap of a lease would only be cancelled midway.

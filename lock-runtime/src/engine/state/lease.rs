@@ -245,7 +245,7 @@ impl Lease {
             mode: self.terms.mode,
             value: self.terms.value(),
             downgrade: self.is_downgrading,
-            token: self.first_token,
+            token: agenda.token_offset.stored(self.first_token),
             lease,
             unanswered_for: unanswered
                 .map(|sent| now.since(sent))

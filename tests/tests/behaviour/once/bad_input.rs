@@ -127,6 +127,14 @@ async fn a_duration_out_of_range_is_config() {
 }
 
 #[tokio::test]
+async fn a_token_offset_that_no_token_could_have_is_config() {
+    for offset in ["-1", "1e6", "", "9007199254740992", "18446744073709551616"] {
+        let url = format!("memory://?token_offset={offset}");
+        assert_config(LockClient::connect(url).await, "token_offset");
+    }
+}
+
+#[tokio::test]
 async fn the_longest_durations_are_accepted() {
     let client = LockClient::builder("memory://")
         .timeout(DAY)

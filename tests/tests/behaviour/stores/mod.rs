@@ -27,5 +27,6 @@ pub mod rest;
 pub mod runtimes;
 pub mod shutdown;
 pub mod slow_queue;
+pub mod token_offset;
 pub mod unpolled;
 pub mod waiting;
