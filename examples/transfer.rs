@@ -1,36 +1,50 @@
-//! Transfers in every direction at once, each under the locks of both of its accounts.
+//! Transfers in every direction at once, each under the locks of both of its accounts, and
+//! fenced by their tokens.
 //!
 //! ```sh
 //! cargo run --example transfer   # LOCK_URL names a store
 //! ```
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lock_runtime::distributed_lock;
+use lock_runtime::{LockHandle, distributed_lock};
 use tokio::task::JoinSet;
 
-/// Stands for a database: reading and writing a balance are separate steps.
-static BALANCES: [AtomicI64; 3] = [const { AtomicI64::new(1000) }; 3];
+struct Row {
+    balance: i64,
+    /// The highest token that has been used on this row.
+    fence: u64,
+}
 
-async fn add(account: usize, amount: i64) {
-    let balance = BALANCES[account].load(SeqCst);
+/// Stands for a database: reading and writing a balance are separate statements.
+static ROWS: [Mutex<Row>; 3] = [const { Mutex::new(Row { balance: 1000, fence: 0 }) }; 3];
+
+/// One statement, which is refused if a newer holder has used the row.
+async fn fenced<T>(account: usize, lock: &LockHandle, apply: impl FnOnce(&mut Row) -> T) -> Result<T> {
     tokio::time::sleep(Duration::from_millis(1)).await;
-    BALANCES[account].store(balance + amount, SeqCst);
+    let (mut row, token) = (ROWS[account].lock().unwrap(), lock.fencing_token());
+    ensure!(token >= row.fence, "a newer holder has account {account}");
+    row.fence = token;
+    Ok(apply(&mut row))
+}
+
+async fn add(account: usize, lock: &LockHandle, amount: i64) -> Result<()> {
+    let balance = fenced(account, lock, |row| row.balance).await? + amount;
+    ensure!(balance >= 0, "account {account} has too little");
+    fenced(account, lock, |row| row.balance = balance).await
 }
 
 /// A list is taken in sorted order and without repeats. So 0 to 1 can't deadlock with 1 to 0, nor
 /// 2 to 2 with itself.
 #[distributed_lock(key = ["example:account:<from>", "example:account:<to>"])]
 async fn transfer(from: usize, to: usize, amount: i64) -> Result<()> {
-    ensure!(
-        BALANCES[from].load(SeqCst) >= amount,
-        "account {from} has too little"
-    );
-    add(from, -amount).await;
-    add(to, amount).await;
-    Ok(())
+    // Tokens of different keys can't be compared, so each row is fenced by its own key's token.
+    let locks = lock_runtime::handles();
+    // With a real database, do both in one transaction, and commit it here.
+    add(from, &locks[0], -amount).await?;
+    add(to, &locks[1], amount).await
 }
 
 #[tokio::main]
@@ -46,7 +60,7 @@ async fn main() -> Result<()> {
         outcome?;
     }
 
-    let balances = BALANCES.each_ref().map(|balance| balance.load(SeqCst));
+    let balances = ROWS.each_ref().map(|row| row.lock().unwrap().balance);
     let total: i64 = balances.iter().sum();
     println!("balances {balances:?}, total {total}");
     ensure!(total == 3000, "money was made or lost");

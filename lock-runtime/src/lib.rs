@@ -78,7 +78,7 @@ pub use lock_macros::distributed_lock;
 
 pub use crate::api::{
     Campaign, ClientBuilder, Leader, LockClient, LockGuard, LockHandle, LockPages, LockRequest,
-    Observer, current, default_client, held, init, init_blocking,
+    Observer, current, default_client, handles, held, init, init_blocking,
 };
 pub use crate::call::{OnLost, ReleaseMode};
 pub use crate::credentials::Credentials;

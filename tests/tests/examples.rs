@@ -85,11 +85,12 @@ fn orders_fails_rather_than_run_without_its_store() {
 }
 
 #[test]
-fn transfer_loses_no_update() {
-    assert_eq!(
-        output_of("transfer", None),
-        "balances [800, 1150, 1050], total 3000\n"
-    );
+fn transfer_loses_no_update_and_has_none_refused() {
+    let redis = Redis::start(&[]);
+    for url in [None, Some(&*redis.url())] {
+        let expected = "balances [800, 1150, 1050], total 3000\n";
+        assert_eq!(output_of("transfer", url), expected);
+    }
 }
 
 #[test]

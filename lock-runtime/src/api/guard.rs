@@ -31,6 +31,12 @@ impl LockGuard {
         LockHandle::of(&self.keys.scope, key.as_ref())
     }
 
+    /// A handle for each of the guard's keys, in the order written, as from
+    /// [`handles`](crate::handles).
+    pub fn handles(&self) -> Vec<LockHandle> {
+        LockHandle::all(&self.keys.scope)
+    }
+
     /// Turns the plain lock into a [shared](crate::LockRequest::shared) one, with nobody getting in
     /// between. The readers that are next in the queue enter, and writers stay out.
     ///

@@ -9,13 +9,34 @@ use super::{LockClient, default};
 use crate::call::{self, Scope, Scoped};
 use crate::error::LockError;
 
-/// The innermost lock that the running code is under. Of a list, the key that was written first.
+/// The innermost lock that the running code is under. Of a list, the key that was written first,
+/// whose token is of no use for the other keys: see [`handles`].
 ///
 /// It is `None` outside a locked body, and in a task spawned from one without
 /// [`LockHandle::scope`]. Call it in the body itself, and not in a closure that is given to rayon:
 /// there it finds the lock of whichever body that thread happens to be waiting in.
 pub fn current() -> Option<LockHandle> {
     call::innermost(|scope| Some(LockHandle::first(scope)))
+}
+
+/// A handle for each key of the innermost call, in the order written. A key that is written twice
+/// comes twice, so the handles line up with the list. It is empty where [`current`] is `None`.
+///
+/// Tokens of different keys can't be compared, so fence each row with the token of its own key.
+///
+/// ```
+/// use lock_runtime::{LockError, distributed_lock};
+///
+/// #[distributed_lock(key = ["account:<from>", "account:<to>"])]
+/// async fn transfer(from: u64, to: u64) -> Result<(), LockError> {
+///     for (account, lock) in [from, to].into_iter().zip(lock_runtime::handles()) {
+///         println!("writing account {account} with token {}", lock.fencing_token());
+///     }
+///     Ok(())
+/// }
+/// ```
+pub fn handles() -> Vec<LockHandle> {
+    call::innermost(|scope| Some(LockHandle::all(scope))).unwrap_or_default()
 }
 
 /// The lock on `key`, if the running code is under it at any depth.
@@ -25,8 +46,8 @@ pub fn held(key: impl AsRef<str>) -> Option<LockHandle> {
 
 /// A view of one held key. It is cheap to clone, and never prolongs the hold.
 ///
-/// Get one from [`current`], [`held`] or a [`LockGuard`](crate::LockGuard). Where the key is one of
-/// a list, `check`, `lost`, `refresh`, `scope` and `enter` cover the whole list.
+/// Get one from [`current`], [`handles`], [`held`] or a [`LockGuard`](crate::LockGuard). Where the
+/// key is one of a list, `check`, `lost`, `refresh`, `scope` and `enter` cover the whole list.
 #[derive(Clone)]
 pub struct LockHandle {
     scope: Arc<Scope>,
@@ -46,6 +67,11 @@ impl LockHandle {
 
     pub(super) fn first(scope: &Arc<Scope>) -> Self {
         Self::new(scope, scope.first())
+    }
+
+    pub(super) fn all(scope: &Arc<Scope>) -> Vec<Self> {
+        let indices = scope.as_written().iter();
+        indices.map(|index| Self::new(scope, *index)).collect()
     }
 
     pub(super) fn of(scope: &Arc<Scope>, key: &str) -> Option<Self> {

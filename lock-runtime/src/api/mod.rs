@@ -17,7 +17,7 @@ pub use self::campaign::Campaign;
 pub use self::client::LockClient;
 pub use self::default::{default_client, init};
 pub use self::guard::LockGuard;
-pub use self::handle::{LockHandle, current, held};
+pub use self::handle::{LockHandle, current, handles, held};
 pub use self::observer::{Leader, Observer};
 pub use self::pages::LockPages;
 pub use self::request::LockRequest;

@@ -39,7 +39,7 @@ impl Call<'_> {
             is_nested.then(|| parent.guard().ok())?
         });
         let child = parent??.try_child(self.terms.mode).ok()??;
-        Some(CallGuard::of_one(self.engine, child))
+        Some(CallGuard::of_one(self.engine, child, self.keys.written.clone()))
     }
 
     /// Starts to take all the keys or none. It is for the call's first poll. The future keeps no copy
@@ -66,9 +66,9 @@ impl Call<'_> {
             let waited = now.since(wait.since);
             let mut taken =
                 taken.inspect_err(|error| report::refused(&span, labels, error, waited))?;
-            report::acquired(&span, labels, taken[keys.first].hold.token, waited);
+            report::acquired(&span, labels, taken[keys.written.first()].hold.token, waited);
             taken.iter_mut().for_each(|key| key.begin_use(now));
-            Ok(CallGuard::new(engine, taken, keys.first, span))
+            Ok(CallGuard::new(engine, taken, keys.written.clone(), span))
         })
     }
 

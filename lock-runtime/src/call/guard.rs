@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tracing::Span;
 
 use super::key_guard::KeyGuard;
+use super::keys::WrittenOrder;
 use super::plan::KeyGuards;
 use super::scope::{Scope, ScopeKey};
 use super::stack;
@@ -22,15 +23,19 @@ pub(crate) struct CallGuard {
 }
 
 impl CallGuard {
-    /// The `keys` are sorted, and `first` is the index of the one that was written first.
-    pub(super) fn new(engine: &Arc<Engine>, keys: KeyGuards, first: usize, span: Span) -> Self {
+    /// The `keys` are sorted.
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        keys: KeyGuards,
+        written: WrittenOrder,
+        span: Span,
+    ) -> Self {
         let mut guard = match keys.into_inner() {
-            Ok([only]) => Self::of_one(engine, only),
+            Ok([only]) => Self::of_one(engine, only, written),
             Err(list) => {
-                let (scope_keys, keys) = (list.into_iter().map(Arc::new).enumerate())
-                    .map(|(index, key)| (ScopeKey::of(&key, index == first), key))
-                    .unzip();
-                Self::assemble(engine, scope_keys, keys)
+                let keys = list.into_iter().map(Arc::new);
+                let (scope_keys, keys) = keys.map(|key| (ScopeKey::of(&key), key)).unzip();
+                Self::assemble(engine, scope_keys, keys, written)
             }
         };
         guard.span = (!span.is_disabled()).then(|| Box::new(span));
@@ -39,9 +44,9 @@ impl CallGuard {
 
     /// One key is the usual case, and collecting it would cost a tenth of a nested call.
     #[inline]
-    pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard) -> Self {
+    pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard, written: WrittenOrder) -> Self {
         let key = Arc::new(key);
-        Self::assemble(engine, [ScopeKey::of(&key, true)].into(), [key].into())
+        Self::assemble(engine, [ScopeKey::of(&key)].into(), [key].into(), written)
     }
 
     #[inline]
@@ -49,10 +54,12 @@ impl CallGuard {
         engine: &Arc<Engine>,
         scope_keys: SmallVec<[ScopeKey; 1]>,
         keys: SmallVec<[Arc<KeyGuard>; 1]>,
+        written: WrittenOrder,
     ) -> Self {
         let scope = Arc::new(Scope {
             engine: engine.clone(),
             keys: scope_keys,
+            written,
         });
         let span = None;
         Self { scope, keys, span }

@@ -1,5 +1,7 @@
 //! The keys that a call names.
 
+use std::sync::Arc;
+
 use smallvec::{SmallVec, smallvec};
 
 use crate::error::{ErrorKind, LockError};
@@ -9,8 +11,23 @@ use crate::key::Key;
 #[derive(Clone, Debug)]
 pub(crate) struct Keys {
     pub(super) sorted: SmallVec<[Key; 1]>,
-    /// The index of the key that was written first.
-    pub(super) first: usize,
+    pub(super) written: WrittenOrder,
+}
+
+/// For each key as it was written, repeats included, its index among the sorted keys. A single key
+/// needs none, and the pointer is a thin one, since every held lock has it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct WrittenOrder(Option<Arc<Vec<usize>>>);
+
+impl WrittenOrder {
+    /// It is never empty.
+    pub(super) fn indices(&self) -> &[usize] {
+        self.0.as_ref().map_or(&[0], |indices| indices)
+    }
+
+    pub(super) fn first(&self) -> usize {
+        self.indices()[0]
+    }
 }
 
 impl Keys {
@@ -18,7 +35,8 @@ impl Keys {
 
     pub(crate) fn one(key: &str) -> Result<Self, LockError> {
         let sorted = smallvec![Key::new(key)?];
-        Ok(Self { sorted, first: 0 })
+        let written = WrittenOrder::default();
+        Ok(Self { sorted, written })
     }
 
     pub(crate) fn list(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, LockError> {
@@ -30,8 +48,8 @@ impl Keys {
     }
 
     /// Takes the keys in the order in which they were written.
-    pub(crate) fn sort(mut keys: SmallVec<[Key; 1]>) -> Result<Self, LockError> {
-        let Some(written_first) = keys.first().filter(|_| keys.len() <= Self::MAX).cloned() else {
+    pub(crate) fn sort(keys: SmallVec<[Key; 1]>) -> Result<Self, LockError> {
+        if !(1..=Self::MAX).contains(&keys.len()) {
             let problem = if keys.is_empty() {
                 "is empty"
             } else {
@@ -42,14 +60,14 @@ impl Keys {
                 Self::MAX
             );
             return Err(LockError::new(ErrorKind::InvalidKey, message));
-        };
-        keys.sort_unstable();
-        keys.dedup();
-        let first = keys.partition_point(|key| *key < written_first);
-        Ok(Self {
-            sorted: keys,
-            first,
-        })
+        }
+        let mut sorted = keys.clone();
+        sorted.sort_unstable();
+        sorted.dedup();
+        let index = |key| sorted.partition_point(|other| other < key);
+        let indices = (keys.len() > 1).then(|| Arc::new(keys.iter().map(index).collect()));
+        let written = WrittenOrder(indices);
+        Ok(Self { sorted, written })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -57,6 +75,6 @@ impl Keys {
     }
 
     pub(crate) fn first(&self) -> &Key {
-        &self.sorted[self.first]
+        &self.sorted[self.written.first()]
     }
 }

@@ -7,6 +7,7 @@ use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 
 use super::key_guard::KeyGuard;
+use super::keys::WrittenOrder;
 use crate::engine::{End, Engine, Hold};
 use crate::error::{ErrorKind, LockError};
 
@@ -15,6 +16,7 @@ pub(crate) struct Scope {
     pub engine: Arc<Engine>,
     /// Sorted by key, and never empty.
     pub(super) keys: SmallVec<[ScopeKey; 1]>,
+    pub(super) written: WrittenOrder,
 }
 
 /// A weak reference to a [`KeyGuard`], with what stays readable after that has gone.
@@ -22,16 +24,14 @@ pub(crate) struct Scope {
 pub(super) struct ScopeKey {
     pub hold: Arc<Hold>,
     pub depth: u32,
-    is_written_first: bool,
     guard: Weak<KeyGuard>,
 }
 
 impl ScopeKey {
-    pub(super) fn of(guard: &Arc<KeyGuard>, is_written_first: bool) -> Self {
+    pub(super) fn of(guard: &Arc<KeyGuard>) -> Self {
         Self {
             hold: guard.hold.clone(),
             depth: guard.depth,
-            is_written_first,
             guard: Arc::downgrade(guard),
         }
     }
@@ -52,8 +52,12 @@ impl ScopeKey {
 impl Scope {
     /// The index of the key that was written first.
     pub(crate) fn first(&self) -> usize {
-        let first = self.keys.iter().position(|key| key.is_written_first);
-        first.expect("a call has a first key")
+        self.written.first()
+    }
+
+    /// The index of each key, in the order written.
+    pub(crate) fn as_written(&self) -> &[usize] {
+        self.written.indices()
     }
 
     pub(crate) fn hold(&self, index: usize) -> &Hold {

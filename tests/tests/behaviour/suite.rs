@@ -84,6 +84,7 @@ macro_rules! tests_of_any_store {
         );
         topic!($form, run, lists:
             a_list_holds_each_key_once_and_frees_them_all
+            handles_line_up_with_the_innermost_list_and_have_their_own_tokens
             a_list_is_taken_whole_or_not_at_all
             transfers_in_opposite_orders_do_not_deadlock
             losing_one_key_loses_the_list

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use futures_util::future::join_all;
-use lock_runtime::{ErrorKind, LockClient, current, held};
+use lock_runtime::{ErrorKind, LockClient, LockHandle, current, handles, held};
 
 use crate::stage::{
     LEASE, MOMENT, Stage, assert_free, assert_freed_soon, assert_held, failure, soon,
@@ -22,6 +22,24 @@ pub async fn a_list_holds_each_key_once_and_frees_them_all(stage: Stage) {
     guard.release().await.unwrap();
     for key in ["a", "b"] {
         assert_free(&rival, key).await;
+    }
+}
+
+pub async fn handles_line_up_with_the_innermost_list_and_have_their_own_tokens(stage: Stage) {
+    let client = stage.client().await;
+    let keys = |handles: &[LockHandle]| handles.iter().map(LockHandle::key).collect::<String>();
+    assert_eq!(keys(&handles()), "");
+    // On a store that counts for each key, this makes the tokens differ.
+    client.lock("c").run(async {}).await.unwrap();
+    let guard = client.lock_all(["c", "a", "c", "b"]).await.unwrap();
+    assert_eq!(keys(&guard.handles()), "cacb");
+    for handle in guard.handles() {
+        let stored = client.inspect(handle.key()).await.unwrap().unwrap();
+        assert_eq!(Some(handle.fencing_token()), stored.fencing_token());
+    }
+    for written in [&["d", "b"][..], &["b", "b"], &["b"]] {
+        let nested = client.lock_all(written).run(async { keys(&handles()) });
+        assert_eq!(guard.scope(nested).await.unwrap(), written.concat());
     }
 }
 
