@@ -22,11 +22,17 @@ struct App {
     locks: LockClient,
 }
 
-/// axum drops this future if the caller hangs up, which stops the body and frees the lock.
-#[distributed_lock(key = "example:order:<id>", wait = "0s", client = app.locks, on_error = refuse)]
+/// axum drops a handler if its caller hangs up. In a task of its own, the charge runs to its end.
 async fn pay(State(app): State<App>, Path(id): Path<u64>) -> impl IntoResponse {
+    let panicked = (StatusCode::INTERNAL_SERVER_ERROR, "check the order\n");
+    tokio::spawn(charge(app, id)).await.unwrap_or(panicked)
+}
+
+#[distributed_lock(key = "example:order:<id>", wait = "0s", client = app.locks, on_error = refuse)]
+async fn charge(app: App, id: u64) -> (StatusCode, &'static str) {
     println!("charging order {id}");
     tokio::time::sleep(Duration::from_secs(1)).await;
+    println!("charged order {id}");
     (StatusCode::OK, "paid\n")
 }
 
@@ -85,7 +91,7 @@ async fn main() -> anyhow::Result<()> {
     println!("listening on {address}");
     println!("run this twice at once: curl -i -X POST http://{address}/orders/7/pay");
 
-    // Let the requests finish first, then flush the releases that are still on their way.
+    // Let the requests finish first. The grace is for charges whose callers have hung up.
     axum::serve(listener, router)
         .with_graceful_shutdown(stop)
         .await?;

@@ -68,6 +68,7 @@ fn setters(options: &Options) -> TokenStream {
             .on_lost
             .as_ref()
             .map(|how| quote!(.on_lost(#runtime::OnLost::#how))),
+        (options.cancel_delay.as_ref()).map(|delay| quote!(.cancel_delay(#delay))),
         options.fair.map(|on| quote!(.fair(#on))),
         options.reentrant.map(|on| quote!(.reentrant(#on))),
         options

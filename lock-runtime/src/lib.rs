@@ -17,7 +17,8 @@
 //! ```
 //!
 //! A watchdog renews the lock while the body runs. It is released on return, panic and
-//! cancellation. If it is lost, the body is cancelled at its next await.
+//! cancellation. If it is lost, the body is cancelled at its next await. After a body is
+//! cancelled, its key passes on only after [`cancel_delay`](LockRequest::cancel_delay).
 //!
 //! [`distributed_lock`] lists the options. [`LockClient`] takes locks without the attribute, and
 //! [`current`] gives a body its [`LockHandle`]. Code with no async runtime has `blocking = true`,

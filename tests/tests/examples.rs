@@ -222,6 +222,11 @@ impl OrderService {
         }
     }
 
+    fn terminate(&self) {
+        let pid = Pid::from_raw(self.process.id().cast_signed());
+        kill(pid, Signal::SIGTERM).unwrap();
+    }
+
     fn read_until(&mut self, line: &str) {
         assert!(
             self.log.any(|logged| logged.unwrap() == line),
@@ -269,13 +274,19 @@ fn the_order_service_finishes_its_requests_and_frees_their_locks_when_told_to_st
     let mut service = OrderService::start(Some(&redis.url()));
     let status = service.pay(7);
     service.read_until("charging order 7");
-    kill(
-        Pid::from_raw(service.process.id().cast_signed()),
-        Signal::SIGTERM,
-    )
-    .unwrap();
+    service.terminate();
     assert_eq!(status(), 200);
     assert!(until_some("the service to end", || service.process.exit_status()).success());
     service.read_until("stopped");
     assert!(!redis.command::<bool>(&["EXISTS", "lock:example:order:7"]));
+}
+
+#[test]
+fn the_order_service_finishes_a_charge_whose_caller_hangs_up() {
+    let mut service = OrderService::start(None);
+    let connection = service.pay(7);
+    service.read_until("charging order 7");
+    drop(connection);
+    service.terminate();
+    service.read_until("charged order 7");
 }

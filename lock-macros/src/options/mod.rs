@@ -34,6 +34,7 @@ pub(crate) struct Options {
     pub(crate) min_hold: Option<DurationValue>,
     /// A variant of `OnLost`.
     pub(crate) on_lost: Option<Ident>,
+    pub(crate) cancel_delay: Option<DurationValue>,
     pub(crate) fair: Option<bool>,
     pub(crate) reentrant: Option<bool>,
     /// A variant of `ReleaseMode`.
@@ -92,6 +93,10 @@ impl Parse for Options {
                            call `check()` on the handle from `lock_runtime::current()`";
             return Err(Error::new_spanned(&on_lost.value, message));
         }
+        if let (Waiting::Blocking(_), Some(delay)) = (waiting, get("cancel_delay")) {
+            let message = "a blocking body can't be cancelled; remove `cancel_delay`";
+            return Err(Error::new(delay.name.span(), message));
+        }
         let options = Self {
             keys: key.templates()?,
             with,
@@ -104,6 +109,7 @@ impl Parse for Options {
             max_hold: duration("max_hold", SHORTEST_HOLD)?,
             min_hold: duration("min_hold", SHORTEST_HOLD)?,
             on_lost: choice("on_lost", [("cancel", "Cancel"), ("continue", "Continue")])?,
+            cancel_delay: duration("cancel_delay", Duration::ZERO)?,
             fair: get("fair").map(Written::flag).transpose()?,
             reentrant: get("reentrant").map(Written::flag).transpose()?,
             release: choice(

@@ -13,7 +13,7 @@ use crate::literal::{literal, ungrouped};
 use crate::spelling::{nearest, one_of};
 
 /// Every option, with a value for messages to show.
-const OPTIONS: [(&str, &str); 20] = [
+const OPTIONS: [(&str, &str); 21] = [
     ("key", "\"order:<id>\""),
     ("with", "id = order.id()"),
     ("when", "order.is_open()"),
@@ -27,6 +27,7 @@ const OPTIONS: [(&str, &str); 20] = [
     ("max_hold", "\"5m\""),
     ("min_hold", "\"1m\""),
     ("on_lost", "\"continue\""),
+    ("cancel_delay", "\"1s\""),
     ("fair", "true"),
     ("reentrant", "false"),
     ("release", "\"background\""),

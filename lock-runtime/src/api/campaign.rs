@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{LockClient, LockHandle, current};
+use super::{LockClient, LockHandle};
+use crate::call::{self, CancelDelay};
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
 use crate::retry::{Retry, Streak};
@@ -30,6 +31,7 @@ pub struct Campaign {
     key: Result<Key, LockError>,
     value: String,
     ttl: Option<Duration>,
+    cancel_delay: Duration,
 }
 
 impl Campaign {
@@ -39,6 +41,7 @@ impl Campaign {
             key: Key::new(key),
             value: String::new(),
             ttl: None,
+            cancel_delay: CancelDelay::DEFAULT,
         }
     }
 
@@ -53,6 +56,13 @@ impl Campaign {
     /// 30 s by default.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
+        self
+    }
+
+    /// How long the next leader waits after this one's body is dropped in the middle of an await, as
+    /// with [`LockRequest::cancel_delay`](crate::LockRequest::cancel_delay). 100 ms by default.
+    pub fn cancel_delay(mut self, delay: Duration) -> Self {
+        self.cancel_delay = delay;
         self
     }
 
@@ -75,7 +85,8 @@ impl Campaign {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the body, and then resigns in the background.
+    /// Dropping the future drops the body, and resigns in the background after the
+    /// [`cancel_delay`](Self::cancel_delay).
     pub async fn run<F: Future>(
         self,
         mut body: impl FnMut(LockHandle) -> F,
@@ -87,17 +98,20 @@ impl Campaign {
             // It outlives the call below, so that a shutdown waits until any grant is being released.
             let mut closing = engine.closing();
             let term = async {
-                let term = current().expect("this body is locked");
-                let begin = async { body(term).await };
+                let scope = call::innermost(|scope| Some(scope.clone())).expect("it is locked");
+                let begin = async { body(LockHandle::first(&scope)).await };
                 tokio::select! {
                     biased;
-                    _ = async { closing.wait_for(|closing| *closing).await.is_ok() } => None,
+                    _ = async { closing.wait_for(|closing| *closing).await.is_ok() } => {
+                        scope.cut_off();
+                        None
+                    }
                     value = begin => Some(value),
                 }
             };
             let request = self.client.leadership(&key, &self.value);
             let request = self.ttl.into_iter().fold(request, |it, ttl| it.ttl(ttl));
-            let error = match request.run(term).await {
+            let error = match request.cancel_delay(self.cancel_delay).run(term).await {
                 Ok(Some(value)) => return Ok(value),
                 Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(&key)),
                 Err(error) => error,

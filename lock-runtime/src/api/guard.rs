@@ -13,6 +13,10 @@ use crate::error::LockError;
 /// [`run`](crate::LockRequest::run), a guard cancels nothing when the lock is lost, so
 /// [`check`](LockHandle::check) it. Nor does it grant re-entry, except within its
 /// [`scope`](LockHandle::scope).
+///
+/// A guard can't know that its task was cancelled, so it releases at once, though a write may be on
+/// its way. Await writes within its `scope`, and they get the
+/// [`cancel_delay`](crate::LockRequest::cancel_delay).
 #[must_use = "the lock is released as soon as its guard is dropped"]
 pub struct LockGuard {
     handle: LockHandle,
@@ -71,7 +75,8 @@ impl LockGuard {
     }
 
     /// Releases the lock, and waits for the store's answer. If a nested call is still running, the
-    /// lock stays held until that ends.
+    /// lock stays held until that ends. If work in its scope has just been cut off, it first waits
+    /// for the rest of the [`cancel_delay`](crate::LockRequest::cancel_delay).
     ///
     /// # Errors
     ///

@@ -137,7 +137,9 @@ impl LockHandle {
     ///
     /// It does not keep the lock held, and does not cancel `future` on a loss. Once the holder has
     /// ended, re-entry fails with `Lost`. An enclosing [`LockClient::scope`](crate::LockClient::scope)
-    /// carries over into `future`; other enclosing locks don't.
+    /// carries over into `future`; other enclosing locks don't. If `future` is dropped in the middle of
+    /// an await while the lock is held, the key passes on no sooner than the holder's
+    /// [`cancel_delay`](crate::LockRequest::cancel_delay) after that.
     ///
     /// ```
     /// use lock_runtime::{LockError, distributed_lock};

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 
 use super::{LockClient, LockGuard};
-use crate::call::{Begun, Call, CallGuard, Keys, OnLost, ReleaseMode, Run};
+use crate::call::{Begun, Call, CallGuard, CancelDelay, Keys, OnLost, ReleaseMode, Run};
 use crate::engine::Terms;
 use crate::error::LockError;
 use crate::limits;
@@ -45,6 +45,7 @@ pub struct LockRequest {
     wait: Option<Duration>,
     reentrant: bool,
     on_lost: OnLost,
+    cancel_delay: Duration,
     release: ReleaseMode,
 }
 
@@ -69,6 +70,7 @@ impl LockRequest {
             wait: Some(Duration::from_secs(60)),
             reentrant: true,
             on_lost: OnLost::default(),
+            cancel_delay: CancelDelay::DEFAULT,
             release: ReleaseMode::default(),
         }
     }
@@ -210,6 +212,19 @@ impl LockRequest {
         self
     }
 
+    /// How long the key stays taken after a body is dropped in the middle of an await, so that a
+    /// write which it has sent lands before the next holder reads: up to 24 h, 100 ms by default.
+    /// Zero turns it off. A return, a panic and a cancelled wait are not delayed.
+    ///
+    /// It covers the body of [`run`](Self::run), and a future in a handle's or guard's
+    /// [`scope`](crate::LockHandle::scope). A bare guard can't know that its task was cancelled.
+    /// Nor can a lease be kept that has run out, or that the store has dropped.
+    #[inline]
+    pub fn cancel_delay(mut self, delay: Duration) -> Self {
+        self.cancel_delay = delay;
+        self
+    }
+
     /// Whether [`run`](Self::run) and [`LockGuard::release`] wait for the store's answer.
     #[inline]
     pub fn release(mut self, release: ReleaseMode) -> Self {
@@ -238,6 +253,11 @@ impl LockRequest {
     /// # Panics
     ///
     /// A panic of the body resumes here, with its payload, after the release.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body at its await. The lock is then released in the background,
+    /// after the [`cancel_delay`](Self::cancel_delay).
     #[inline]
     pub fn run<F: Future>(self, body: F) -> impl Future<Output = Result<F::Output, LockError>> {
         let (on_lost, release) = (self.on_lost, self.release);
@@ -250,8 +270,8 @@ impl LockRequest {
 
     fn call(&self) -> Result<Call<'_>, LockError> {
         let (client, keys) = self.target.as_ref().map_err(LockError::clone)?;
-        self.check_options(client, keys)
-            .map_err(|error| error.with_key(keys.first()))?;
+        let with_key = |error: LockError| error.with_key(keys.first());
+        self.check_options(client, keys).map_err(with_key)?;
         Ok(Call {
             engine: &client.0.engine,
             waiting: &client.0.waiting,
@@ -259,6 +279,7 @@ impl LockRequest {
             terms: &self.terms,
             wait: self.wait,
             reentrant: self.reentrant,
+            cancel_delay: CancelDelay::new(self.cancel_delay).map_err(with_key)?,
             template: self.template,
         })
     }

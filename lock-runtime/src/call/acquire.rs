@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::cancel_delay::CancelDelay;
 use super::guard::CallGuard;
 use super::keys::Keys;
 use super::nesting;
@@ -24,6 +25,7 @@ pub(crate) struct Call<'a> {
     /// `None` is for ever.
     pub wait: Option<Duration>,
     pub reentrant: bool,
+    pub cancel_delay: CancelDelay,
     pub template: &'static str,
 }
 
@@ -38,8 +40,9 @@ impl Call<'_> {
             let is_nested = self.reentrant && probe.is_none_or(|probe| probe.is(waker));
             is_nested.then(|| parent.guard().ok())?
         });
-        let child = parent??.try_child(self.terms.mode).ok()??;
-        Some(CallGuard::of_one(self.engine, child, self.keys.written.clone()))
+        let child = parent??.try_child(self.terms.mode, &self.engine.clock);
+        let (child, written) = (child.ok()??, self.keys.written.clone());
+        Some(CallGuard::of_one(self.engine, child, written, self.cancel_delay))
     }
 
     /// Starts to take all the keys or none. It is for the call's first poll. The future keeps no copy
@@ -52,7 +55,7 @@ impl Call<'_> {
             self.engine.labels(self.template, self.terms.mode),
         );
         let mut taking = self.waiting.register(self.plan())?;
-        let reentrant = self.reentrant;
+        let (reentrant, cancel_delay) = (self.reentrant, self.cancel_delay);
         Ok(async move {
             let taken = take_keys(&mut taking, reentrant).await;
             let Plan {
@@ -68,7 +71,8 @@ impl Call<'_> {
                 taken.inspect_err(|error| report::refused(&span, labels, error, waited))?;
             report::acquired(&span, labels, taken[keys.written.first()].hold.token, waited);
             taken.iter_mut().for_each(|key| key.begin_use(now));
-            Ok(CallGuard::new(engine, taken, keys.written.clone(), span))
+            let written = keys.written.clone();
+            Ok(CallGuard::new(engine, taken, written, cancel_delay, span))
         })
     }
 

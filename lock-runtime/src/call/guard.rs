@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use smallvec::SmallVec;
 use tracing::Span;
 
+use super::cancel_delay::CancelDelay;
 use super::key_guard::KeyGuard;
 use super::keys::WrittenOrder;
 use super::plan::KeyGuards;
@@ -28,14 +29,15 @@ impl CallGuard {
         engine: &Arc<Engine>,
         keys: KeyGuards,
         written: WrittenOrder,
+        cancel_delay: CancelDelay,
         span: Span,
     ) -> Self {
         let mut guard = match keys.into_inner() {
-            Ok([only]) => Self::of_one(engine, only, written),
+            Ok([only]) => Self::of_one(engine, only, written, cancel_delay),
             Err(list) => {
                 let keys = list.into_iter().map(Arc::new);
                 let (scope_keys, keys) = keys.map(|key| (ScopeKey::of(&key), key)).unzip();
-                Self::assemble(engine, scope_keys, keys, written)
+                Self::assemble(engine, scope_keys, keys, written, cancel_delay)
             }
         };
         guard.span = (!span.is_disabled()).then(|| Box::new(span));
@@ -44,9 +46,9 @@ impl CallGuard {
 
     /// One key is the usual case, and collecting it would cost a tenth of a nested call.
     #[inline]
-    pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard, written: WrittenOrder) -> Self {
+    pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard, written: WrittenOrder, cancel_delay: CancelDelay) -> Self {
         let key = Arc::new(key);
-        Self::assemble(engine, [ScopeKey::of(&key)].into(), [key].into(), written)
+        Self::assemble(engine, [ScopeKey::of(&key)].into(), [key].into(), written, cancel_delay)
     }
 
     #[inline]
@@ -55,11 +57,13 @@ impl CallGuard {
         scope_keys: SmallVec<[ScopeKey; 1]>,
         keys: SmallVec<[Arc<KeyGuard>; 1]>,
         written: WrittenOrder,
+        cancel_delay: CancelDelay,
     ) -> Self {
         let scope = Arc::new(Scope {
             engine: engine.clone(),
             keys: scope_keys,
             written,
+            cancel_delay,
         });
         let span = None;
         Self { scope, keys, span }

@@ -3,15 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::SemaphorePermit;
 
-use crate::engine::{Engine, Hold, Moment, Receipt, Usage};
+use super::turns::Turns;
+use crate::engine::{Clock, Engine, Hold, LatestMoment, Moment, Receipt, Usage};
 use crate::error::{ErrorKind, LockError};
 use crate::mode::Mode;
 use crate::report;
-
-/// A shared child takes one of its parent's permits, and any other takes them all.
-const ALL_PERMITS: u32 = 1 << 28;
 
 /// A call's use of one key, which ends when this drops.
 ///
@@ -26,7 +24,9 @@ pub(super) struct KeyGuard {
     is_downgraded: AtomicBool,
     /// Has the calls that are nested in this one take turns, unless they are shared. Most calls have
     /// none, so it is made by the first.
-    children: OnceLock<Box<Semaphore>>,
+    children: OnceLock<Box<Turns>>,
+    /// The end of the `cancel_delay`, if this call or one that was nested in it has been cut off.
+    pub delayed_until: LatestMoment,
     /// `None` once the key has been given back.
     source: Option<Source>,
 }
@@ -38,7 +38,7 @@ enum Source {
         /// When the body started, if it has.
         used_since: Option<Moment>,
     },
-    /// The enclosing call, whose permits this one has.
+    /// The enclosing call, in which this one has a turn.
     Parent(Arc<KeyGuard>),
 }
 
@@ -50,6 +50,7 @@ impl KeyGuard {
             asked,
             is_downgraded: AtomicBool::new(false),
             children: OnceLock::new(),
+            delayed_until: LatestMoment::default(),
             source: Some(source),
         }
     }
@@ -66,32 +67,27 @@ impl KeyGuard {
         }
     }
 
-    fn children(&self) -> &Semaphore {
-        (self.children).get_or_init(|| Box::new(Semaphore::new(ALL_PERMITS as usize)))
+    fn children(&self) -> &Turns {
+        self.children.get_or_init(|| Box::new(Turns::new()))
     }
 
     /// Re-enters, unless that must wait for other children.
     #[inline]
-    pub(super) fn try_child(self: Arc<Self>, mode: Mode) -> Result<Option<Self>, LockError> {
+    pub(super) fn try_child(self: Arc<Self>, mode: Mode, clock: &Clock) -> Result<Option<Self>, LockError> {
         // A child that can never enter must not keep its siblings out, even for a moment.
         self.check_covers(mode)?;
-        let turn = self.children().try_acquire_many(permits(mode)).ok();
+        let turn = self.children().try_take(mode, clock);
         let has_turn = self.keep_turn(turn, mode)?;
         Ok(has_turn.then(|| self.child_with_turn(mode)))
     }
 
     /// Re-enters after the earlier children, in order of arrival.
-    pub(super) async fn child(self: &Arc<Self>, mode: Mode) -> Result<Self, LockError> {
-        self.keep_turn(Some(self.turn(mode).await), mode)?;
+    pub(super) async fn child(self: &Arc<Self>, mode: Mode, engine: &Engine) -> Result<Self, LockError> {
+        self.keep_turn(Some(self.children().take(mode, engine).await), mode)?;
         Ok(self.clone().child_with_turn(mode))
     }
 
-    async fn turn(&self, mode: Mode) -> SemaphorePermit<'_> {
-        let turn = self.children().acquire_many(permits(mode)).await;
-        turn.expect("it is never closed")
-    }
-
-    /// Leaves the permits to a child, and says whether there were any. The check comes after the turn,
+    /// Leaves the turn to a child, and says whether there was one. The check comes after the turn,
     /// since a downgrade may have had its turn first.
     #[inline]
     fn keep_turn(&self, turn: Option<SemaphorePermit<'_>>, mode: Mode) -> Result<bool, LockError> {
@@ -127,19 +123,30 @@ impl KeyGuard {
             Mode::Exclusive if !engine.abilities.shared => return Err(engine.refusal_of("shared")),
             Mode::Exclusive => {}
         }
-        let turn = match self.children().try_acquire() {
-            Ok(turn) => turn,
-            Err(_) if is_inside_child => return Err(LockError::new(ErrorKind::Deadlock, IN_CHILD)),
-            Err(_) => tokio::select! {
-                turn = self.turn(Mode::Shared) => turn,
-                () = self.hold.ended(&engine.clock) => return self.hold.check(engine.clock.now()),
-            },
+        let children = self.children();
+        let turn = children.try_take(Mode::Shared, &engine.clock);
+        if turn.is_none() && is_inside_child {
+            return Err(LockError::new(ErrorKind::Deadlock, IN_CHILD));
+        }
+        let quiet_turn = async {
+            let turn = match turn {
+                Some(turn) => turn,
+                None => children.take(Mode::Shared, engine).await,
+            };
+            // The readers that this lets in must see the write of a body that was cut off.
+            engine.wait_out(&self.delayed_until).await;
+            turn
+        };
+        let turn = tokio::select! {
+            biased;
+            turn = quiet_turn => turn,
+            () = self.hold.ended(&engine.clock) => return self.hold.check(engine.clock.now()),
         };
         self.is_downgraded.store(true, Ordering::Release);
         drop(turn);
         // Only the call that got the key from the store changes it there.
         if let Some(Source::Parent(parent)) = &self.source {
-            parent.children().add_permits(ALL_PERMITS as usize - 1);
+            parent.children().downgrade();
             return Ok(());
         }
         match engine.downgrade(&self.hold).await {
@@ -150,7 +157,11 @@ impl KeyGuard {
     }
 
     fn end_turn(&self, parent: &Self) {
-        parent.children().add_permits(permits(self.mode()) as usize);
+        let delayed_until = self.delayed_until.get();
+        if let Some(until) = delayed_until {
+            parent.delayed_until.raise_to(until);
+        }
+        parent.children().give_back(self.mode(), delayed_until);
     }
 
     pub(super) fn is_nested(&self) -> bool {
@@ -195,7 +206,11 @@ impl KeyGuard {
         since: Option<Moment>,
         release: impl FnOnce(&Arc<Engine>, &Hold, Usage) -> T,
     ) -> T {
-        let usage = since.map_or(Usage::Unused, |_| Usage::Used);
+        let usage = match (since, self.delayed_until.get()) {
+            (None, _) => Usage::Unused,
+            (Some(_), None) => Usage::Used,
+            (Some(_), Some(until)) => Usage::CutOff { until },
+        };
         let released = release(engine, &self.hold, usage);
         if let Some(since) = since {
             report::hold_ended(engine.labels(self.hold.template, self.hold.mode), || {
@@ -209,13 +224,6 @@ impl KeyGuard {
 impl Drop for KeyGuard {
     fn drop(&mut self) {
         self.give_back(|engine, hold, usage| engine.release(hold, usage));
-    }
-}
-
-fn permits(mode: Mode) -> u32 {
-    match mode {
-        Mode::Shared => 1,
-        Mode::Exclusive | Mode::Limited { .. } => ALL_PERMITS,
     }
 }
 

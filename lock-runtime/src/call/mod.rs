@@ -5,6 +5,7 @@
 //! turn among that call's children instead of asking the store.
 
 mod acquire;
+mod cancel_delay;
 mod guard;
 mod key_guard;
 mod keys;
@@ -13,10 +14,12 @@ mod plan;
 mod run;
 mod scope;
 mod stack;
+mod turns;
 mod unpolled;
 mod waker_probe;
 
 pub(crate) use self::acquire::Call;
+pub(crate) use self::cancel_delay::CancelDelay;
 pub(crate) use self::guard::CallGuard;
 pub(crate) use self::keys::Keys;
 pub(crate) use self::run::{Begun, Run};

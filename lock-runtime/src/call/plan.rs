@@ -136,14 +136,14 @@ impl Plan {
     /// Re-enters a key, after the other calls that are nested in its holder and conflict with it.
     async fn take_turn(&self, parent: &Arc<KeyGuard>, wait: &Wait) -> Result<KeyGuard, LockError> {
         let mode = self.terms.mode;
-        let child = match parent.clone().try_child(mode)? {
+        let child = match parent.clone().try_child(mode, &self.engine.clock)? {
             Some(child) => Some(child),
             None => {
                 let wait_ends =
                     OptionFuture::from(wait.until.map(|it| self.engine.sleep_until(it)));
                 tokio::select! {
                     biased;
-                    child = parent.child(mode) => Some(child?),
+                    child = parent.child(mode, &self.engine) => Some(child?),
                     () = parent.hold.ended(&self.engine.clock) => None,
                     Some(()) = wait_ends => None,
                 }

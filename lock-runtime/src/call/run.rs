@@ -52,13 +52,22 @@ pin_project! {
         on_lost: OnLost,
         release: ReleaseMode,
     }
+
+    impl<F: Future, B> PinnedDrop for Run<F, B> {
+        fn drop(this: Pin<&mut Self>) {
+            if let Stage::Running(guard, _) = &this.stage {
+                guard.scope.cut_off();
+            }
+        }
+    }
 }
 
 enum Stage<B, T> {
     New(B),
     Acquiring(BoxFuture<'static, Result<CallGuard, LockError>>),
     Starting(CallGuard),
-    /// With the future that wakes the task on a loss, if a loss cancels the body.
+    /// The body has begun, and is in the middle of an await. With it comes the future that wakes the
+    /// task on a loss, if a loss cancels the body.
     Running(CallGuard, Option<BoxFuture<'static, ()>>),
     Releasing(BoxFuture<'static, Result<(), LockError>>, Outcome<T>),
     Done,
@@ -148,7 +157,12 @@ impl<B, T> Stage<B, T> {
             // Checked before each poll, so that a process that wakes from a pause does not run on.
             Self::Starting(guard) | Self::Running(guard, Some(_)) => match guard.scope.check() {
                 Ok(()) => guard,
-                Err(lost) => return Poll::Ready(Ok(Err(lost))),
+                Err(lost) => {
+                    if let Self::Running(..) = self {
+                        guard.scope.cut_off();
+                    }
+                    return Poll::Ready(Ok(Err(lost)));
+                }
             },
             Self::Running(guard, None) => guard,
             _ => return Poll::Pending,

@@ -6,6 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 
+use super::cancel_delay::CancelDelay;
 use super::key_guard::KeyGuard;
 use super::keys::WrittenOrder;
 use crate::engine::{End, Engine, Hold};
@@ -17,6 +18,7 @@ pub(crate) struct Scope {
     /// Sorted by key, and never empty.
     pub(super) keys: SmallVec<[ScopeKey; 1]>,
     pub(super) written: WrittenOrder,
+    pub(super) cancel_delay: CancelDelay,
 }
 
 /// A weak reference to a [`KeyGuard`], with what stays readable after that has gone.
@@ -81,6 +83,15 @@ impl Scope {
         }
         let now = self.engine.clock.now();
         self.holds().try_for_each(|hold| hold.check(now))
+    }
+
+    /// Work under these keys is being dropped in the middle of an await, so they pass on only after
+    /// the `cancel_delay`. It must come before the call's guard is given up.
+    pub(crate) fn cut_off(&self) {
+        let until = self.engine.clock.now() + self.cancel_delay.duration();
+        for guard in self.keys.iter().filter_map(|key| key.guard.upgrade()) {
+            guard.delayed_until.raise_to(until);
+        }
     }
 
     /// Completes when any of the keys is no longer held.

@@ -113,12 +113,22 @@ pin_project! {
         scope: Arc<Scope>,
         #[pin]
         future: F,
+        // Whether it is in the middle of an await.
+        is_pending: bool,
+    }
+
+    impl<F> PinnedDrop for Scoped<F> {
+        fn drop(this: Pin<&mut Self>) {
+            if this.is_pending {
+                this.scope.cut_off();
+            }
+        }
     }
 }
 
 impl<F> Scoped<F> {
     pub(crate) fn new(scope: Arc<Scope>, future: F) -> Self {
-        Self { scope, future }
+        Self { scope, future, is_pending: false }
     }
 }
 
@@ -127,6 +137,10 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        poll_within(this.scope, cx, |cx| this.future.poll(cx))
+        // A panic leaves it so.
+        *this.is_pending = false;
+        let poll = poll_within(this.scope, cx, |cx| this.future.poll(cx));
+        *this.is_pending = poll.is_pending();
+        poll
     }
 }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::ops::Add;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
@@ -82,6 +83,27 @@ impl Add<Duration> for Moment {
     #[inline]
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+/// The latest of the moments that any thread has given it, if there was one.
+#[derive(Default)]
+pub(crate) struct LatestMoment(AtomicU64);
+
+impl LatestMoment {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<Moment> {
+        NonZeroU64::new(self.0.load(Ordering::Acquire)).map(Moment)
+    }
+
+    /// The moment, if it has yet to come. The clock is read only if there is one.
+    #[inline]
+    pub(crate) fn pending(&self, clock: &Clock) -> Option<Moment> {
+        self.get().filter(|moment| *moment > clock.now())
+    }
+
+    pub(crate) fn raise_to(&self, moment: Moment) {
+        self.0.fetch_max(moment.bits(), Ordering::AcqRel);
     }
 }
 

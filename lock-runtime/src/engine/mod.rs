@@ -19,7 +19,7 @@ mod terms;
 mod token_offset;
 mod wait;
 
-pub(crate) use self::clock::{Clock, Moment};
+pub(crate) use self::clock::{Clock, LatestMoment, Moment};
 pub(crate) use self::driver::start;
 pub(crate) use self::hold::{End, Hold};
 pub(crate) use self::settings::Settings;

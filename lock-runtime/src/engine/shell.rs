@@ -13,7 +13,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, Sleep, timeout, timeout_at};
 
 use super::background::{self, contain};
-use super::clock::{Clock, Moment};
+use super::clock::{Clock, LatestMoment, Moment};
 use super::hold::{End, Hold};
 use super::replies::{Admission, Confirmation, Delivery, Replies};
 use super::sending::send_inline;
@@ -380,6 +380,13 @@ impl Engine {
     pub(crate) fn sleep_until(&self, moment: Moment) -> Sleep {
         let _background = self.runtime.enter();
         tokio::time::sleep(moment.since(self.clock.now()))
+    }
+
+    /// Completes once this moment has come, also if it is raised meanwhile.
+    pub(crate) async fn wait_out(&self, moment: &LatestMoment) {
+        while let Some(moment) = moment.pending(&self.clock) {
+            self.sleep_until(moment).await;
+        }
     }
 
     /// Tells a leader when a shutdown begins. The shutdown in turn waits until this is dropped.

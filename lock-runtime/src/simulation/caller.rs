@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::journal::{Rule, note, require, saw};
 use super::ledger::{Claim, Path};
-use super::plan::{Mishap, Plan, Step, Style};
+use super::plan::{LONGEST_CANCEL_DELAY, Mishap, Plan, Step, Style};
 use super::time::{self, ms};
 use super::world::World;
 use crate::engine::Moment;
@@ -48,6 +48,22 @@ impl Drop for Claims<'_> {
         let mut ledger = self.0.world.server.ledger.lock();
         for (key, number) in &self.1 {
             ledger.unclaim(key, *number);
+        }
+    }
+}
+
+/// A local of a body, which tells the ledger if that is dropped before its end.
+struct Unfinished<'a>(&'a Claims<'a>, Option<Duration>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        let Self(Claims(caller, claims), Some(delay)) = *self else {
+            return;
+        };
+        note(format_args!("call {:?} is cut off", caller.path));
+        let mut ledger = caller.world.server.ledger.lock();
+        for (key, number) in claims {
+            ledger.cut_off(key, *number, delay);
         }
     }
 }
@@ -138,7 +154,8 @@ impl Caller {
             self.body(plan, &self.claim(plan), progress).await;
         };
         let campaign = self.world.clients[self.client].leader(key);
-        campaign.value(&value).ttl(plan.terms.ttl).run(term).await
+        let campaign = campaign.value(&value).ttl(plan.terms.ttl);
+        campaign.cancel_delay(plan.cancel_delay).run(term).await
     }
 
     async fn work_and_downgrade(
@@ -207,6 +224,7 @@ impl Caller {
                 .enter(*number, handle.clone());
         }
         self.work(&handles, true);
+        let mut unfinished = Unfinished(claims, Some(plan.cancel_delay));
         for (index, step) in plan.body.iter().enumerate() {
             match step {
                 Step::Sleep(time) => sleep(*time).await,
@@ -216,6 +234,7 @@ impl Caller {
                     Err(error) => self.check_cause(plan, &error),
                 },
                 Step::Panic => {
+                    unfinished.1.take();
                     progress.ended.get_or_init(time::now);
                     panic::resume_unwind(Box::new(Planned));
                 }
@@ -232,6 +251,7 @@ impl Caller {
             }
             self.work(&handles, plan.cancels());
         }
+        unfinished.1.take();
         progress.ended.get_or_init(time::now);
     }
 
@@ -302,6 +322,10 @@ impl Caller {
             let in_time = plan.wait.is_none_or(|wait| decided <= since + wait + limit);
             check(Rule::Bounded, in_time, "outstayed its wait");
             let ended = ended.filter(|_| plan.style != Style::Downgraded);
+            // The release waits for the delay of a nested call that was cut off.
+            let nests = |step: &Step| matches!(step, Step::Join(_) | Step::Spawn(_));
+            let delay = plan.body.iter().any(nests).then_some(LONGEST_CANCEL_DELAY);
+            let limit = limit + delay.unwrap_or_default();
             let in_time = ended.is_none_or(|ended| now <= *ended + limit);
             check(Rule::Bounded, in_time, "took too long to release");
         }

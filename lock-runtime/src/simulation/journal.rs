@@ -15,6 +15,8 @@ pub(super) enum Rule {
     Leased,
     TokensRise,
     MinHold,
+    /// A body that was cut off keeps others out for its `cancel_delay`.
+    CancelDelay,
     FairOrder,
     /// A call ends within its wait and the time-out.
     Bounded,

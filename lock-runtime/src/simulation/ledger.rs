@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::journal::{Rule, require, saw};
 use super::time::{self, ms};
-use crate::LockHandle;
 use crate::engine::Moment;
 use crate::info::LockInfo;
 use crate::mode::Mode;
 use crate::store::admission::Load;
 use crate::store::{Acquire, Grant, Owner};
+use crate::{LockError, LockHandle};
 
 /// Time for a request to reach the store when nothing goes wrong, also from behind other requests.
 pub(super) const TRANSIT: Duration = ms(100);
@@ -45,6 +45,8 @@ struct KeyRecord {
     latest_exclusive: u64,
     /// Until when `min_hold` keeps the room of each token.
     kept: BTreeMap<u64, Moment>,
+    /// The bodies that were cut off.
+    cut_off: Vec<CutOff>,
     /// When the store's lease ends, or ended.
     leased_until: Moment,
     /// Each call with a place of its own that has entered, by its number.
@@ -70,6 +72,14 @@ pub(super) struct Claim {
     pub cancels: bool,
     /// Set once its body has started.
     pub handle: Option<LockHandle>,
+}
+
+/// A body that was dropped in the middle of an await.
+struct CutOff {
+    claim: Claim,
+    token: u64,
+    /// The end of its `cancel_delay`.
+    until: Moment,
 }
 
 struct GrantRecord {
@@ -179,7 +189,13 @@ impl Ledger {
             return;
         }
         let record = self.key(key);
-        let wanted = record.claims.values().any(|claim| claim.client == client)
+        let is_delaying = |cut: &CutOff| cut.claim.client == client && cut.until >= time::now();
+        let is_delaying = record.cut_off.iter().any(is_delaying);
+        if is_delaying && record.claims.is_empty() {
+            saw("a renewal within a delay");
+        }
+        let wanted = is_delaying
+            || record.claims.values().any(|claim| claim.client == client)
             || record.last_claimed.get(&client) == Some(&time::now());
         require(
             Rule::Contract,
@@ -207,6 +223,18 @@ impl Ledger {
         let number = self.last_number;
         self.key(key).claims.insert(number, claim);
         number
+    }
+
+    pub(super) fn cut_off(&mut self, key: &str, number: u64, delay: Duration) {
+        let record = self.key(key);
+        let mut claim = record.claims[&number].clone();
+        let handle = claim.handle.take().expect("its body has started");
+        // A lease that has run out can't be kept.
+        let ran_out = |lost: LockError| lost.to_string().contains("ran out");
+        if !handle.check().is_err_and(ran_out) {
+            let (token, until) = (handle.fencing_token(), time::now() + delay);
+            record.cut_off.push(CutOff { claim, token, until });
+        }
     }
 
     pub(super) fn unclaim(&mut self, key: &str, number: u64) {
@@ -242,6 +270,7 @@ impl Ledger {
         let (path, grant) = (&claim.path, grant_of(&self.grants, token));
         if !grant.ousted {
             record.check_exclusion(&claim, token, &self.grants);
+            record.check_delays(&claim, token, &self.grants, self.calm_from.is_some());
             if let Some(outer) = record.entered.get(&token) {
                 saw("a re-entry");
                 let otherwise = format_args!("call {path:?} got token {token} for {key} again");
@@ -329,6 +358,35 @@ impl KeyRecord {
             fits,
             format_args!("call {path:?} entered, making {inside:?}"),
         );
+    }
+
+    /// No body starts within the delay of one that it excludes. Under faults a lease may not last
+    /// that long, so only the calls that are nested in one holder are checked then.
+    fn check_delays(
+        &self,
+        claim: &Claim,
+        token: u64,
+        grants: &BTreeMap<u64, GrantRecord>,
+        is_faulty: bool,
+    ) {
+        for cut in &self.cut_off {
+            let theirs = grant_of(grants, cut.token);
+            let excludes = if cut.token == token {
+                let are_shared = [claim.mode, cut.claim.mode] == [Mode::Shared; 2];
+                !are_shared && !claim.path.starts_with(&cut.claim.path)
+            } else {
+                let fits = Load::of(grant_of(grants, token).mode()).with(theirs.mode()).fits();
+                !fits && !is_faulty && !theirs.ousted
+            };
+            if excludes && cut.token == token {
+                saw("a sibling after a delay");
+            }
+            require(
+                Rule::CancelDelay,
+                !excludes || cut.until <= time::now(),
+                format_args!("call {:?} entered soon after {:?}", claim.path, cut.claim.path),
+            );
+        }
     }
 
     /// An exclusive holder's token is above all earlier ones, and any other's above those of the

@@ -10,6 +10,7 @@ use crate::{LockClient, LockRequest, OnLost, ReleaseMode, Retry};
 
 pub(super) const KEYS: [&str; 3] = ["a", "b", "c"];
 pub(super) const LONGEST_MIN_HOLD: Duration = ms(400);
+pub(super) const LONGEST_CANCEL_DELAY: Duration = ms(350);
 
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
@@ -18,6 +19,7 @@ pub(super) struct Plan {
     /// `None` is for ever.
     pub wait: Option<Duration>,
     pub release: ReleaseMode,
+    pub cancel_delay: Duration,
     pub style: Style,
     pub body: Vec<Step>,
     pub mishap: Option<Mishap>,
@@ -108,6 +110,7 @@ impl Habits {
             },
             wait: (!for_ever).then(|| ms(pick(&[0, 0, 1, 20, 300, 1500, 1500]))),
             release: pick(&[ReleaseMode::Await, ReleaseMode::Background]),
+            cancel_delay: pick(&[ms(0), ms(3), ms(100), LONGEST_CANCEL_DELAY]),
             style: pick(&[
                 Style::Run(OnLost::Cancel),
                 Style::Run(OnLost::Cancel),
@@ -181,6 +184,7 @@ impl Plan {
             .watchdog(terms.watchdog)
             .fair(terms.fair)
             .release(self.release)
+            .cancel_delay(self.cancel_delay)
             .wait_forever();
         request = match terms.mode {
             Mode::Exclusive => request,

@@ -11,7 +11,7 @@ use super::caller::Caller;
 use super::faults::{Faults, Flaw, LONGEST_DELAY};
 use super::journal::{Journal, Rule, note, require, saw};
 use super::ledger::TRANSIT;
-use super::plan::{Habits, KEYS, LONGEST_MIN_HOLD};
+use super::plan::{Habits, KEYS, LONGEST_CANCEL_DELAY, LONGEST_MIN_HOLD};
 use super::random::{one_in, pick};
 use super::setup::Setup;
 use super::time::{self, ms};
@@ -115,7 +115,7 @@ async fn shut_down(world: Arc<World>, client: usize) {
 
 /// With no fault, no lock is left to expire.
 async fn check_all_released(world: &World) {
-    sleep(LONGEST_MIN_HOLD + TRANSIT).await;
+    sleep(LONGEST_MIN_HOLD.max(LONGEST_CANCEL_DELAY) + TRANSIT).await;
     let left = KEYS.iter().find_map(|key| world.server.lease(key));
     require(
         Rule::NothingLeft,
@@ -169,6 +169,8 @@ fn explore(sort: Sort, test: &str, reached: &[&str]) {
         "a cancelled wait",
         "a cancelled body",
         "a cancelled release",
+        "a renewal within a delay",
+        "a sibling after a delay",
         "readers together",
         "permits together",
         "shared children side by side",

@@ -149,6 +149,25 @@ async fn on_lost_cancels_the_body_unless_it_says_continue() {
     .await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn cancel_delay_keeps_the_key_of_a_dropped_body_and_is_100_ms_by_default() {
+    async fn delay_after(call: impl Future) -> u128 {
+        assert!(timeout(A_MOMENT, call).await.is_err());
+        let dropped = tokio::time::Instant::now();
+        with!(; async { dropped.elapsed().as_millis() }).await.unwrap()
+    }
+    let client = LockClient::connect("memory://?clock=tokio").await.unwrap();
+    let delays = async {
+        [
+            delay_after(with!(; pending::<()>())).await,
+            delay_after(with!(cancel_delay = "0s"; pending::<()>())).await,
+            delay_after(with!(cancel_delay = "45s"; pending::<()>())).await,
+            delay_after(with!(cancel_delay = A_MOMENT; pending::<()>())).await,
+        ]
+    };
+    assert_eq!(client.scope(delays).await, [100, 0, 45_000, 300]);
+}
+
 async fn until_places(client: &LockClient, places: usize) {
     let queued = async || client.inspect("job").await.unwrap().unwrap().waiters() == Some(places);
     eventually("the places in the store's queue", queued).await;

@@ -29,6 +29,12 @@ macro_rules! topic {
 
 macro_rules! tests_of_any_store {
     ($form:ident) => {
+        topic!($form, run, cancel_delay:
+            the_next_holder_sees_the_write_of_a_caller_that_hung_up
+            every_key_of_a_list_is_delayed_in_every_mode
+            the_lease_is_renewed_through_a_delay_that_is_longer
+            a_shutdown_with_no_grace_waits_for_the_delay_and_then_releases
+        );
         topic!($form, run_alone, diagnose:
             diagnose_takes_no_lock_and_leaves_nothing
         );

@@ -42,6 +42,7 @@ pub(super) struct Directory {
 pub(super) struct Counts {
     pub acquiring: usize,
     pub holding: usize,
+    pub delaying: usize,
     pub releasing: usize,
 }
 

@@ -75,6 +75,8 @@ pub(in crate::engine) enum Renewal {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Usage {
     Used,
+    /// A body was dropped in the middle of an await, so the key passes on no sooner than `until`.
+    CutOff { until: Moment },
     Unused,
 }
 

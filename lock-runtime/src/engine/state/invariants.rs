@@ -66,6 +66,11 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                 // No hold ends at the start of time, so this sees only an end that is known.
                 let is_told = lease.hold.end(Moment::START).is_some();
                 invariant!(lease.status == Status::Live || is_told, "a loss is told");
+                invariant!(lease.status != Status::Kept, "only a delay keeps a lease");
+            }
+            Stage::Delaying(delay) => {
+                let is_over = delay.lease.hold.end(Moment::START).is_some();
+                invariant!(is_over, "nobody relies on a lease during its delay");
             }
             Stage::Releasing(_) => {}
         }
@@ -213,7 +218,7 @@ pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
             }
         }
     }
-    let owners = counts.acquiring + counts.holding + counts.releasing;
+    let owners = counts.acquiring + counts.holding + counts.delaying + counts.releasing;
     invariant!(counts == agenda.directory.counts, "the stages are counted");
     invariant!(
         owners == agenda.directory.keys.len(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::acquisition::{Acquisition, Step};
 use super::agenda::Agenda;
+use super::delay::Delay;
 use super::event::{Answer, CallerId, Effect, Event, KeyId, Usage};
 use super::lease::{Lease, Status};
 use super::outbox::Lane;
@@ -20,7 +21,7 @@ use crate::engine::terms;
 use crate::engine::wait::Refusal;
 use crate::key::Key;
 use crate::retry::Streak;
-use crate::store::{Acquire, Acquired, Failure, Grant, Owner, Release, StoreError, Taken};
+use crate::store::{Acquire, Acquired, Failure, Grant, Owner, Release, Renew, StoreError, Taken};
 
 pub(super) struct KeyState {
     pub key: Key,
@@ -107,19 +108,10 @@ impl KeyState {
                 Stage::Holding(_) => {
                     (self.owners).change_lease(owner, agenda, |it, at| it.wake(at))
                 }
-                Stage::Releasing(_) => {}
+                Stage::Delaying(_) | Stage::Releasing(_) => {}
             },
             Event::AcquireAnswered(answer) => self.acquire_answered(answer, agenda),
-            Event::RenewalAnswered(answer) => {
-                // A renewal can be answered after its lease was lost or released.
-                let owner = answer.request.owner;
-                if self.holders.contains(owner)
-                    && let Err(end) =
-                        (self.owners).change_lease(owner, agenda, |it, at| it.renewed(answer, at))
-                {
-                    self.lose(owner, end, agenda);
-                }
-            }
+            Event::RenewalAnswered(answer) => self.renewal_answered(answer, agenda),
             Event::ReleaseAnswered(answer) => self.release_answered(answer, agenda),
             Event::ForceBegan => {
                 self.forces += 1;
@@ -202,12 +194,12 @@ impl KeyState {
         match self.owners.stage(owner) {
             Stage::Acquiring(_) => self.owners.ask_again(owner, Lane::Poll, agenda),
             Stage::Holding(lease) => match (lease.status, lease.timed_out(agenda.now)) {
-                (Status::Live, None) => self
-                    .owners
-                    .change_lease(owner, agenda, |it, at| it.renew(&self.key, owner, at)),
+                (Status::Live, None) | (Status::Kept, _) => self.renew(owner, agenda),
                 (Status::Live, Some(end)) => self.lose(owner, end, agenda),
                 (Status::Lost | Status::Abandoned, _) => self.forget(owner, agenda),
             },
+            Stage::Delaying(delay) if agenda.now < delay.end() => self.renew(owner, agenda),
+            Stage::Delaying(_) => self.end_delay(owner, agenda),
             Stage::Releasing(_) => self.owners.change_release(owner, agenda, |it, agenda| {
                 it.timer_fired(&self.key, owner, agenda);
             }),
@@ -509,9 +501,34 @@ impl KeyState {
 
     // Holding.
 
+    fn renew(&mut self, owner: Owner, agenda: &mut Agenda) {
+        (self.owners).change_lease(owner, agenda, |lease, at| lease.renew(&self.key, owner, at));
+    }
+
+    /// Whether the owner's lease is still being renewed, for its holder or for a delay.
+    fn keeps_lease(&self, owner: Owner) -> bool {
+        self.holders.contains(owner)
+            || matches!(self.owners.stage(owner), Stage::Delaying(delay) if delay.is_renewed())
+    }
+
+    fn renewal_answered(&mut self, answer: Answer<'_, Renew>, agenda: &mut Agenda) {
+        let owner = answer.request.owner;
+        // A renewal can be answered after its lease was lost or released.
+        if !self.keeps_lease(owner) {
+            return;
+        }
+        let renewed = |lease: &mut Lease, agenda: &mut _| lease.renewed(answer, agenda);
+        match self.owners.change_lease(owner, agenda, renewed) {
+            Ok(()) => {}
+            Err(end) if self.holders.contains(owner) => self.lose(owner, end, agenda),
+            // The release that follows finds the lock gone, and reports that.
+            Err(_) => self.end_delay(owner, agenda),
+        }
+    }
+
     /// Sends the renewal of an owner that waited for room, unless its lease has ended since.
     pub(super) fn poll_renewal(&mut self, owner: Owner, agenda: &mut Agenda) {
-        if self.holders.contains(owner) {
+        if self.keeps_lease(owner) {
             (self.owners).change_lease(owner, agenda, |it, at| it.got_room(&self.key, owner, at));
         }
     }
@@ -554,12 +571,16 @@ impl KeyState {
         agenda: &mut Agenda,
     ) {
         let loss = self.owners.lease(owner).hold.end(agenda.now);
+        let delayed_until = match usage {
+            Usage::CutOff { until } if until > agenda.now => Some(until),
+            _ => None,
+        };
         match loss {
             Some(end) if self.holders.contains(owner) => self.lose(owner, end, agenda),
             Some(_) => {}
             None => {
                 (self.owners).change_lease(owner, agenda, |it, at| it.end_hold(End::Released, at));
-                if self.pass_on(owner, agenda) {
+                if delayed_until.is_none() && self.pass_on(owner, agenda) {
                     return confirm(caller, agenda);
                 }
                 self.vacate(owner, agenda.now);
@@ -570,14 +591,38 @@ impl KeyState {
             return confirm(caller, agenda);
         }
         let purpose = Purpose::Release {
-            kept_until: lease.kept_until().filter(|_| usage == Usage::Used),
+            kept_until: lease.kept_until().filter(|_| usage != Usage::Unused),
             intact: loss.is_none().then(|| lease.hold.clone()),
         };
         // A store that has let the lease run out is not worth waiting for.
         let mut caller = caller;
         confirm(caller.take_if(|_| loss == Some(End::Expired)), agenda);
-        let release =
-            PendingRelease::new(purpose, lease.terms.clone(), lease.expiry, caller, agenda);
+        let Some(until) = delayed_until else {
+            let release =
+                PendingRelease::new(purpose, lease.terms.clone(), lease.expiry, caller, agenda);
+            return self.begin_release(owner, release, agenda);
+        };
+        let Stage::Holding(mut lease) = self.owners.take(owner, agenda) else {
+            panic!("{owner:?} is not holding");
+        };
+        // After any other loss, the lease has run out or is gone.
+        if matches!(loss, None | Some(End::MaxHold)) {
+            lease.keep(agenda.now);
+        }
+        let delay = Delay {
+            lease,
+            until,
+            purpose,
+            caller,
+        };
+        self.owners.put(owner, Stage::Delaying(Box::new(delay)), agenda);
+    }
+
+    fn end_delay(&mut self, owner: Owner, agenda: &mut Agenda) {
+        let Stage::Delaying(delay) = self.owners.stage(owner) else {
+            panic!("{owner:?} is not delaying");
+        };
+        let release = delay.release(agenda);
         self.begin_release(owner, release, agenda);
     }
 

@@ -55,6 +55,8 @@ pub(super) enum Status {
     Lost,
     /// It was lost at a shutdown, and is left to expire.
     Abandoned,
+    /// Its hold is over, but it is renewed until its [delay](super::delay) is.
+    Kept,
 }
 
 /// Callers that wait for the answer to a renewal that is sent no earlier than the given moment.
@@ -107,6 +109,7 @@ impl Lease {
                 earliest(self.next_renewal, self.limit()),
                 Some(self.deadline),
             ),
+            Status::Kept => self.next_renewal,
             Status::Lost | Status::Abandoned => Some(self.expiry),
         }
     }
@@ -131,7 +134,13 @@ impl Lease {
     }
 
     fn renews_by_itself(&self) -> bool {
-        self.started.is_none() || self.terms.watchdog
+        self.started.is_none() || self.terms.watchdog || self.status == Status::Kept
+    }
+
+    /// Goes on renewing a lease whose hold is over, also without the watchdog.
+    pub(super) fn keep(&mut self, now: Moment) {
+        (self.status, self.awaits_room) = (Status::Kept, false);
+        self.next_renewal.get_or_insert(now);
     }
 
     fn start_clocks(&mut self, now: Moment) {
@@ -218,7 +227,8 @@ impl Lease {
     pub(super) fn got_room(&mut self, key: &Key, owner: Owner, agenda: &mut Agenda) {
         self.awaits_room = false;
         let is_renewing = agenda.outbox.renewals.unanswered_since(owner).is_some();
-        if !is_renewing && self.timed_out(agenda.now).is_none() {
+        let is_wanted = self.status == Status::Kept || self.timed_out(agenda.now).is_none();
+        if !is_renewing && is_wanted {
             self.send_renewal(key, owner, None, agenda);
         }
     }
@@ -272,7 +282,9 @@ impl Lease {
                 self.expiry = self.expiry.max(now + granted);
                 self.was_held_at(sent);
                 self.is_downgrading &= matches!(renewed, Renewed::StillExclusive(_));
-                self.hold.extend(now, self.deadline)?;
+                if self.status == Status::Live {
+                    self.hold.extend(now, self.deadline)?;
+                }
                 self.settle_refreshes(sent, agenda, || Ok(()));
             }
             Err(error) => {

@@ -10,6 +10,7 @@
 
 mod acquisition;
 mod agenda;
+mod delay;
 mod event;
 mod health;
 #[cfg(test)]
@@ -502,13 +503,14 @@ impl State {
     }
 
     pub(super) fn has_no_leases(&self) -> bool {
-        self.agenda.directory.counts.holding == 0
+        let counts = &self.agenda.directory.counts;
+        counts.holding + counts.delaying == 0
     }
 
     /// Whether nothing is left to tell the store.
     pub(super) fn is_flushed(&self) -> bool {
         let counts = &self.agenda.directory.counts;
-        counts.acquiring + counts.releasing == 0
+        counts.acquiring + counts.delaying + counts.releasing == 0
     }
 
     fn is_finished(&self) -> bool {
@@ -527,7 +529,7 @@ impl State {
 
     /// The name and size of each collection.
     #[cfg(test)]
-    pub(super) fn sizes(&self) -> [(&'static str, usize); 15] {
+    pub(super) fn sizes(&self) -> [(&'static str, usize); 16] {
         let Agenda {
             timers,
             outbox,
@@ -539,6 +541,7 @@ impl State {
             ("owners", directory.keys.len()),
             ("acquisitions", directory.counts.acquiring),
             ("leases", directory.counts.holding),
+            ("delays", directory.counts.delaying),
             ("releases", directory.counts.releasing),
             ("timers", timers.all().len()),
             ("acquires due", outbox.acquires.due.len()),

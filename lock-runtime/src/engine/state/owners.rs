@@ -7,6 +7,7 @@ use std::mem;
 
 use super::acquisition::Acquisition;
 use super::agenda::{Agenda, Counts};
+use super::delay::Delay;
 use super::event::KeyId;
 use super::lease::Lease;
 use super::outbox::Lane;
@@ -16,11 +17,13 @@ use super::timers::Timer;
 use crate::engine::clock::Moment;
 use crate::store::Owner;
 
-/// An owner goes through these in order. It skips `Holding` if it gets no grant, and `Releasing`
-/// if it has left nothing in the store.
+/// An owner goes through these in order. It skips `Holding` if it gets no grant, `Delaying` unless
+/// its body was cut off, and `Releasing` if it has left nothing in the store.
 pub(super) enum Stage {
     Acquiring(Acquisition),
     Holding(Lease),
+    /// Boxed, since it is rare and would make every owner larger.
+    Delaying(Box<Delay>),
     Releasing(PendingRelease),
 }
 
@@ -30,6 +33,7 @@ impl Stage {
         match self {
             Self::Acquiring(acquisition) => acquisition.timer(),
             Self::Holding(lease) => lease.timer(),
+            Self::Delaying(delay) => delay.timer(),
             Self::Releasing(release) => release.timer(),
         }
     }
@@ -38,6 +42,7 @@ impl Stage {
         match self {
             Self::Acquiring(_) => &mut counts.acquiring,
             Self::Holding(_) => &mut counts.holding,
+            Self::Delaying(_) => &mut counts.delaying,
             Self::Releasing(_) => &mut counts.releasing,
         }
     }
@@ -74,6 +79,7 @@ impl Owners {
     pub(super) fn lease(&self, owner: Owner) -> &Lease {
         match self.stage(owner) {
             Stage::Holding(lease) => lease,
+            Stage::Delaying(delay) => &delay.lease,
             _ => panic!("{owner:?} is not holding"),
         }
     }
@@ -81,11 +87,15 @@ impl Owners {
     /// Makes a new owner.
     pub(super) fn add(&mut self, acquisition: Acquisition, agenda: &mut Agenda) -> Owner {
         let owner = agenda.directory.new_owner(self.key);
-        let stage = Stage::Acquiring(acquisition);
+        self.put(owner, Stage::Acquiring(acquisition), agenda);
+        owner
+    }
+
+    /// Gives a stage to an owner that is in the directory, and has none.
+    pub(super) fn put(&mut self, owner: Owner, stage: Stage, agenda: &mut Agenda) {
         *stage.count(&mut agenda.directory.counts) += 1;
         (agenda.timers).reset(Timer::Owner(self.key, owner), None, stage.timer());
         self.stages.insert(owner, stage);
-        owner
     }
 
     /// Moves an owner on to its next stage.
@@ -96,10 +106,16 @@ impl Owners {
     }
 
     pub(super) fn remove(&mut self, owner: Owner, agenda: &mut Agenda) {
+        self.take(owner, agenda);
+        agenda.directory.keys.remove(&owner);
+    }
+
+    /// Takes an owner's stage, to build the next one from it. [`put`](Self::put) must follow.
+    pub(super) fn take(&mut self, owner: Owner, agenda: &mut Agenda) -> Stage {
         let stage = self.stages.remove(owner).expect(PRESENT);
         *stage.count(&mut agenda.directory.counts) -= 1;
         (agenda.timers).reset(Timer::Owner(self.key, owner), stage.timer(), None);
-        agenda.directory.keys.remove(&owner);
+        stage
     }
 
     fn change<T>(
@@ -135,6 +151,7 @@ impl Owners {
     ) -> T {
         self.change(owner, agenda, |stage, agenda| match stage {
             Stage::Holding(lease) => change(lease, agenda),
+            Stage::Delaying(delay) => change(&mut delay.lease, agenda),
             _ => panic!("{owner:?} is not holding"),
         })
     }

@@ -32,6 +32,7 @@ pub(super) struct PendingRelease {
     may_have_applied: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Purpose {
     /// No caller got a grant. It removes the place or the lease that an acquire may have left.
     Undo,

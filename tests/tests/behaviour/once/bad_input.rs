@@ -101,6 +101,7 @@ async fn a_duration_out_of_range_is_config() {
         assert_config(lock().wait(long).await, "wait");
         assert_config(lock().max_hold(long).await, "max_hold");
         assert_config(lock().min_hold(long).await, "min_hold");
+        assert_config(lock().cancel_delay(long).await, "cancel_delay");
         assert_config(lock().renew_every(long).await, "renew_every");
         assert_config(
             LockClient::builder("memory://")

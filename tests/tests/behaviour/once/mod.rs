@@ -1,6 +1,7 @@
 //! What no store can change, tested once.
 
 mod bad_input;
+mod cancel_delay;
 mod connecting;
 mod default_client;
 mod harness;

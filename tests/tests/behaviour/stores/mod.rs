@@ -1,5 +1,6 @@
 //! The tests that run on every store, a module a topic. `suite.rs` lists them.
 
+pub mod cancel_delay;
 pub mod connecting;
 pub mod diagnose;
 pub mod exclusion;
