@@ -1,36 +1,53 @@
 //! Three replicas run a worker of which only one may be active. The first leader is shut down, as in
-//! a deploy, and the second loses its lock. Each time, a candidate takes over by itself.
+//! a deploy, and finishes its batch. The second loses its lock. Each time, a candidate takes over.
 //!
 //! ```sh
 //! cargo run --example singleton_worker   # LOCK_URL names a store
 //! ```
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
 use lock_runtime::{ErrorKind, Leader, LockClient, LockHandle, Observer};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 const KEY: &str = "example:outbox-relay";
 
-/// It never returns. It is dropped at an await when its replica stops leading.
-async fn relay_messages(name: &str, term: LockHandle) {
+/// It returns when its replica shuts down. If it loses its lock, it is dropped at an await.
+async fn relay_messages(name: &'static str, term: LockHandle) {
+    // Dropping this body would not stop a batch on another thread. Once it has called `stopping`,
+    // a shutdown waits for it to return, so the next leader can't overlap the batch.
+    let mut stopping = pin!(term.stopping());
     loop {
         // Send the term with each write, so that the database can refuse a deposed leader's.
-        println!("{name} relays messages in term {}", term.fencing_token());
-        sleep(Duration::from_secs(1)).await;
+        let token = term.fencing_token();
+        let batch = spawn_blocking(move || relay_batch(name, token));
+        batch.await.expect("a batch does not panic");
+        tokio::select! {
+            () = &mut stopping => return,
+            () = sleep(Duration::from_secs(1)) => {}
+        }
     }
 }
 
-async fn run_replica(locks: LockClient, name: &str) -> Result<()> {
+fn relay_batch(name: &str, term: u64) {
+    println!("{name} starts a batch in term {term}");
+    std::thread::sleep(Duration::from_millis(600));
+    println!("{name} finishes its batch");
+}
+
+async fn run_replica(locks: LockClient, name: &'static str) -> Result<()> {
     // After a crash, the others wait for the ttl.
     let campaign = locks.leader(KEY).value(name).ttl(Duration::from_secs(5));
     match campaign.run(|term| relay_messages(name, term)).await {
-        Err(error) if error.kind() == ErrorKind::Closed => println!("{name} has shut down"),
+        // It was not the leader at its shutdown.
+        Err(error) if error.kind() == ErrorKind::Closed => {}
         outcome => outcome?,
     }
+    println!("{name} has shut down");
     Ok(())
 }
 

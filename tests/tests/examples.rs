@@ -172,6 +172,9 @@ fn the_singleton_worker_fails_over_after_a_deploy_and_after_a_loss() {
         let term = |line| Some(str::split_once(line, " in term ")?.1);
         let terms = BTreeSet::from_iter(output.lines().filter_map(term));
         assert!(terms.len() >= 2, "{output}");
+        let mut batches = output.lines().filter(|line| line.contains(" batch"));
+        let finishes = format!("{} finishes its batch", leaders[0].replace(" leads", ""));
+        assert_eq!(batches.nth(1), Some(&*finishes), "{output}");
         assert_eq!(output.matches("has shut down").count(), 3, "{output}");
     }
 }

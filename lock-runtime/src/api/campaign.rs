@@ -1,9 +1,13 @@
 //! Leader election: holding the plain lock on a key, and taking it again after a loss.
 
+use std::pin::pin;
 use std::time::Duration;
+
+use futures_util::future::poll_immediate;
 
 use super::{LockClient, LockHandle};
 use crate::call::{self, CancelDelay};
+use crate::engine::Candidacy;
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
 use crate::retry::{Retry, Streak};
@@ -72,12 +76,14 @@ impl Campaign {
     /// body is dropped at its next await, and `body` is called anew when it is won again.
     ///
     /// Leadership is given up only after the body has been dropped. [`LockClient::shutdown`] drops it
-    /// and resigns at once, whatever its `grace`.
+    /// at once, unless it has called [`LockHandle::stopping`]: it then has the `grace` to return.
+    /// Dropping a body does not stop what it has spawned, so one that awaits a task or
+    /// `spawn_blocking` should call that.
     ///
     /// # Errors
     ///
-    /// `Closed` after a shutdown, `InvalidKey`, or `Config`. It is `Deadlock` if it is called inside
-    /// a holder of its own key.
+    /// `Closed` after a shutdown, unless the body has returned; `InvalidKey`; or `Config`. It is
+    /// `Deadlock` if it is called inside a holder of its own key.
     ///
     /// # Panics
     ///
@@ -96,19 +102,8 @@ impl Campaign {
         loop {
             (engine.check_process()).map_err(|error| error.with_key(&key))?;
             // It outlives the call below, so that a shutdown waits until any grant is being released.
-            let mut closing = engine.closing();
-            let term = async {
-                let scope = call::innermost(|scope| Some(scope.clone())).expect("it is locked");
-                let begin = async { body(LockHandle::first(&scope)).await };
-                tokio::select! {
-                    biased;
-                    _ = async { closing.wait_for(|closing| *closing).await.is_ok() } => {
-                        scope.cut_off();
-                        None
-                    }
-                    value = begin => Some(value),
-                }
-            };
+            let mut candidacy = Some(engine.candidacy());
+            let term = serve_term(&mut body, &mut candidacy);
             let request = self.client.leadership(&key, &self.value);
             let request = self.ttl.into_iter().fold(request, |it, ttl| it.ttl(ttl));
             let error = match request.cancel_delay(self.cancel_delay).run(term).await {
@@ -116,7 +111,7 @@ impl Campaign {
                 Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(&key)),
                 Err(error) => error,
             };
-            drop(closing);
+            drop(candidacy);
             match error.kind() {
                 ErrorKind::Lost => failures = Streak::default(),
                 // The client's `unavailable_after` or `max_attempts` has ended this attempt.
@@ -128,4 +123,29 @@ impl Campaign {
             }
         }
     }
+}
+
+/// Runs the body under the lock. Gives `None` if it was dropped because the leader must stop.
+async fn serve_term<F: Future>(
+    body: impl FnOnce(LockHandle) -> F,
+    candidacy: &mut Option<Candidacy>,
+) -> Option<F::Output> {
+    let scope = call::innermost(|scope| Some(scope.clone())).expect("a term is locked");
+    let mut body = pin!(async { body(LockHandle::first(&scope)).await });
+    tokio::select! {
+        biased;
+        () = scope.stopping() => {}
+        value = &mut body => return Some(value),
+    }
+    if !scope.heeds_stopping() {
+        scope.cut_off();
+        return None;
+    }
+    // A body that returns as soon as it is asked resigns even with no grace.
+    if let Some(value) = poll_immediate(&mut body).await {
+        return Some(value);
+    }
+    // From here on it is a holder like any other, which has only the grace.
+    *candidacy = None;
+    Some(body.await)
 }

@@ -205,7 +205,8 @@ impl LockClient {
 
     /// Shuts down this client and its clones.
     ///
-    /// Waiters and new calls fail with `Closed`, and leaders resign at once. Other holders get `grace`
+    /// Waiters and new calls fail with `Closed`, and [`stopping`](crate::LockHandle::stopping)
+    /// completes. A leader that has not called that is dropped, and resigns. Other holders get `grace`
     /// to finish, and may still re-enter. What is held after that is marked lost and left to expire,
     /// never freed under a running body. Then pending releases and log lines are flushed, within the
     /// client's `timeout`.

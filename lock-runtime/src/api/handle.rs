@@ -116,6 +116,39 @@ impl LockHandle {
         self.scope.ended().await;
     }
 
+    /// Completes when the holder is asked to finish, as at [`LockClient::shutdown`]. The lock is
+    /// still held then, for the shutdown's grace. A loss does not complete it: see [`lost`](Self::lost).
+    ///
+    /// A [leader](LockClient::leader) that has called this in its term gets the grace, like any
+    /// holder. One that has not is dropped at once. The call counts even before the future is
+    /// polled, so make it before the first piece of work.
+    ///
+    /// ```
+    /// # async fn relay_a_batch() {}
+    /// use std::pin::pin;
+    /// use std::time::Duration;
+    ///
+    /// async fn lead(term: lock_runtime::LockHandle) {
+    ///     let mut stopping = pin!(term.stopping());
+    ///     loop {
+    ///         relay_a_batch().await;
+    ///         tokio::select! {
+    ///             () = &mut stopping => return,
+    ///             () = tokio::time::sleep(Duration::from_secs(1)) => {}
+    ///         }
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// It suits `select!`: a later call completes too.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let scope = self.scope.clone();
+        scope.heed_stopping();
+        async move { scope.stopping().await }
+    }
+
     /// Renews the lease now, also without the watchdog, and waits for the store to confirm. It does
     /// not move `max_hold`.
     ///

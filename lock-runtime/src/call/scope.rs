@@ -1,5 +1,6 @@
 //! What handles and nested calls see of a call that has its keys.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use futures_util::StreamExt;
@@ -92,6 +93,22 @@ impl Scope {
         for guard in self.keys.iter().filter_map(|key| key.guard.upgrade()) {
             guard.delayed_until.raise_to(until);
         }
+    }
+
+    /// Completes when the holder is asked to finish. Handles and leaders both learn of it here.
+    pub(crate) async fn stopping(&self) {
+        self.engine.closing().await;
+    }
+
+    /// Notes that the holder, or a call that has re-entered it, looks out for that request.
+    pub(crate) fn heed_stopping(&self) {
+        for hold in self.holds() {
+            hold.heeds_stopping.store(true, Ordering::Release);
+        }
+    }
+
+    pub(crate) fn heeds_stopping(&self) -> bool {
+        self.holds().any(|hold| hold.heeds_stopping.load(Ordering::Acquire))
     }
 
     /// Completes when any of the keys is no longer held.

@@ -1,7 +1,7 @@
 //! One holder's time with a key, as the holder and the engine both see it.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::sync::Notify;
 
@@ -54,6 +54,8 @@ pub(crate) struct Hold {
     pub template: &'static str,
     /// As it was granted. A downgrade does not change it.
     pub mode: Mode,
+    /// Whether the holder has asked to be told when to finish, and so can be trusted to do that.
+    pub heeds_stopping: AtomicBool,
     pub(super) owner: Owner,
     /// Until when the holder may rely on the lock. Whoever sees it pass sets it to [`OVER`], so that
     /// a renewal whose answer comes late can't bring the lock back.
@@ -81,6 +83,7 @@ impl Hold {
             token,
             template,
             mode,
+            heeds_stopping: AtomicBool::new(false),
             owner,
             deadline: AtomicU64::new(deadline.bits()),
             limit: AtomicU64::new(UNLIMITED),

@@ -23,7 +23,7 @@ pub(crate) use self::clock::{Clock, LatestMoment, Moment};
 pub(crate) use self::driver::start;
 pub(crate) use self::hold::{End, Hold};
 pub(crate) use self::settings::Settings;
-pub(crate) use self::shell::{Engine, Receipt};
+pub(crate) use self::shell::{Candidacy, Engine, Receipt};
 pub(crate) use self::state::Usage;
 pub(crate) use self::terms::Terms;
 pub(crate) use self::token_offset::TokenOffset;

@@ -47,8 +47,10 @@ pub(crate) struct Engine {
     read: Arc<AtomicUsize>,
     /// Tells `shutdown` that the state has changed.
     changed: Notify,
-    /// Whether a shutdown has begun. Each leader has a receiver until it has resigned.
+    /// Whether a shutdown has begun.
     closing: watch::Sender<bool>,
+    /// Has a receiver for each [`Candidacy`].
+    candidacies: watch::Sender<()>,
     store_name: &'static str,
     reporter: Reporter,
     origin: Origin,
@@ -62,6 +64,9 @@ pub(crate) struct Receipt {
     confirmation: Result<oneshot::Receiver<Confirmation>, LockError>,
     read: Arc<AtomicUsize>,
 }
+
+/// While a campaign has this, a shutdown gives it a moment to resign, however short the grace.
+pub(crate) type Candidacy = watch::Receiver<()>;
 
 impl Receipt {
     pub(crate) async fn outcome(self) -> Result<(), LockError> {
@@ -93,6 +98,7 @@ impl Engine {
             read: Arc::default(),
             changed: Notify::new(),
             closing: watch::Sender::new(false),
+            candidacies: watch::Sender::new(()),
             store_name: kind.name(),
             reporter: Reporter::new(),
             origin: Origin::here(),
@@ -389,24 +395,33 @@ impl Engine {
         }
     }
 
-    /// Tells a leader when a shutdown begins. The shutdown in turn waits until this is dropped.
-    pub(crate) fn closing(&self) -> watch::Receiver<bool> {
-        self.closing.subscribe()
+    /// Completes once a shutdown has begun. In a child of `fork`, the client is closed already.
+    pub(crate) async fn closing(&self) {
+        if !self.is_inherited() {
+            drop(self.closing.subscribe().wait_for(|closing| *closing).await);
+        }
     }
 
-    /// Turns new callers away, has leaders resign, gives the other holders `grace` to finish, and
-    /// flushes releases and reports.
+    pub(crate) fn candidacy(&self) -> Candidacy {
+        self.candidacies.subscribe()
+    }
+
+    /// Turns new callers away, asks the holders to finish and gives them `grace` for that, and flushes
+    /// releases and reports.
     pub(crate) async fn shutdown(self: &Arc<Self>, grace: Duration) {
-        if self.update(|state, _| state.begin_closing()).is_err() {
+        let began = self.update(|state, _| state.begin_closing());
+        if !self.is_inherited() {
+            self.closing.send_replace(true);
+        }
+        if began.is_err() {
             return;
         }
-        self.closing.send_replace(true);
         let engine = self.clone();
         let closing = self.runtime.spawn(async move {
             let _ = timeout(grace, engine.until(State::has_no_leases)).await;
             let deadline = Instant::now() + engine.timeout;
             // However short the grace, a leader's task gets the time to drop its body.
-            let _ = timeout(engine.timeout / 2, engine.closing.closed()).await;
+            let _ = timeout(engine.timeout / 2, engine.candidacies.closed()).await;
             drop(engine.update(|state, _| state.abandon_leases()));
             let flush = async {
                 engine.until(State::is_flushed).await;

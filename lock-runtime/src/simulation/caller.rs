@@ -233,6 +233,11 @@ impl Caller {
                     Ok(()) => saw("a refresh"),
                     Err(error) => self.check_cause(plan, &error),
                 },
+                Step::HeedStopping => {
+                    if timeout(ms(20), handles[0].stopping()).await.is_ok() {
+                        saw("a request to stop");
+                    }
+                }
                 Step::Panic => {
                     unfinished.1.take();
                     progress.ended.get_or_init(time::now);

@@ -41,6 +41,8 @@ pub(super) enum Step {
     Sleep(Duration),
     Yield,
     Refresh,
+    /// Calls `stopping`, and waits a moment for it.
+    HeedStopping,
     Panic,
     /// Makes these calls at once.
     Join(Vec<Plan>),
@@ -148,6 +150,7 @@ impl Habits {
             3 => Step::Panic,
             4 | 5 => Step::Refresh,
             6..9 => Step::Yield,
+            9 => Step::HeedStopping,
             _ => Step::Sleep(ms(pick(&[1, 1, 3, 20, 95, 130, 350]))),
         }
     }

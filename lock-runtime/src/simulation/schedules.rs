@@ -176,6 +176,7 @@ fn explore(sort: Sort, test: &str, reached: &[&str]) {
         "shared children side by side",
         "a downgrade",
         "a leader",
+        "a request to stop",
         "Deadlock",
         "Busy",
         "Lost",

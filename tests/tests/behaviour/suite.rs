@@ -65,6 +65,7 @@ macro_rules! tests_of_any_store {
         );
         topic!($form, run, leaders:
             one_candidate_leads_and_the_next_takes_over_when_it_stops
+            a_leader_that_heeds_stopping_finishes_its_batch_before_the_next_begins
             a_leader_outlasts_its_ttl_and_campaigns_again_after_a_loss
             an_observer_gives_the_present_state_and_then_each_change
         );

@@ -8,4 +8,5 @@ mod harness;
 mod nesting;
 mod paused_clock;
 mod secrets;
+mod stopping;
 mod urls;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use lock_runtime::{ErrorKind, Leader, LockClient, LockError, Observer};
 use lock_tests::witness::assert_rising;
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use crate::stage::{
@@ -87,7 +87,7 @@ pub async fn one_candidate_leads_and_the_next_takes_over_when_it_stops(stage: St
     assert_held(&c, "k").await;
     assert_eq!(second.news(), []);
 
-    // The grace is for other holders, and must not delay a leader.
+    // The grace must not delay a leader that has not called `stopping`.
     soon(a.shutdown(ttl)).await;
     terms.push(soon(second.elected()).await);
     assert_eq!(first.news(), [Event::Dropped]);
@@ -113,6 +113,34 @@ pub async fn one_candidate_leads_and_the_next_takes_over_when_it_stops(stage: St
     assert_rising(&terms);
     assert_free(&b, "k").await;
     stage.assert_nothing_left().await;
+}
+
+pub async fn a_leader_that_heeds_stopping_finishes_its_batch_before_the_next_begins(stage: Stage) {
+    let [client, rival] = stage.clients().await;
+    let (finish, finished) = std::sync::mpsc::channel();
+    let (mut finished, began) = (Some(finished), Notify::new());
+    let campaign = client.leader("k").run(|term| {
+        let (stopping, finished) = (term.stopping(), finished.take().unwrap());
+        began.notify_one();
+        async {
+            let batch = spawn_blocking(move || finished.recv()).await;
+            stopping.await;
+            batch.unwrap()
+        }
+    });
+    let operator = async {
+        began.notified().await;
+        let mut next = Candidate::start(&rival, "next", SOON);
+        stage.await_waiters(&rival, "k", 1).await;
+        tokio::join!(client.shutdown(2 * SOON), async {
+            sleep(3 * MOMENT).await;
+            assert_eq!(next.news(), [], "it began beside the batch");
+            finish.send("done").unwrap();
+            next.elected().await;
+        });
+    };
+    let (outcome, ()) = soon(async { tokio::join!(campaign, operator) }).await;
+    assert_eq!(outcome.unwrap(), Ok("done"));
 }
 
 pub async fn a_leader_outlasts_its_ttl_and_campaigns_again_after_a_loss(stage: Stage) {
