@@ -19,10 +19,19 @@ struct Row {
 }
 
 /// Stands for a database: reading and writing a balance are separate statements.
-static ROWS: [Mutex<Row>; 3] = [const { Mutex::new(Row { balance: 1000, fence: 0 }) }; 3];
+static ROWS: [Mutex<Row>; 3] = [const {
+    Mutex::new(Row {
+        balance: 1000,
+        fence: 0,
+    })
+}; 3];
 
 /// One statement, which is refused if a newer holder has used the row.
-async fn fenced<T>(account: usize, lock: &LockHandle, apply: impl FnOnce(&mut Row) -> T) -> Result<T> {
+async fn fenced<T>(
+    account: usize,
+    lock: &LockHandle,
+    apply: impl FnOnce(&mut Row) -> T,
+) -> Result<T> {
     tokio::time::sleep(Duration::from_millis(1)).await;
     let (mut row, token) = (ROWS[account].lock().unwrap(), lock.fencing_token());
     ensure!(token >= row.fence, "a newer holder has account {account}");

@@ -42,7 +42,12 @@ impl Call<'_> {
         });
         let child = parent??.try_child(self.terms.mode, &self.engine.clock);
         let (child, written) = (child.ok()??, self.keys.written.clone());
-        Some(CallGuard::of_one(self.engine, child, written, self.cancel_delay))
+        Some(CallGuard::of_one(
+            self.engine,
+            child,
+            written,
+            self.cancel_delay,
+        ))
     }
 
     /// Starts to take all the keys or none. It is for the call's first poll. The future keeps no copy
@@ -69,7 +74,12 @@ impl Call<'_> {
             let waited = now.since(wait.since);
             let mut taken =
                 taken.inspect_err(|error| report::refused(&span, labels, error, waited))?;
-            report::acquired(&span, labels, taken[keys.written.first()].hold.token, waited);
+            report::acquired(
+                &span,
+                labels,
+                taken[keys.written.first()].hold.token,
+                waited,
+            );
             taken.iter_mut().for_each(|key| key.begin_use(now));
             let written = keys.written.clone();
             Ok(CallGuard::new(engine, taken, written, cancel_delay, span))

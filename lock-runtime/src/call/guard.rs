@@ -46,9 +46,20 @@ impl CallGuard {
 
     /// One key is the usual case, and collecting it would cost a tenth of a nested call.
     #[inline]
-    pub(super) fn of_one(engine: &Arc<Engine>, key: KeyGuard, written: WrittenOrder, cancel_delay: CancelDelay) -> Self {
+    pub(super) fn of_one(
+        engine: &Arc<Engine>,
+        key: KeyGuard,
+        written: WrittenOrder,
+        cancel_delay: CancelDelay,
+    ) -> Self {
         let key = Arc::new(key);
-        Self::assemble(engine, [ScopeKey::of(&key)].into(), [key].into(), written, cancel_delay)
+        Self::assemble(
+            engine,
+            [ScopeKey::of(&key)].into(),
+            [key].into(),
+            written,
+            cancel_delay,
+        )
     }
 
     #[inline]

@@ -73,7 +73,11 @@ impl KeyGuard {
 
     /// Re-enters, unless that must wait for other children.
     #[inline]
-    pub(super) fn try_child(self: Arc<Self>, mode: Mode, clock: &Clock) -> Result<Option<Self>, LockError> {
+    pub(super) fn try_child(
+        self: Arc<Self>,
+        mode: Mode,
+        clock: &Clock,
+    ) -> Result<Option<Self>, LockError> {
         // A child that can never enter must not keep its siblings out, even for a moment.
         self.check_covers(mode)?;
         let turn = self.children().try_take(mode, clock);
@@ -82,7 +86,11 @@ impl KeyGuard {
     }
 
     /// Re-enters after the earlier children, in order of arrival.
-    pub(super) async fn child(self: &Arc<Self>, mode: Mode, engine: &Engine) -> Result<Self, LockError> {
+    pub(super) async fn child(
+        self: &Arc<Self>,
+        mode: Mode,
+        engine: &Engine,
+    ) -> Result<Self, LockError> {
         self.keep_turn(Some(self.children().take(mode, engine).await), mode)?;
         Ok(self.clone().child_with_turn(mode))
     }

@@ -108,7 +108,8 @@ impl Scope {
     }
 
     pub(crate) fn heeds_stopping(&self) -> bool {
-        self.holds().any(|hold| hold.heeds_stopping.load(Ordering::Acquire))
+        self.holds()
+            .any(|hold| hold.heeds_stopping.load(Ordering::Acquire))
     }
 
     /// Completes when any of the keys is no longer held.

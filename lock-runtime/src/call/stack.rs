@@ -128,7 +128,11 @@ pin_project! {
 
 impl<F> Scoped<F> {
     pub(crate) fn new(scope: Arc<Scope>, future: F) -> Self {
-        Self { scope, future, is_pending: false }
+        Self {
+            scope,
+            future,
+            is_pending: false,
+        }
     }
 }
 

@@ -29,7 +29,10 @@ impl Turns {
     #[inline]
     pub(super) fn try_take(&self, mode: Mode, clock: &Clock) -> Option<SemaphorePermit<'_>> {
         let turn = self.permits.try_acquire_many(permits(mode)).ok()?;
-        self.delay_for(mode).pending(clock).is_none().then_some(turn)
+        self.delay_for(mode)
+            .pending(clock)
+            .is_none()
+            .then_some(turn)
     }
 
     /// A turn after the earlier children, in order of arrival.

@@ -233,7 +233,11 @@ impl Ledger {
         let ran_out = |lost: LockError| lost.to_string().contains("ran out");
         if !handle.check().is_err_and(ran_out) {
             let (token, until) = (handle.fencing_token(), time::now() + delay);
-            record.cut_off.push(CutOff { claim, token, until });
+            record.cut_off.push(CutOff {
+                claim,
+                token,
+                until,
+            });
         }
     }
 
@@ -375,7 +379,9 @@ impl KeyRecord {
                 let are_shared = [claim.mode, cut.claim.mode] == [Mode::Shared; 2];
                 !are_shared && !claim.path.starts_with(&cut.claim.path)
             } else {
-                let fits = Load::of(grant_of(grants, token).mode()).with(theirs.mode()).fits();
+                let fits = Load::of(grant_of(grants, token).mode())
+                    .with(theirs.mode())
+                    .fits();
                 !fits && !is_faulty && !theirs.ousted
             };
             if excludes && cut.token == token {
@@ -384,7 +390,10 @@ impl KeyRecord {
             require(
                 Rule::CancelDelay,
                 !excludes || cut.until <= time::now(),
-                format_args!("call {:?} entered soon after {:?}", claim.path, cut.claim.path),
+                format_args!(
+                    "call {:?} entered soon after {:?}",
+                    claim.path, cut.claim.path
+                ),
             );
         }
     }

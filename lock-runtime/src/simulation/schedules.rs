@@ -10,13 +10,14 @@ use tokio::time::sleep;
 use super::caller::Caller;
 use super::faults::{Faults, Flaw, LONGEST_DELAY};
 use super::journal::{Journal, Rule, note, require, saw};
-use super::ledger::TRANSIT;
+use super::ledger::{Claim, TRANSIT};
 use super::plan::{Habits, KEYS, LONGEST_CANCEL_DELAY, LONGEST_MIN_HOLD};
 use super::random::{one_in, pick};
 use super::setup::Setup;
 use super::time::{self, ms};
 use super::world::{World, simulate};
 use crate::engine::Moment;
+use crate::mode::Mode;
 use crate::store::Abilities;
 
 const DEFAULT_SEEDS: u64 = 2000;
@@ -125,9 +126,24 @@ async fn check_all_released(world: &World) {
 }
 
 async fn check_service_resumes(world: &World) {
-    let open = (world.clients.iter().zip(&world.engines)).filter(|(_, engine)| !engine.is_closed());
-    for (client, _) in open {
-        let served = client.lock(KEYS[0]).wait(ms(15_000)).run(async {}).await;
+    let open = (0..world.clients.len()).filter(|client| !world.engines[*client].is_closed());
+    for client in open {
+        // The ledger must know of this call too, since a wake-up can have its lease renewed.
+        let claim = Claim {
+            path: Vec::new(),
+            client,
+            since: time::now(),
+            mode: Mode::Exclusive,
+            plain_wait: false,
+            fair: false,
+            min_hold: None,
+            cancels: true,
+            handle: None,
+        };
+        let number = world.server.ledger.lock().claim(KEYS[0], claim);
+        let request = world.clients[client].lock(KEYS[0]).wait(ms(15_000));
+        let served = request.run(async {}).await;
+        world.server.ledger.lock().unclaim(KEYS[0], number);
         require(
             Rule::Progress,
             served.is_ok(),

@@ -154,7 +154,9 @@ async fn cancel_delay_keeps_the_key_of_a_dropped_body_and_is_100_ms_by_default()
     async fn delay_after(call: impl Future) -> u128 {
         assert!(timeout(A_MOMENT, call).await.is_err());
         let dropped = tokio::time::Instant::now();
-        with!(; async { dropped.elapsed().as_millis() }).await.unwrap()
+        with!(; async { dropped.elapsed().as_millis() })
+            .await
+            .unwrap()
     }
     let client = LockClient::connect("memory://?clock=tokio").await.unwrap();
     let delays = async {

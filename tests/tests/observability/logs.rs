@@ -46,7 +46,10 @@ async fn spans_and_warnings_have_the_token_with_its_offset() {
     let guard = client.lock("offset:1").await.unwrap();
     assert!(guard.fencing_token() > offset);
     client.force_release("offset:1").await.unwrap();
-    eventually("the warning", async || !journal::warnings("offset:1").is_empty()).await;
+    eventually("the warning", async || {
+        !journal::warnings("offset:1").is_empty()
+    })
+    .await;
     let token = format!("token={}", guard.fencing_token());
     for line in &journal::lines("offset:1")[1..] {
         assert!(line.contains(&token), "{line}");

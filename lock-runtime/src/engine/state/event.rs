@@ -76,7 +76,9 @@ pub(in crate::engine) enum Renewal {
 pub(crate) enum Usage {
     Used,
     /// A body was dropped in the middle of an await, so the key passes on no sooner than `until`.
-    CutOff { until: Moment },
+    CutOff {
+        until: Moment,
+    },
     Unused,
 }
 

@@ -239,8 +239,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::engine::{Settings, TokenOffset};
     use crate::engine::state::event::KeyId;
+    use crate::engine::{Settings, TokenOffset};
     use crate::key::Key;
     use crate::store::{Abilities, Kind, Owner};
 

@@ -364,7 +364,10 @@ impl KeyState {
         let (owner, now) = (request.owner, agenda.now);
         // The grant's last token must fit too, since a local caller may get it.
         let spare = u64::from(grant.tokens.saturating_sub(1));
-        grant.token = agenda.token_offset.reported(grant.token.saturating_add(spare))? - spare;
+        grant.token = agenda
+            .token_offset
+            .reported(grant.token.saturating_add(spare))?
+            - spare;
         let counted = (self.queue().waiter(caller).terms).counted(request.lease, grant.lease);
         let deadline = terms::deadline(sent, counted);
         // A body that starts on the last scrap of a lease would only be cancelled midway.
@@ -615,7 +618,8 @@ impl KeyState {
             purpose,
             caller,
         };
-        self.owners.put(owner, Stage::Delaying(Box::new(delay)), agenda);
+        self.owners
+            .put(owner, Stage::Delaying(Box::new(delay)), agenda);
     }
 
     fn end_delay(&mut self, owner: Owner, agenda: &mut Agenda) {

@@ -161,5 +161,8 @@ async fn a_leader_that_is_dropped_or_shut_down_is_followed_after_its_delay() {
         sleep(MS).await;
         tokio::join!(client.shutdown(NONE), wait_of(rival.lock("k")))
     });
-    assert_eq!((failure(outcome), waited), (Some(ErrorKind::Closed), 3 * DELAY));
+    assert_eq!(
+        (failure(outcome), waited),
+        (Some(ErrorKind::Closed), 3 * DELAY)
+    );
 }

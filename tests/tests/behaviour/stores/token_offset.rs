@@ -37,7 +37,10 @@ pub async fn the_offset_is_in_every_token_that_the_client_reports(stage: Stage) 
 }
 
 pub async fn a_sum_beyond_53_bits_is_config_and_leaves_the_key_free(stage: Stage) {
-    let (client, plain) = (client_with((1 << 53) - 2, &stage).await, stage.client().await);
+    let (client, plain) = (
+        client_with((1 << 53) - 2, &stage).await,
+        stage.client().await,
+    );
     plain.lock("k").run(async {}).await.unwrap();
     let call = client.lock("k").run(async { panic!("it started") });
     let error = call.await.unwrap_err();
