@@ -229,9 +229,9 @@ impl Ledger {
         let record = self.key(key);
         let mut claim = record.claims[&number].clone();
         let handle = claim.handle.take().expect("its body has started");
-        // A lease that has run out can't be kept.
-        let ran_out = |lost: LockError| lost.to_string().contains("ran out");
-        if !handle.check().is_err_and(ran_out) {
+        // A lease that has run out can't be kept, and it may have if the body went on after a loss.
+        let is_too_late = |lost: LockError| !claim.cancels || lost.to_string().contains("ran out");
+        if !handle.check().is_err_and(is_too_late) {
             let (token, until) = (handle.fencing_token(), time::now() + delay);
             record.cut_off.push(CutOff {
                 claim,

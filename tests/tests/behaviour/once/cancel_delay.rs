@@ -102,6 +102,7 @@ async fn a_nested_call_that_is_cut_off_delays_the_siblings_that_it_excluded() {
             let delay = if first && next { NONE } else { DELAY };
             assert_eq!(wait_of(lock(next)).await, delay, "shared: {first}, {next}");
         }
+        sleep(DELAY).await;
         cut_off(hang(lock(false).cancel_delay(3 * DELAY))).await;
         assert_eq!(failure(client.try_lock("k").await), Some(ErrorKind::Busy));
         assert_eq!(wait_of(lock(false)).await, 3 * DELAY);
