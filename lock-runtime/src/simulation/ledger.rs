@@ -78,6 +78,8 @@ pub(super) struct Claim {
 struct CutOff {
     claim: Claim,
     token: u64,
+    /// A lease that has run out can't be kept, and it may have if the body went on after a loss.
+    has_lease: bool,
     /// The end of its `cancel_delay`.
     until: Moment,
 }
@@ -229,16 +231,13 @@ impl Ledger {
         let record = self.key(key);
         let mut claim = record.claims[&number].clone();
         let handle = claim.handle.take().expect("its body has started");
-        // A lease that has run out can't be kept, and it may have if the body went on after a loss.
         let is_too_late = |lost: LockError| !claim.cancels || lost.to_string().contains("ran out");
-        if !handle.check().is_err_and(is_too_late) {
-            let (token, until) = (handle.fencing_token(), time::now() + delay);
-            record.cut_off.push(CutOff {
-                claim,
-                token,
-                until,
-            });
-        }
+        record.cut_off.push(CutOff {
+            has_lease: !handle.check().is_err_and(is_too_late),
+            token: handle.fencing_token(),
+            until: time::now() + delay,
+            claim,
+        });
     }
 
     pub(super) fn unclaim(&mut self, key: &str, number: u64) {
@@ -382,7 +381,7 @@ impl KeyRecord {
                 let fits = Load::of(grant_of(grants, token).mode())
                     .with(theirs.mode())
                     .fits();
-                !fits && !is_faulty && !theirs.ousted
+                !fits && cut.has_lease && !is_faulty && !theirs.ousted
             };
             if excludes && cut.token == token {
                 saw("a sibling after a delay");

@@ -101,7 +101,6 @@ impl Facts {
                 min_hold: false,
                 expiry_lag: second,
                 connection_per_hold: true,
-                names_holder_in_refusal: false,
                 ..usual
             },
             Form::Postgres | Form::PgBouncer => Self {

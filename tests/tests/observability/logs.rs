@@ -81,7 +81,9 @@ async fn waiting_renewal_and_a_busy_key_log_nothing_at_info() {
     assert_eq!(journal::warnings("quiet:1"), [""; 0]);
     assert_eq!(journal::lines("quiet:1").len(), 9, "3 spans, 1 event each");
     let of_a_span = |line: &String| line.ends_with(": new") || line.ends_with(": close");
-    for line in journal::lines("INFO") {
+    // The test of an outage runs beside this one, and it alone uses Redlock.
+    let is_ours = |line: &String| !line.contains(r#"available again store="redlock""#);
+    for line in journal::lines("INFO").into_iter().filter(is_ours) {
         assert!(of_a_span(&line) || line.ends_with("in the body"), "{line}");
     }
 }
