@@ -24,7 +24,8 @@ pub(crate) type Cause = Arc<dyn Error + Send + Sync>;
 
 /// The kinds of [`LockError`].
 ///
-/// With any kind but [`Lost`](Self::Lost), the locked body never started.
+/// With any kind but [`Lost`](Self::Lost), the locked body never started. A
+/// [campaign](crate::Campaign::run) is different: it can fail with another kind after some terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {

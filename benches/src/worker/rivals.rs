@@ -67,12 +67,19 @@ impl Candidate {
         };
         match handover {
             Handover::Return => tokio::spawn(client.lock(KEY).run(body())),
-            Handover::Shutdown => tokio::spawn(
-                client
-                    .leader(KEY)
-                    .value("10.0.0.7:8080")
-                    .run(move |_| body()),
-            ),
+            Handover::Shutdown => {
+                let campaign = client.leader(KEY).value("10.0.0.7:8080");
+                // A leader that did not return at `stopping` would add its `cancel_delay`.
+                tokio::spawn(campaign.run(move |term| {
+                    let (body, stopping) = (body(), term.stopping());
+                    async {
+                        tokio::select! {
+                            () = body => {}
+                            () = stopping => {}
+                        }
+                    }
+                }))
+            }
         };
         Ok(Self { client, stop })
     }

@@ -44,7 +44,7 @@ pub fn held(key: impl AsRef<str>) -> Option<LockHandle> {
     call::innermost(|scope| LockHandle::of(scope, key.as_ref()))
 }
 
-/// A view of one held key. It is cheap to clone, and never prolongs the hold.
+/// A view of one held key. It is cheap to clone, and keeping one does not prolong the hold.
 ///
 /// Get one from [`current`], [`handles`], [`held`] or a [`LockGuard`](crate::LockGuard). Where the
 /// key is one of a list, `check`, `lost`, `refresh`, `scope` and `enter` cover the whole list.

@@ -6,6 +6,7 @@ mod connecting;
 mod default_client;
 mod harness;
 mod nesting;
+mod observer;
 mod paused_clock;
 mod secrets;
 mod stopping;
