@@ -61,9 +61,11 @@ impl Drop for Unfinished<'_> {
             return;
         };
         note(format_args!("call {:?} is cut off", caller.path));
-        let mut ledger = caller.world.server.ledger.lock();
-        for (key, number) in claims {
-            ledger.cut_off(key, *number, delay);
+        let server = &caller.world.server;
+        for claim @ (key, _) in claims {
+            let lease = server.lease(key);
+            let mut ledger = server.ledger.lock();
+            ledger.cut_off(*claim, delay, caller.fragile, lease);
         }
     }
 }
@@ -217,11 +219,8 @@ impl Caller {
         note(format_args!("call {:?} enters with {handles:?}", self.path));
         progress.started.get_or_init(time::now);
         for ((_, number), handle) in claims.1.iter().zip(&handles) {
-            self.world
-                .server
-                .ledger
-                .lock()
-                .enter(*number, handle.clone());
+            let mut ledger = self.world.server.ledger.lock();
+            ledger.enter(*number, handle.clone(), self.world.is_meddled_with());
         }
         self.work(&handles, true);
         let mut unfinished = Unfinished(claims, Some(plan.cancel_delay));
@@ -327,9 +326,10 @@ impl Caller {
             let in_time = plan.wait.is_none_or(|wait| decided <= since + wait + limit);
             check(Rule::Bounded, in_time, "outstayed its wait");
             let ended = ended.filter(|_| plan.style != Style::Downgraded);
-            // The release waits for the delay of a nested call that was cut off.
+            // The release waits for the delay of any call in its tree that was cut off.
             let nests = |step: &Step| matches!(step, Step::Join(_) | Step::Spawn(_));
-            let delay = plan.body.iter().any(nests).then_some(LONGEST_CANCEL_DELAY);
+            let has_kin = path.len() > 1 || plan.body.iter().any(nests);
+            let delay = has_kin.then_some(LONGEST_CANCEL_DELAY);
             let limit = limit + delay.unwrap_or_default();
             let in_time = ended.is_none_or(|ended| now <= *ended + limit);
             check(Rule::Bounded, in_time, "took too long to release");

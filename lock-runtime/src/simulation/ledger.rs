@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::journal::{Rule, require, saw};
 use super::time::{self, ms};
+use crate::LockHandle;
 use crate::engine::Moment;
 use crate::info::LockInfo;
 use crate::mode::Mode;
 use crate::store::admission::Load;
 use crate::store::{Acquire, Grant, Owner};
-use crate::{LockError, LockHandle};
 
 /// Time for a request to reach the store when nothing goes wrong, also from behind other requests.
 pub(super) const TRANSIT: Duration = ms(100);
@@ -78,10 +78,12 @@ pub(super) struct Claim {
 struct CutOff {
     claim: Claim,
     token: u64,
-    /// A lease that has run out can't be kept, and it may have if the body went on after a loss.
-    has_lease: bool,
     /// The end of its `cancel_delay`.
     until: Moment,
+    /// When its lease would have ended, had it not been renewed again.
+    leased_until: Moment,
+    /// Its options, or those of a call around it, can stop the renewals.
+    is_fragile: bool,
 }
 
 struct GrantRecord {
@@ -227,16 +229,26 @@ impl Ledger {
         number
     }
 
-    pub(super) fn cut_off(&mut self, key: &str, number: u64, delay: Duration) {
-        let record = self.key(key);
-        let mut claim = record.claims[&number].clone();
-        let handle = claim.handle.take().expect("its body has started");
-        let is_too_late = |lost: LockError| !claim.cancels || lost.to_string().contains("ran out");
-        record.cut_off.push(CutOff {
-            has_lease: !handle.check().is_err_and(is_too_late),
-            token: handle.fencing_token(),
-            until: time::now() + delay,
+    /// A body is dropped in the middle of an await, while the store has this `lease`.
+    pub(super) fn cut_off(
+        &mut self,
+        (key, number): (&str, u64),
+        delay: Duration,
+        is_fragile: bool,
+        lease: Option<LockInfo>,
+    ) {
+        let mut claim = self.key(key).claims[&number].clone();
+        let token = claim.handle.take().expect("it has started").fencing_token();
+        let first_token = Some(grant_of(&self.grants, token).tokens.start);
+        let mut holders = lease.iter().flat_map(LockInfo::holders);
+        let own = holders.find(|holder| holder.token == first_token);
+        let left = own.and_then(|own| own.lease_left).unwrap_or_default();
+        self.key(key).cut_off.push(CutOff {
             claim,
+            token,
+            until: time::now() + delay,
+            leased_until: time::now() + left,
+            is_fragile,
         });
     }
 
@@ -266,14 +278,15 @@ impl Ledger {
     }
 
     /// A body starts.
-    pub(super) fn enter(&mut self, number: u64, handle: LockHandle) {
+    pub(super) fn enter(&mut self, number: u64, handle: LockHandle, is_meddled_with: bool) {
         let (key, token, now) = (handle.key(), handle.fencing_token(), time::now());
         let record = self.keys.get_mut(key).unwrap();
         let claim = record.claims[&number].clone();
         let (path, grant) = (&claim.path, grant_of(&self.grants, token));
         if !grant.ousted {
             record.check_exclusion(&claim, token, &self.grants);
-            record.check_delays(&claim, token, &self.grants, self.calm_from.is_some());
+            let is_disturbed = is_meddled_with || self.calm_from.is_some();
+            record.check_delays(&claim, token, &self.grants, is_disturbed);
             if let Some(outer) = record.entered.get(&token) {
                 saw("a re-entry");
                 let otherwise = format_args!("call {path:?} got token {token} for {key} again");
@@ -363,37 +376,30 @@ impl KeyRecord {
         );
     }
 
-    /// No body starts within the delay of one that it excludes. Under faults a lease may not last
-    /// that long, so only the calls that are nested in one holder are checked then.
+    /// No body starts within the delay of one that it excludes. Where renewals may stop or fail, a
+    /// delay need last only as long as the lease that it began with.
     fn check_delays(
         &self,
         claim: &Claim,
         token: u64,
         grants: &BTreeMap<u64, GrantRecord>,
-        is_faulty: bool,
+        is_disturbed: bool,
     ) {
+        let (path, now) = (&claim.path, time::now());
         for cut in &self.cut_off {
-            let theirs = grant_of(grants, cut.token);
             let excludes = if cut.token == token {
                 let are_shared = [claim.mode, cut.claim.mode] == [Mode::Shared; 2];
-                !are_shared && !claim.path.starts_with(&cut.claim.path)
+                !are_shared && !path.starts_with(&cut.claim.path)
             } else {
-                let fits = Load::of(grant_of(grants, token).mode())
-                    .with(theirs.mode())
-                    .fits();
-                !fits && cut.has_lease && !is_faulty && !theirs.ousted
+                let (ours, theirs) = (grant_of(grants, token), grant_of(grants, cut.token));
+                let has_run_out = (is_disturbed || cut.is_fragile) && cut.leased_until <= now;
+                !Load::of(ours.mode()).with(theirs.mode()).fits() && !has_run_out && !theirs.ousted
             };
             if excludes && cut.token == token {
                 saw("a sibling after a delay");
             }
-            require(
-                Rule::CancelDelay,
-                !excludes || cut.until <= time::now(),
-                format_args!(
-                    "call {:?} entered soon after {:?}",
-                    claim.path, cut.claim.path
-                ),
-            );
+            let otherwise = format_args!("call {path:?} entered soon after {:?}", cut.claim.path);
+            require(Rule::CancelDelay, !excludes || cut.until <= now, otherwise);
         }
     }
 

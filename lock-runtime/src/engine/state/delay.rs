@@ -12,6 +12,8 @@ use crate::engine::clock::{Moment, earliest};
 
 pub(super) struct Delay {
     pub lease: Lease,
+    /// No release goes out before this, even if the lease seems to be gone. The store may still
+    /// have it, as after a renewal whose reply was lost.
     pub until: Moment,
     /// For the release that follows.
     pub purpose: Purpose,
@@ -20,15 +22,10 @@ pub(super) struct Delay {
 }
 
 impl Delay {
-    /// When the release is due. A lease that has run out keeps nobody out, so that ends it early.
-    pub(super) fn end(&self) -> Moment {
-        self.until.min(self.lease.expiry)
-    }
-
     pub(super) fn timer(&self) -> Option<Moment> {
         // Most leases outlast the delay as they are, and need no renewal.
-        let falls_short = self.lease.deadline < self.until;
-        earliest(Some(self.end()), self.lease.timer().filter(|_| falls_short))
+        let renews = self.is_renewed() && self.lease.deadline < self.until;
+        earliest(Some(self.until), self.lease.timer().filter(|_| renews))
     }
 
     pub(super) fn is_renewed(&self) -> bool {

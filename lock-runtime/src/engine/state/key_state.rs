@@ -198,8 +198,8 @@ impl KeyState {
                 (Status::Live, Some(end)) => self.lose(owner, end, agenda),
                 (Status::Lost | Status::Abandoned, _) => self.forget(owner, agenda),
             },
-            Stage::Delaying(delay) if agenda.now < delay.end() => self.renew(owner, agenda),
-            Stage::Delaying(_) => self.end_delay(owner, agenda),
+            Stage::Delaying(delay) if agenda.now < delay.until => self.renew(owner, agenda),
+            Stage::Delaying(delay) => self.begin_release(owner, delay.release(agenda), agenda),
             Stage::Releasing(_) => self.owners.change_release(owner, agenda, |it, agenda| {
                 it.timer_fired(&self.key, owner, agenda);
             }),
@@ -525,7 +525,9 @@ impl KeyState {
             Ok(()) => {}
             Err(end) if self.holders.contains(owner) => self.lose(owner, end, agenda),
             // The release that follows finds the lock gone, and reports that.
-            Err(_) => self.end_delay(owner, agenda),
+            Err(_) => {
+                (self.owners).change_lease(owner, agenda, |lease, _| lease.status = Status::Lost)
+            }
         }
     }
 
@@ -608,7 +610,7 @@ impl KeyState {
         let Stage::Holding(mut lease) = self.owners.take(owner, agenda) else {
             panic!("{owner:?} is not holding");
         };
-        // After any other loss, the lease has run out or is gone.
+        // After any other loss, the lease is not ours to renew.
         if matches!(loss, None | Some(End::MaxHold)) {
             lease.keep(agenda.now);
         }
@@ -620,14 +622,6 @@ impl KeyState {
         };
         self.owners
             .put(owner, Stage::Delaying(Box::new(delay)), agenda);
-    }
-
-    fn end_delay(&mut self, owner: Owner, agenda: &mut Agenda) {
-        let Stage::Delaying(delay) = self.owners.stage(owner) else {
-            panic!("{owner:?} is not delaying");
-        };
-        let release = delay.release(agenda);
-        self.begin_release(owner, release, agenda);
     }
 
     /// Gives the next token of a fresh grant to the next local waiter, with no round trip. Says
