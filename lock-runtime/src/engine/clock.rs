@@ -3,15 +3,16 @@
 use std::num::NonZeroU64;
 use std::ops::Add;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
 /// Where an engine reads the time. Moments of different clocks can't be compared.
 #[derive(Clone)]
 pub(crate) enum Clock {
-    /// The system's monotonic clock, on which a paused Tokio clock has no effect.
-    System { start: Instant },
+    /// The system's monotonic clock, which runs on while the machine is suspended. A paused Tokio
+    /// clock has no effect on it.
+    System { start: Duration },
     /// The clock of one runtime, which a test may have paused.
     Tokio {
         runtime: Handle,
@@ -21,8 +22,9 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub(crate) fn system() -> Self {
-        let start = Instant::now();
-        Self::System { start }
+        Self::System {
+            start: system_time(),
+        }
     }
 
     pub(crate) fn of(runtime: Handle) -> Self {
@@ -34,13 +36,44 @@ impl Clock {
     #[inline]
     pub(crate) fn now(&self) -> Moment {
         match self {
-            Self::System { start } => Moment::START + start.elapsed(),
+            Self::System { start } => Moment::START + system_time().saturating_sub(*start),
             Self::Tokio { runtime, start } => {
                 let _inside = runtime.enter();
                 Moment::START + start.elapsed()
             }
         }
     }
+
+    /// For how long to set a timer that should ring at this moment. Timers stand still while the
+    /// machine is suspended, so on the system's clock each runs for a second at most.
+    pub(super) fn sleep_towards(&self, moment: Moment) -> Duration {
+        let left = moment.since(self.now());
+        match self {
+            Self::System { .. } => left.min(Duration::from_secs(1)),
+            Self::Tokio { .. } => left,
+        }
+    }
+}
+
+/// The time since the machine started. On Linux and macOS, `Instant` leaves out its suspensions, so a
+/// holder would wake up believing that its lease has time left.
+#[cfg(unix)]
+#[inline]
+fn system_time() -> Duration {
+    use rustix::time::{ClockId, clock_gettime};
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let time = clock_gettime(ClockId::Boottime);
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    let time = clock_gettime(ClockId::Monotonic);
+    Duration::try_from(time).unwrap_or_default()
+}
+
+#[cfg(not(unix))]
+fn system_time() -> Duration {
+    use std::sync::LazyLock;
+    use std::time::Instant;
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed()
 }
 
 /// A point in time, as nanoseconds since its clock was made. They count from one, so that an

@@ -77,7 +77,7 @@ async fn drive(
                 if let Some(moment) = until.filter(|_| until != armed) {
                     alarm
                         .as_mut()
-                        .reset(Instant::now() + moment.since(engine.clock.now()));
+                        .reset(Instant::now() + engine.clock.sleep_towards(moment));
                 }
                 armed = until;
                 tokio::select! {

@@ -10,4 +10,9 @@ mod observer;
 mod paused_clock;
 mod secrets;
 mod stopping;
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+mod suspension;
 mod urls;
