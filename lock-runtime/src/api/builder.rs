@@ -19,7 +19,7 @@ use crate::store::{
     self, Connector, Context, CredentialsCallback, CredentialsFn, Kind, LazyStore, LoginSource,
     Owner, Store,
 };
-use crate::url::StoreUrl;
+use crate::url::{StoreUrl, invisible_in};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -63,7 +63,8 @@ impl ClientBuilder {
     /// The text that goes before each key in the store: up to 128 bytes, `lock:` by default. It
     /// takes the place of the URL's `?prefix=`. With ZooKeeper's `?layout=`, the default is empty.
     ///
-    /// Only clients with the same prefix exclude each other.
+    /// Only clients with the same prefix exclude each other. So a character that does not show, such
+    /// as a line ending or a space at either end, is `Config`.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = Some(prefix.into());
         self
@@ -150,7 +151,8 @@ impl ClientBuilder {
     ///
     /// The client connects in the background. Until then, calls wait as they do in any outage, and
     /// [`ping`](LockClient::ping) fails. A mistake that only the server can show, such as a wrong
-    /// password, is logged, and each call fails with `Config` until it is mended.
+    /// password, is logged, and each call fails with `Config` until it is mended. Once the client
+    /// has connected, a login that is refused is an outage.
     ///
     /// ```
     /// # fn main() -> Result<(), lock_runtime::LockError> {
@@ -181,12 +183,7 @@ impl ClientBuilder {
 
         let prefix = self.prefix.as_deref().or(url.parameter("prefix"));
         let prefix = prefix.unwrap_or(kind.default_prefix(&url));
-        if prefix.len() > Context::MAX_PREFIX_BYTES {
-            let (bytes, most) = (prefix.len(), Context::MAX_PREFIX_BYTES);
-            return Err(LockError::config(format!(
-                "the prefix has {bytes} bytes, but may have {most} at most"
-            )));
-        }
+        check_prefix(prefix)?;
         let callback = (self
             .credentials
             .map(|it| CredentialsCallback::start(it.0, timeout)))
@@ -234,6 +231,21 @@ impl Checked {
         let engine = engine::start(store, self.wakes, self.settings, self.clock);
         LockClient::new(engine, self.settings.kind, self.url, self.retry)
     }
+}
+
+/// Two prefixes that look alike and differ would have their clients take different locks.
+fn check_prefix(prefix: &str) -> Result<(), LockError> {
+    let (bytes, most) = (prefix.len(), Context::MAX_PREFIX_BYTES);
+    let problem = if bytes > most {
+        Some(format!(
+            "the prefix has {bytes} bytes, but may have {most} at most"
+        ))
+    } else if prefix.starts_with(' ') || prefix.ends_with(' ') {
+        Some("the prefix starts or ends with a space; remove it".to_owned())
+    } else {
+        invisible_in("the prefix", prefix)
+    };
+    problem.map_or(Ok(()), |problem| Err(LockError::config(problem)))
 }
 
 /// Where a client runs: on the background thread, or with `?clock=tokio` on the caller's runtime.

@@ -1,6 +1,6 @@
 //! The kinds of store: the URL that names each, and its Cargo feature.
 
-use crate::url::{StoreUrl, UrlError};
+use crate::url::{StoreUrl, UrlError, scheme_fix};
 
 /// A kind of store, whether or not its feature is compiled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +43,9 @@ impl Kind {
         let Some(&(_, kind)) = SCHEMES.iter().find(|(scheme, _)| *scheme == url.scheme) else {
             let known: Vec<_> = SCHEMES.iter().map(|(scheme, _)| *scheme).collect();
             let (scheme, known) = (&url.scheme, known.join(", "));
+            let fix = scheme_fix(scheme).map_or_else(String::new, |fix| format!("; {fix}"));
             return Err(UrlError::new(format!(
-                "unknown scheme `{scheme}`; the known ones are {known}"
+                "unknown scheme `{scheme}`; the known ones are {known}{fix}"
             )));
         };
         if url.fragment.is_some() && kind.feature() != "redis" {

@@ -17,7 +17,9 @@
 
 mod accept;
 mod endpoints;
+mod foreign;
 mod parse;
+mod slips;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tls;
@@ -28,6 +30,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub(crate) use self::accept::Risk;
+pub(crate) use self::foreign::scheme_fix;
+pub(crate) use self::slips::invisible_in;
 #[cfg(any(
     feature = "redis-tls",
     feature = "mysql",
@@ -153,14 +157,18 @@ impl StoreUrl {
         };
         // After a password with a bare `&`, the unknown name is the rest of that password.
         let is_secret = |name: &str| name.to_ascii_lowercase().contains("pass") && name != unknown;
-        let unknown = if self.parameters().any(|(name, _)| is_secret(name)) {
-            "(write `&` in a password as %26)".to_owned()
-        } else {
-            format!("`{}`", unknown.escape_debug())
+        let quoted = format!("`{}`", unknown.escape_debug());
+        let (unknown, fix) = match foreign::known_parameter_fix(unknown) {
+            Some(fix) => (&*quoted, fix),
+            None if self.parameters().any(|(name, _)| is_secret(name)) => (
+                "(write `&` in a password as %26)",
+                foreign::parameter_fix(""),
+            ),
+            None => (&*quoted, foreign::parameter_fix(unknown)),
         };
         let scheme = &self.scheme;
         Err(UrlError::new(format!(
-            "unknown parameter {unknown}; {scheme}:// knows {known}"
+            "unknown parameter {unknown}; {scheme}:// knows {known}; {fix}"
         )))
     }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
-use super::{Host, Spelling, StoreUrl, UrlError};
+use super::{Host, Spelling, StoreUrl, UrlError, foreign, slips};
 
 /// The parameters of a database's URL in whose values `@` is usual, as in `user=app@example.com`.
 const MAY_HOLD_AT: &[&str] = &[
@@ -34,13 +34,11 @@ impl FromStr for StoreUrl {
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        let scheme_char = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.');
+        let scheme_char = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.' | '_');
         let (scheme, rest) = text
             .split_once("://")
             .filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(scheme_char))
-            .ok_or_else(|| {
-                UrlError::new("it must start with a scheme, as in redis://127.0.0.1:6379")
-            })?;
+            .ok_or_else(|| foreign::without_scheme(text))?;
 
         let scheme = scheme.to_ascii_lowercase();
         let syntax = match &*scheme {
@@ -72,15 +70,22 @@ impl FromStr for StoreUrl {
             };
             pair.contains('@') && !may_hold_at
         };
+        if rest.contains('#') && text.contains(" #") {
+            return Err(UrlError::new(
+                "it ends in a comment, which some readers of `.env` files keep; remove that, or \
+                 write `#` as %23",
+            ));
+        }
         if rest.contains('#') || path.contains('@') || query.split('&').any(has_stray_at) {
             return Err(UrlError::unescaped());
         }
+        slips::check_path_end(path)?;
         let given = |text: String| Some(text).filter(|text| !text.is_empty());
 
         Ok(Self {
             scheme,
             user: given(decode(user, "the user name")?),
-            password: given(decode(password, "the password")?),
+            password: given(decode_password(password)?),
             hosts: parse_hosts(hosts, syntax)?,
             path: decode(path, "the path")?.trim_end_matches('/').to_owned(),
             parameters: parse_parameters(query, syntax)?,
@@ -115,6 +120,16 @@ fn split_authority(text: &str, syntax: Syntax) -> (&str, &str) {
 }
 
 fn decode(text: &str, part: &str) -> Result<String, UrlError> {
+    slips::check_part(part, text)?;
+    percent_decode(text, part)
+}
+
+fn decode_password(text: &str) -> Result<String, UrlError> {
+    slips::check_password(text)?;
+    percent_decode(text, "the password")
+}
+
+fn percent_decode(text: &str, part: &str) -> Result<String, UrlError> {
     let decoded = percent_decode_str(text).decode_utf8();
     let decoded = decoded.map_err(|_| {
         UrlError::new(format!(
@@ -178,7 +193,16 @@ fn parse_parameters(query: &str, syntax: Syntax) -> Result<BTreeMap<String, Stri
         let (name, value) = pair
             .split_once('=')
             .ok_or_else(|| UrlError::new("each parameter must be written as name=value"))?;
-        let (name, value) = (decode(name, "a parameter")?, decode(value, "a parameter")?);
+        slips::check_value_end(name, value)?;
+        let name = decode(name, "a parameter")?;
+        let value = if slips::is_password(&name) {
+            decode_password(value)?
+        } else if query.to_ascii_lowercase().contains("pass") {
+            // After a password with a bare `&`, this name is the rest of that password.
+            decode(value, "a parameter")?
+        } else {
+            decode(value, &format!("`{}`", name.escape_debug()))?
+        };
         if parameters.insert(name, value).is_some() && syntax != Syntax::Database {
             return Err(UrlError::new("a parameter is given twice"));
         }

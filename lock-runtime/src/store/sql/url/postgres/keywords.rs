@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use crate::store::sql::url::{POOL_PARAMETERS, Setting};
-use crate::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
+use crate::url::{SERVER_PARAMETERS, StoreUrl, UrlError, invisible_in};
 
 /// The keywords that are read, with the variable of each that has one.
 const READ: &[(&str, Option<&str>)] = &[
@@ -109,6 +109,18 @@ impl Keywords {
         for (keyword, name) in READ {
             if let Some(setting) = name.and_then(variable) {
                 keywords.add(keyword, setting);
+            }
+        }
+        // These choose the database, and so the locks. A variable from a `.env` file can end in CR.
+        let names = ["dbname", "user"].map(|keyword| keywords.get(keyword));
+        for Setting {
+            name,
+            value,
+            is_in_url,
+        } in names.into_iter().flatten()
+        {
+            if !is_in_url && let Some(problem) = invisible_in(&format!("`{name}`"), value) {
+                return Err(UrlError::new(problem));
             }
         }
         Ok(keywords)
