@@ -4,12 +4,13 @@ use std::time::UNIX_EPOCH;
 
 use rustls::CertificateError;
 use rustls::pki_types::{SignatureVerificationAlgorithm, UnixTime};
-use yasna::models::TaggedDerValue;
+use yasna::models::{ObjectIdentifier, TaggedDerValue};
 use yasna::tags::TAG_UTCTIME;
 use yasna::{ASN1Error, ASN1ErrorKind, ASN1Result, BERReader, Tag};
 
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 const SUBJECT_ALT_NAME: &[u64] = &[2, 5, 29, 17];
+const NAME_CONSTRAINTS: &[u64] = &[2, 5, 29, 30];
 
 /// See RFC 5280, section 4.1. Names and algorithms are DER without their outer tag, as rustls
 /// keeps them.
@@ -18,6 +19,7 @@ pub(super) struct Certificate {
     pub issuer: Vec<u8>,
     pub common_name: Option<String>,
     pub has_alt_names: bool,
+    pub has_name_constraints: bool,
     /// The whole `SubjectPublicKeyInfo`.
     pub key_info: Vec<u8>,
     not_before: UnixTime,
@@ -53,13 +55,20 @@ impl Certificate {
                     .read_sequence(|times| Ok((time(times.next())?, time(times.next())?)))?;
                 let common_name = common_name(fields.next())?;
                 let key_info = fields.next().read_der()?;
-                let has_alt_names = fields
-                    .read_optional(|field| field.read_tagged(Tag::context(3), has_alt_names))?;
+                let extensions = fields
+                    .read_optional(|field| field.read_tagged(Tag::context(3), extension_ids))?;
+                let has = |wanted| {
+                    extensions
+                        .iter()
+                        .flatten()
+                        .any(|id| id.components() == wanted)
+                };
                 Ok(Self {
-                    is_version_1: version.is_none() && has_alt_names.is_none(),
+                    is_version_1: version.is_none() && extensions.is_none(),
                     issuer,
                     common_name,
-                    has_alt_names: has_alt_names == Some(true),
+                    has_alt_names: has(SUBJECT_ALT_NAME),
+                    has_name_constraints: has(NAME_CONSTRAINTS),
                     key_info,
                     not_before,
                     not_after,
@@ -170,14 +179,13 @@ fn common_name(subject: BERReader<'_, '_>) -> ASN1Result<Option<String>> {
     Ok(name)
 }
 
-fn has_alt_names(extensions: BERReader<'_, '_>) -> ASN1Result<bool> {
-    let ids = extensions.collect_sequence_of(|extension| {
+fn extension_ids(extensions: BERReader<'_, '_>) -> ASN1Result<Vec<ObjectIdentifier>> {
+    extensions.collect_sequence_of(|extension| {
         extension.read_sequence(|fields| {
             let id = fields.next().read_oid()?;
             let _critical = fields.read_optional(|field| field.read_bool())?;
             let _value = fields.next().read_bytes()?;
             Ok(id)
         })
-    })?;
-    Ok(ids.iter().any(|id| id.components() == SUBJECT_ALT_NAME))
+    })
 }

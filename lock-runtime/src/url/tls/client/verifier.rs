@@ -5,7 +5,8 @@
 //!
 //! - A certificate that is itself in `tls_ca`, even one marked as a CA's (`openssl req -x509`).
 //! - An X.509 version 1 certificate that one in `tls_ca` has signed (`openssl x509 -req`).
-//! - A certificate with no alternative names, whose common name is the server's.
+//! - A certificate with no alternative names, whose common name is the server's. rustls holds only
+//!   alternative names against a CA's name constraints, so no CA on the chain may have any.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -60,6 +61,7 @@ impl Verifier {
         &self,
         der: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
+        roots: &RootCertStore,
         now: UnixTime,
     ) -> Result<(), Error> {
         if self.pinned.contains(der) {
@@ -67,7 +69,6 @@ impl Verifier {
         }
         let Some(certificate) = version_1(der) else {
             let (parsed, all) = (ParsedCertificate::try_from(der)?, self.algorithms.all);
-            let roots = &self.roots;
             return verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 roots,
@@ -82,25 +83,51 @@ impl Verifier {
                 && root.name_constraints.is_none()
                 && key_of(root).is_ok_and(|key| certificate.is_signed_by(&key, self.algorithms.all))
         };
-        if self.pinned.is_empty() || !self.roots.roots.iter().any(has_signed) {
+        if self.pinned.is_empty() || !roots.roots.iter().any(has_signed) {
             return Err(CertificateError::UnknownIssuer.into());
         }
         Ok(certificate.check_dates(now)?)
     }
 
-    fn check_name(&self, der: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {
+    /// Whether the certificate is still trusted without the CAs that are limited to certain names.
+    fn is_unconstrained(
+        &self,
+        der: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> bool {
+        let (mut roots, mut intermediates) = (self.roots.clone(), intermediates.to_vec());
+        roots.roots.retain(|root| root.name_constraints.is_none());
+        intermediates
+            .retain(|der| Certificate::parse(der).is_ok_and(|ca| !ca.has_name_constraints));
+        self.check_trust(der, &intermediates, &roots, now).is_ok()
+    }
+
+    fn check_name(
+        &self,
+        der: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
         let common_name = Certificate::parse(der)
             .ok()
             .filter(|certificate| !certificate.has_alt_names && !self.pinned.is_empty())
             .map(|certificate| certificate.common_name.unwrap_or_default());
-        match common_name {
-            None => verify_server_name(&ParsedCertificate::try_from(der)?, name),
-            Some(common_name) if covers(&common_name, name) => Ok(()),
-            Some(common_name) => Err(Error::from(CertificateError::NotValidForNameContext {
-                expected: name.to_owned(),
-                presented: vec![format!("CommonName({common_name:?})")],
-            })),
-        }
+        let Some(common_name) = common_name else {
+            return verify_server_name(&ParsedCertificate::try_from(der)?, name);
+        };
+        let presented = if !self.is_unconstrained(der, intermediates, now) {
+            "its alternative names, as its CA has name constraints, and it has none".to_owned()
+        } else if covers(&common_name, name) {
+            return Ok(());
+        } else {
+            format!("CommonName({common_name:?})")
+        };
+        Err(Error::from(CertificateError::NotValidForNameContext {
+            expected: name.to_owned(),
+            presented: vec![presented],
+        }))
     }
 }
 
@@ -114,12 +141,13 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.verify != Verify::None {
-            self.check_trust(der, intermediates, now)?;
+            self.check_trust(der, intermediates, &self.roots, now)?;
         }
-        let has_alias = || (self.aliases.iter()).any(|alias| self.check_name(der, alias).is_ok());
+        let check_name = |name| self.check_name(der, intermediates, name, now);
+        let has_alias = || self.aliases.iter().any(|alias| check_name(alias).is_ok());
         match (self.verify, &self.name) {
-            (Verify::Full, Some(name)) => self.check_name(der, name)?,
-            (Verify::Full, None) if !has_alias() => self.check_name(der, host)?,
+            (Verify::Full, Some(name)) => check_name(name)?,
+            (Verify::Full, None) if !has_alias() => check_name(host)?,
             _ => {}
         }
         Ok(ServerCertVerified::assertion())
