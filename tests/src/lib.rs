@@ -16,6 +16,7 @@ mod port;
 mod process;
 pub mod proxy;
 mod redis_admin;
+pub mod refused_login;
 pub mod server;
 pub mod table;
 mod tls;

@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod lab;
 mod locks;
+mod logins;
 mod loss;
 mod run;
 mod signals;

@@ -177,7 +177,7 @@ impl LockClient {
     ///
     /// # Errors
     ///
-    /// `Unavailable`, `Closed`, or `Config` for a wrong password or a missing right.
+    /// `Unavailable`, `Closed`, or `Config` for a missing right or a login that has never worked.
     pub async fn ping(&self) -> Result<(), LockError> {
         let key = format!("{PING_PREFIX}{}", Uuid::new_v4().simple());
         let request = LockRequest::new(Ok(self.clone()), Keys::one(&key), PING);

@@ -17,7 +17,8 @@ pub(crate) enum Failure {
     /// This owner can't be used any more, for example because its place has expired. The engine
     /// releases it and goes on with a new owner, so that a late release can't free the new grant.
     Void,
-    /// A setting, a credential or a right is wrong. Waiters fail at once.
+    /// A setting or a right is wrong. Waiters fail at once. For a credential, see
+    /// [`StoreError::at_login`].
     Config,
 }
 
@@ -27,6 +28,7 @@ pub(crate) struct StoreError {
     pub failure: Failure,
     /// Whether a `Config` failure is the fault of the key alone.
     is_invalid_key: bool,
+    is_refused_login: bool,
     message: Arc<str>,
     source: Option<Cause>,
 }
@@ -36,6 +38,7 @@ impl StoreError {
         Self {
             failure,
             is_invalid_key: false,
+            is_refused_login: false,
             message: message.into(),
             source: None,
         }
@@ -69,6 +72,42 @@ impl StoreError {
     pub(crate) fn with_source(mut self, source: impl Error + Send + Sync + 'static) -> Self {
         self.source = Some(Arc::new(source));
         self
+    }
+
+    pub(crate) fn source<E: Error + 'static>(&self) -> Option<&E> {
+        self.source.as_deref()?.downcast_ref()
+    }
+
+    /// The same failure in other words.
+    pub(crate) fn with_message(mut self, message: impl Into<Arc<str>>) -> Self {
+        self.message = message.into();
+        self
+    }
+
+    /// Turns a `Config` failure into an outage. A store calls this on whatever keeps it from making
+    /// a connection: a wrong password, a missing password file, or a certificate that is refused.
+    ///
+    /// For example, a password changes on the server, and its file follows a second later. A standby
+    /// whose campaign ended in that second would never lead. Only a client that has never worked is
+    /// told `Config`, by [`at_first_connection`](Self::at_first_connection).
+    pub(crate) fn at_login(mut self) -> Self {
+        if self.failure == Failure::Config {
+            (self.failure, self.is_refused_login) = (Failure::NotApplied, true);
+        }
+        self
+    }
+
+    /// Undoes [`at_login`](Self::at_login): a login that has never worked is most likely a mistake.
+    pub(super) fn at_first_connection(mut self) -> Self {
+        if self.is_refused_login {
+            self.failure = Failure::Config;
+        }
+        self
+    }
+
+    /// Whether it is `Config` or a refused login, and so says what to fix.
+    pub(crate) fn needs_mending(&self) -> bool {
+        self.failure == Failure::Config || self.is_refused_login
     }
 }
 

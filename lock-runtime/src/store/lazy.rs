@@ -26,7 +26,7 @@ pub(crate) async fn connect_within(
     let deadline = Instant::now() + limit;
     let (mut failures, mut cause) = (Streak::default(), StoreError::timed_out(limit));
     // An attempt that the limit cuts short has no cause to name, so the last failure stands.
-    while let Ok(outcome) = tokio::time::timeout_at(deadline, connector.connect()).await {
+    while let Ok(outcome) = tokio::time::timeout_at(deadline, connect_once(connector)).await {
         match outcome {
             Err(error) if error.failure != Failure::Config => cause = error,
             Err(error) => return Err(error),
@@ -44,6 +44,11 @@ pub(crate) async fn connect_within(
         sleep(pause).await;
     }
     Err(cause)
+}
+
+async fn connect_once(connector: &dyn Connector) -> Result<Arc<dyn Store>, StoreError> {
+    let store = connector.connect().await;
+    store.map_err(StoreError::at_first_connection)
 }
 
 /// A store that connects in the background. Until then its requests fail as in any outage.
@@ -86,7 +91,7 @@ impl LazyStore {
 impl Link {
     async fn connected(self: &Arc<Self>) -> Result<&Arc<dyn Store>, StoreError> {
         let connect = |link: Arc<Self>| async move {
-            let store = timeout(link.timeout, link.connector.connect()).await;
+            let store = timeout(link.timeout, connect_once(&*link.connector)).await;
             let store = store.unwrap_or_else(|_| Err(StoreError::timed_out(link.timeout)))?;
             link.store.get_or_init(|| store);
             Ok(())

@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `admission` | The rule for who may take a key, and the cases to test a store against |
 //! | `dial` | One attempt to connect, shared by all who wait for it |
+//! | `exposure` | What `diagnose` says of a password that others can get at |
 //! | `inline` | Letting a caller's thread write its request |
 //! | `login` | The user name and password for each new connection |
 //! | `race` | Asking several servers until one answers |
@@ -39,6 +40,7 @@ mod dial;
 mod error;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod exposure;
 pub(crate) mod inline;
 mod kind;
 mod lazy;
@@ -89,8 +91,8 @@ pub(crate) trait Connector: Send + Sync + 'static {
     /// What this store can do, and how much the engine may ask of it at once.
     fn abilities(&self) -> Abilities;
 
-    /// Makes one attempt to connect, and checks that locks can be taken. Unless it fails with
-    /// [`Failure::Config`], trying again may help.
+    /// Makes one attempt to connect, and checks that locks can be taken. Unless the error
+    /// [needs mending](StoreError::needs_mending), trying again may help.
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError>;
 }
 

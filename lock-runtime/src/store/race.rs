@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Failure, StoreError};
+use super::StoreError;
 
 /// Attempts on several servers. Each starts when the one before it has had its head start, or
 /// sooner if one fails. With a head start of zero they all start at once.
@@ -77,8 +77,8 @@ where
         }
     }
 
-    /// The failure to report: the first [`Failure::Config`], which says what to fix, or else the
-    /// latest. It is `None` if no attempt has failed.
+    /// The failure to report: the first that says what to fix, or else the latest.
+    /// It is `None` if no attempt has failed.
     pub(crate) fn into_failure(self) -> Option<StoreError> {
         self.failure
     }
@@ -98,7 +98,7 @@ where
     }
 
     fn is_misconfigured(&self) -> bool {
-        (self.failure.as_ref()).is_some_and(|error| error.failure == Failure::Config)
+        self.failure.as_ref().is_some_and(StoreError::needs_mending)
     }
 }
 
@@ -109,6 +109,7 @@ mod tests {
     use tokio::time::timeout;
 
     use super::*;
+    use crate::store::Failure;
 
     const HEAD_START: Duration = Duration::from_millis(100);
 

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use lock_runtime::ErrorKind::Config;
 use lock_runtime::LockClient;
+use lock_tests::refused_login::assert_is_an_outage;
 use lock_tests::server::{Redis, RedisCluster, RedisSentinel};
 use lock_tests::wait::{PATIENCE, eventually};
 use lock_tests::{Certificates, Folder, Worker};
@@ -58,7 +59,7 @@ fn openssl(folder: &Folder, arguments: &str) {
     let mut command = Command::new("openssl");
     command
         .current_dir(folder.path())
-        .args(arguments.split(' '));
+        .args(arguments.split_whitespace());
     let output = command.output().expect("openssl is installed");
     assert!(output.status.success(), "{arguments}: {output:?}");
 }
@@ -175,6 +176,77 @@ async fn private_certificates_connect_or_name_the_parameter_that_would() {
         let is_reported = findings.iter().any(|it| it.contains("not verified"));
         assert_eq!(is_reported, query.contains("none"), "{url}");
     }
+}
+
+#[tokio::test]
+async fn a_common_name_counts_only_where_no_ca_on_the_chain_is_limited_to_certain_names() {
+    const KEY: &str = "-nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
+    const LIMIT: &str = "-addext nameConstraints=critical,permitted;DNS:.team-a.example";
+    const LEAF: &str = "-addext basicConstraints=CA:FALSE";
+    let files = Folder::create();
+    let named = format!("{LEAF} -addext subjectAltName=DNS:db.team-a.example");
+    for (name, subject, issuer, extensions) in [
+        ("free", "free", None, ""),
+        ("limited", "limited", None, LIMIT),
+        ("middle", "middle", Some("free"), ""),
+        ("narrow", "narrow", Some("free"), LIMIT),
+        ("of_limited", "db.team-b.example", Some("limited"), LEAF),
+        ("of_middle", "db.team-b.example", Some("middle"), LEAF),
+        ("of_narrow", "db.team-b.example", Some("narrow"), LEAF),
+        ("named", "db", Some("narrow"), &named),
+    ] {
+        let signer = issuer.map(|issuer| format!("-CA {issuer}.pem -CAkey {issuer}.key"));
+        let options = format!("{KEY} {extensions} {}", signer.unwrap_or_default());
+        let output = format!("-keyout {name}.key -out {name}.pem");
+        openssl(
+            &files,
+            &format!("req -x509 -subj /CN={subject} {options} {output}"),
+        );
+    }
+    let pem = |name| fs::read(files.entry(&format!("{name}.pem"))).unwrap();
+    for ([leaf, issuer], trusted, team, connects) in [
+        (["of_limited", "limited"], &["limited"][..], "b", false),
+        (["of_narrow", "narrow"], &["free"], "b", false),
+        (["of_narrow", "narrow"], &["free", "narrow"], "b", false),
+        (["of_narrow", "narrow"], &["of_narrow"], "b", true),
+        (["of_middle", "middle"], &["free", "limited"], "b", true),
+        (["named", "narrow"], &["free"], "a", true),
+    ] {
+        let chain = files.write("chain", [pem(leaf), pem(issuer)].concat());
+        let roots: Vec<_> = trusted.iter().copied().flat_map(pem).collect();
+        let (ca, key) = (files.write("roots", roots), files.entry(leaf));
+        let redis = Redis::start(&[&format!(
+            "tls-cert-file {chain:?}\ntls-key-file {key}.key\ntls-ca-cert-file {ca:?}\n\
+             tls-auth-clients no"
+        )]);
+        let (port, ca) = (redis.port(), ca.display());
+        let url = format!("redis://127.0.0.1:{port}?tls_ca={ca}&tls_name=db.team-{team}.example");
+        let connected = LockClient::connect(url).await;
+        assert_eq!(
+            connected.is_ok(),
+            connects,
+            "{leaf} under {trusted:?}: {connected:?}"
+        );
+        if !connects {
+            assert_fails(connected, Config, "name constraints");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_new_certificate_that_is_not_trusted_yet_is_an_outage() {
+    let (files, next) = (Certificates::generate(), Certificates::generate());
+    let redis = Redis::start_tls(&files, &["tls-auth-clients no"]);
+    let client = connect(format!("{}?{}", redis.url(), files.trust_parameter())).await;
+    let refuse = async {
+        fs::copy(&next.server_cert, &files.server_cert).unwrap();
+        fs::copy(&next.server_key, &files.server_key).unwrap();
+        redis.restart();
+    };
+    let mend = async {
+        fs::copy(&next.ca, &files.ca).unwrap();
+    };
+    assert_is_an_outage(&client, "`tls_ca`", refuse, mend).await;
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use lock_runtime::{Credentials, LockClient};
 use lock_tests::deployment::encode;
+use lock_tests::refused_login::assert_is_an_outage;
 use lock_tests::server::MySql;
 use lock_tests::wait::{PATIENCE, eventually};
 use lock_tests::{Certificates, Folder, Form};
@@ -16,12 +17,15 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::database::{Database, MYSQL, PASSWORD, assert_busy, assert_refused, connect, cycle};
+use crate::logs;
 
 on! { [mysql, postgres]:
     a_holder_outlives_a_new_password_in_a_file,
     a_holder_outlives_a_new_password_from_a_callback,
     a_holder_renews_on_an_open_connection_while_logins_fail,
+    a_password_that_goes_over_the_network_without_verified_tls_is_reported,
 }
+on! { [mysql, mysql_row, postgres]: a_refused_login_is_an_outage }
 
 pub async fn notifications_arrive(client: &LockClient) -> bool {
     let findings = client.diagnose().await.unwrap();
@@ -42,9 +46,9 @@ async fn prepare(db: &Database) -> Folder {
     folder
 }
 
-fn change_password(db: &Database) {
+fn set_password(db: &Database, password: &str) {
     let with = db.pick("IDENTIFIED BY", "PASSWORD");
-    db.query(&format!("ALTER USER {} {with} 'second'", db.name));
+    db.query(&format!("ALTER USER {} {with} '{password}'", db.name));
 }
 
 async fn connect_with_file(db: &Database, port: u16, folder: &Folder) -> LockClient {
@@ -59,7 +63,7 @@ async fn connect_with_file(db: &Database, port: u16, folder: &Folder) -> LockCli
 async fn rotate_under(client: LockClient, db: &Database, folder: &Folder, drop_all: impl Fn()) {
     let guard = client.lock("k").await.unwrap();
     guard.refresh().await.unwrap();
-    change_password(db);
+    set_password(db, "second");
     folder.write("password", "second\n");
     drop_all();
 
@@ -95,11 +99,56 @@ async fn a_holder_renews_on_an_open_connection_while_logins_fail(db: Database) {
     let folder = prepare(&db).await;
     let client = connect_with_file(&db, db.port(), &folder).await;
     let guard = client.lock("k").await.unwrap();
-    change_password(&db);
+    set_password(&db, "second");
     guard.refresh().await.unwrap();
     fs::remove_file(folder.entry("password")).unwrap();
     guard.refresh().await.unwrap();
     guard.release().await.unwrap();
+}
+
+async fn a_refused_login_is_an_outage(db: Database) {
+    logs::start_recording();
+    let (folder, proxy) = (prepare(&db).await, db.proxy());
+    let client = connect_with_file(&db, proxy.port(), &folder).await;
+    let (path, server) = (folder.entry("password"), format!(":{}", proxy.port()));
+    for (next, text, cause) in [
+        ("second", Some(PASSWORD), "check the user and the password"),
+        ("third", None, "can't read the file"),
+        ("fourth", Some(""), "is empty"),
+    ] {
+        let refuse = async {
+            set_password(&db, next);
+            match text {
+                Some(text) => fs::write(&path, text).unwrap(),
+                None => fs::remove_file(&path).unwrap(),
+            }
+            proxy.reset();
+        };
+        let mend = async {
+            if text == Some(PASSWORD) {
+                logs::await_warning(&["lock store unavailable", &server, cause]).await;
+            }
+            fs::write(&path, next).unwrap();
+        };
+        assert_is_an_outage(&client, cause, refuse, mend).await;
+    }
+}
+
+/// `0.0.0.0` leads to the test's own server, and is no loopback address.
+async fn a_password_that_goes_over_the_network_without_verified_tls_is_reported(db: Database) {
+    let _folder = prepare(&db).await;
+    let (local, disable) = (db.user_url(db.port()), db.pick("DISABLED", "disable"));
+    let afar = |url: &str| url.replace("127.0.0.1", "0.0.0.0");
+    for (url, is_reported) in [
+        (afar(&local), true),
+        (format!("{}&sslmode={disable}", afar(&local)), true),
+        (local, false),
+        (afar(&db.url()), false),
+    ] {
+        let findings = connect(&url).await.diagnose().await.unwrap().concat();
+        let is_named = findings.contains("without verified TLS");
+        assert_eq!(is_named, is_reported, "{url}: {findings}");
+    }
 }
 
 #[tokio::test]
@@ -116,11 +165,16 @@ async fn an_ed25519_user_is_told_the_cause() {
     }
 }
 
-/// Stands before the shared server as a cloud's login by token does: it asks for the password in
-/// clear text. With the right one, it logs in as `root`.
+/// Stands before the shared server as a cloud's login by token does: it asks for the password
+/// itself. With the right one in clear text, it logs in as `root`.
 #[derive(Clone)]
 struct TokenGate {
     tls: Option<TlsAcceptor>,
+    /// The plugin that its greeting names.
+    plugin: &'static str,
+    /// What it sends if the client's first packet lacks the password.
+    question: &'static [u8],
+    /// Each packet that had the password or answered the question.
     tokens: Arc<parking_lot::Mutex<Vec<Vec<u8>>>>,
 }
 
@@ -156,7 +210,18 @@ impl TokenGate {
         let tls = certificates.map(acceptor);
         Self {
             tls,
+            plugin: "mysql_native_password",
+            question: b"\xfemysql_clear_password\0",
             tokens: Arc::default(),
+        }
+    }
+
+    /// It has a record of its own.
+    fn greeting_with(&self, plugin: &'static str) -> Self {
+        Self {
+            plugin,
+            tokens: Arc::default(),
+            ..self.clone()
         }
     }
 
@@ -189,47 +254,120 @@ impl TokenGate {
         let flags = greeting.iter().position(|byte| *byte == 0).unwrap() + 15;
         greeting[flags] &= !Self::SSL;
         greeting[flags] |= self.tls.as_ref().map_or(0, |_| Self::SSL);
+        // The plugin's name comes last, between two NULs.
+        greeting.pop();
+        greeting.truncate(greeting.iter().rposition(|byte| *byte == 0).unwrap() + 1);
+        greeting.extend([self.plugin.as_bytes(), b"\0"].concat());
         write_packet(&mut client, 0, &greeting).await?;
         let (mut login, mut number) = (read_packet(&mut client).await?, 2);
         if login[1] & Self::SSL != 0 {
             client = Box::new(self.tls.unwrap().accept(client).await?);
             (login, number) = (read_packet(&mut client).await?, 3);
         }
-        write_packet(&mut client, number, b"\xfemysql_clear_password\0").await?;
-        let token = read_packet(&mut client).await?;
-        assert_eq!(token, [PASSWORD.as_bytes(), b"\0"].concat());
-        self.tokens.lock().push(token);
+        // The password, scrambled or not, follows the 32 bytes of the header and `root\0`.
+        let end = 38 + usize::from(login[37]);
+        let mut token: Vec<_> = login.splice(37..end, [0]).skip(1).collect();
+        let right = [PASSWORD.as_bytes(), b"\0"].concat();
+        if token != right {
+            write_packet(&mut client, number, self.question).await?;
+            (token, number) = (read_packet(&mut client).await?, number + 2);
+        }
+        self.tokens.lock().push(token.clone());
+        if token != right {
+            return write_packet(&mut client, number, b"\xff\x15\x04#28000Access denied").await;
+        }
 
-        // The scrambled password follows the 32 bytes of the header and `root\0`.
+        // The name of the plugin follows that of the database.
+        let database = login[38..].iter().position(|byte| *byte == 0).unwrap();
+        login.splice(39 + database.., *b"mysql_native_password\0");
         login[1] &= !Self::SSL;
-        login.splice(37..38 + usize::from(login[37]), [0]);
         write_packet(&mut server, 1, &login).await?;
-        write_packet(&mut client, number + 2, &read_packet(&mut server).await?).await?;
+        let mut reply = read_packet(&mut server).await?;
+        // MySQL switches to its own plugin, for which no password is an empty answer too.
+        if reply[0] == 0xfe {
+            write_packet(&mut server, 3, &[]).await?;
+            reply = read_packet(&mut server).await?;
+        }
+        write_packet(&mut client, number, &reply).await?;
         copy_bidirectional(&mut client, &mut server).await.map(drop)
     }
 }
 
+fn token_url(db: &Database, port: u16, rest: &str) -> String {
+    db.url_with(&format!("root:{PASSWORD}"), port, &db.name) + rest
+}
+
+/// The gates ask in their greeting, or later.
+const GREETINGS: [&str; 2] = ["mysql_native_password", "mysql_clear_password"];
+
 #[tokio::test]
 async fn a_token_is_sent_in_clear_text_only_over_tls_or_a_socket() {
     let (db, certificates) = (Database::create(Form::MySql), Certificates::generate());
-    let url = |port, rest: &str| db.url_with(&format!("root:{PASSWORD}"), port, &db.name) + rest;
-    let (secure, bare) = (TokenGate::new(Some(&certificates)), TokenGate::new(None));
-    let (secure_port, bare_port) = (secure.listen().await, bare.listen().await);
-    for url in [url(bare_port, ""), url(secure_port, "&tls=false")] {
-        assert_refused(&url, &["clear text", "TLS"]).await;
-    }
-    assert_eq!(secure.tokens.lock().len() + bare.tokens.lock().len(), 0);
+    let url = |port, rest: &str| token_url(&db, port, rest);
+    for plugin in GREETINGS {
+        let secure = TokenGate::new(Some(&certificates)).greeting_with(plugin);
+        let bare = TokenGate::new(None).greeting_with(plugin);
+        let (secure_port, bare_port) = (secure.listen().await, bare.listen().await);
+        for url in [
+            url(bare_port, ""),
+            url(bare_port, "&enable-cleartext-plugin=true"),
+            url(secure_port, "&tls=false"),
+        ] {
+            assert_refused(&url, &["clear text", "TLS"]).await;
+        }
+        assert_eq!(secure.tokens.lock().len() + bare.tokens.lock().len(), 0);
 
-    let folder = Folder::create();
-    bare.listen_at(&folder.entry("socket"));
-    let ca = encode(&certificates.ca.to_string_lossy());
-    for url in [
-        url(secure_port, &format!("&tls_ca={ca}")),
-        url(secure_port, &format!("&ssl-ca={ca}")),
-        url(secure_port, "&ssl-mode=REQUIRED"),
-        url(secure_port, ""),
-        url(bare_port, &format!("&socket={}", folder.entry("socket"))),
+        let folder = Folder::create();
+        bare.listen_at(&folder.entry("socket"));
+        let ca = encode(&certificates.ca.to_string_lossy());
+        for url in [
+            url(secure_port, &format!("&tls_ca={ca}")),
+            url(secure_port, &format!("&ssl-ca={ca}")),
+            url(secure_port, "&ssl-mode=REQUIRED"),
+            url(secure_port, ""),
+            url(bare_port, &format!("&socket={}", folder.entry("socket"))),
+        ] {
+            cycle(&connect(&url).await, "k").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_token_is_sent_with_the_cleartext_plugin_turned_off() {
+    let (db, certificates) = (Database::create(Form::MySql), Certificates::generate());
+    for plugin in GREETINGS {
+        let gate = TokenGate::new(Some(&certificates)).greeting_with(plugin);
+        let (port, folder) = (gate.listen().await, Folder::create());
+        gate.listen_at(&folder.entry("socket"));
+        let socket = format!("&socket={}", folder.entry("socket"));
+        for rest in ["", "&ssl-mode=REQUIRED", &socket] {
+            let url = token_url(&db, port, rest) + "&enable_cleartext_plugin=false";
+            assert_refused(&url, &["`enable-cleartext-plugin`"]).await;
+        }
+        assert_eq!(gate.tokens.lock().len(), 0);
+    }
+}
+
+#[tokio::test]
+async fn the_servers_public_key_is_not_asked_for_if_that_is_turned_off() {
+    const OFF: &str = "&get-server-public-key=false";
+    let (db, certificates) = (Database::create(Form::MySql), Certificates::generate());
+    let switch = b"\xfesha256_password\0twenty bytes of salt\0";
+    for (plugin, question, request_for_key) in [
+        ("caching_sha2_password", &b"\x01\x04"[..], Some([2])),
+        ("mysql_native_password", switch, Some([1])),
+        ("sha256_password", switch, None),
     ] {
-        cycle(&connect(&url).await, "k").await;
+        let mut gate = TokenGate::new(Some(&certificates)).greeting_with(plugin);
+        gate.question = question;
+        let port = gate.listen().await;
+        let plain = token_url(&db, port, "&tls=false");
+        if let Some(request) = request_for_key {
+            assert_refused(&format!("{plain}{OFF}"), &["`get-server-public-key`"]).await;
+            assert_eq!(gate.tokens.lock().len(), 0);
+            assert_refused(&plain, &["Access denied"]).await;
+            assert_eq!(gate.tokens.lock()[0], request);
+        }
+        cycle(&connect(&token_url(&db, port, OFF)).await, "k").await;
     }
 }

@@ -75,10 +75,12 @@ impl From<Error> for Fault {
             None => StoreError::new(Failure::Unknown, format!("etcd failed: {text}")),
         }
         .with_source(error);
-        Self {
-            refusal: Refusal::of(code, &text),
-            error,
-        }
+        let refusal = Refusal::of(code, &text);
+        let error = match refusal {
+            Some(Refusal::NeedsLogin) => error.at_login(),
+            _ => error,
+        };
+        Self { refusal, error }
     }
 }
 
@@ -113,14 +115,6 @@ impl Refusal {
             _ => None,
         })
     }
-}
-
-/// Makes a `Config` error one that callers wait out, for a cause that may mend itself.
-pub(super) fn passing(mut error: StoreError) -> StoreError {
-    if error.failure == Failure::Config {
-        error.failure = Failure::NotApplied;
-    }
-    error
 }
 
 #[cfg(test)]

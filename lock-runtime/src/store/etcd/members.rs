@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::error::passing;
 use super::link::Link;
 use super::session::{Logins, Session, User};
 use super::{layout, transport};
+use crate::store::exposure::Exposure;
 use crate::store::race::Race;
 use crate::store::{Context, Failure, StoreError, timeouts};
 use crate::url::tls::TlsSettings;
@@ -23,6 +23,7 @@ pub(super) struct Members {
     addresses: Vec<Address>,
     tls: Option<TlsSettings>,
     logins: Arc<Logins>,
+    exposure: Exposure,
     /// A key that we may read.
     probe: Arc<str>,
     dial_limit: Duration,
@@ -31,7 +32,7 @@ pub(super) struct Members {
 #[derive(Clone, Copy, PartialEq)]
 enum Dial {
     First,
-    /// The URL has worked, so a bad certificate is an outage: it may be halfway through a rotation.
+    /// The URL has worked, so its user needs no hints about TLS.
     Again,
 }
 
@@ -41,13 +42,14 @@ impl Members {
             addresses: url.addresses(DEFAULT_PORT)?,
             tls: url.tls()?,
             logins: Arc::new(Logins::new(context)?),
+            exposure: Exposure::default(),
             probe: layout::queue(context, "check").into(),
             dial_limit: timeouts::dial_limit(context.timeout),
         })
     }
 
     pub(super) fn tls_finding(&self) -> Option<String> {
-        self.tls.as_ref()?.finding()
+        self.exposure.finding(self.tls.as_ref())
     }
 
     /// How long a dial takes to get round to every member.
@@ -66,11 +68,13 @@ impl Members {
 
     /// Connects to the first member that answers, trying them from `first` on.
     async fn dial(&self, first: usize, dial: Dial) -> Result<Arc<Link>, StoreError> {
-        let tls = match &self.tls {
-            Some(settings) => Some(settings.load().await?),
-            None => None,
-        };
+        let tls = self.load_tls().await.map_err(StoreError::at_login)?;
         let user = self.logins.fetch().await?;
+        if user.is_some() {
+            for address in &self.addresses {
+                self.exposure.note(&address.host);
+            }
+        }
         let count = self.addresses.len();
         let open = |index| self.open((first + index) % count, tls.as_ref(), user.clone(), dial);
         let mut race = Race::new(count, HEAD_START, open).repeating();
@@ -79,7 +83,7 @@ impl Members {
         }
         let problem =
             (race.into_failure()).unwrap_or_else(|| StoreError::timed_out(self.dial_limit));
-        if problem.failure == Failure::Config {
+        if problem.needs_mending() {
             return Err(problem);
         }
         let hint = match (dial, &tls) {
@@ -95,6 +99,13 @@ impl Members {
         Err(StoreError::new(Failure::NotApplied, message))
     }
 
+    async fn load_tls(&self) -> Result<Option<Tls>, StoreError> {
+        match &self.tls {
+            Some(settings) => Ok(Some(settings.load().await?)),
+            None => Ok(None),
+        }
+    }
+
     async fn open(
         &self,
         member: usize,
@@ -105,17 +116,14 @@ impl Members {
         let address = &self.addresses[member];
         let open = async {
             let connection = transport::connect(address, tls).await;
-            let connection = match dial {
-                Dial::First => connection?,
-                Dial::Again => connection.map_err(passing)?,
-            };
+            let connection = connection.map_err(StoreError::at_login)?;
             let session = Session::open(connection, self.logins.clone(), user).await?;
             let link = Link::new(session, member, self.probe.clone());
             link.probe().await?;
             Ok::<_, StoreError>(link)
         };
         match (open.await, tls) {
-            (Err(error), Some(tls)) if dial == Dial::First && error.failure != Failure::Config => {
+            (Err(error), Some(tls)) if dial == Dial::First && !error.needs_mending() => {
                 let refusal = transport::refusal_of_certificate(address, tls).await;
                 Err(refusal.unwrap_or(error))
             }

@@ -3,7 +3,6 @@
 //! A token ends when its time is up, when the member restarts, and when the password changes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use etcd_client::{AuthClient, Client, ConnectOptions, Error};
@@ -16,7 +15,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
 use super::backoff::Backoff;
-use super::error::{Fault, Refusal, passing};
+use super::error::{Fault, Refusal};
 use crate::store::dial::SharedDial;
 use crate::store::login::{Login, LoginSource};
 use crate::store::{Context, Failure, StoreError, timeouts};
@@ -30,7 +29,6 @@ pub(super) type User = (String, String);
 /// The source of one client's logins.
 pub(super) struct Logins {
     source: Arc<LoginSource>,
-    has_worked: AtomicBool,
     limit: Duration,
 }
 
@@ -65,7 +63,6 @@ impl Logins {
         }
         Ok(Self {
             source: context.login.clone(),
-            has_worked: AtomicBool::new(false),
             limit: timeouts::dial_limit(context.timeout),
         })
     }
@@ -77,16 +74,7 @@ impl Logins {
             let message = format!("{source} gave no answer within {limit:?}");
             Err(StoreError::new(Failure::NotApplied, message))
         });
-        login.and_then(user_of).map_err(|error| self.judge(error))
-    }
-
-    /// etcd has one password for a user, so during a rotation the source is wrong for a moment.
-    /// If it can change, and has been right before, callers wait for it as in an outage.
-    fn judge(&self, error: StoreError) -> StoreError {
-        match self.source.fixed().is_none() && self.has_worked.load(Ordering::Relaxed) {
-            true => passing(error),
-            false => error,
-        }
+        login.and_then(user_of).map_err(StoreError::at_login)
     }
 }
 
@@ -167,12 +155,11 @@ impl Authenticator {
         let mut value = None;
         if let Some((name, password)) = user {
             let answer = self.client.clone().authenticate(name, password).await;
-            let answer = answer.map_err(|error| self.logins.judge(error.into()))?;
+            let answer = answer.map_err(|error| StoreError::from(error).at_login())?;
             let mut token = HeaderValue::from_str(answer.token())
                 .map_err(|_| StoreError::new(Failure::NotApplied, "etcd gave a malformed token"))?;
             token.set_sensitive(true);
             value = Some(token);
-            self.logins.has_worked.store(true, Ordering::Relaxed);
         }
         let mut token = self.token.lock();
         (token.value, token.number) = (value, token.number + 1);

@@ -3,11 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::{RedisConnectionInfo, RedisResult};
+use redis::{ErrorKind, RedisConnectionInfo, RedisResult};
 use tokio::time::timeout;
 
 use super::error;
 use super::socket::{self, Socket, Target};
+use crate::store::exposure::Exposure;
 use crate::store::login::Login;
 use crate::store::{Failure, LoginSource, StoreError};
 use crate::url::tls::TlsSettings;
@@ -18,6 +19,7 @@ pub(super) struct Dialer {
     pub account: Arc<Account>,
     pub db: u16,
     pub tls: Option<TlsSettings>,
+    pub exposure: Exposure,
     /// The bound on fetching the login.
     pub login_limit: Duration,
     /// The bound on one request, connecting included.
@@ -45,7 +47,7 @@ pub(super) enum DialError {
 
 impl From<StoreError> for DialError {
     fn from(error: StoreError) -> Self {
-        Self::Refused(error)
+        Self::Refused(error.at_login())
     }
 }
 
@@ -68,6 +70,11 @@ impl Dialer {
             tls.load().await?;
         }
         Ok(())
+    }
+
+    /// What `diagnose` says about the protection of these connections.
+    pub(super) fn finding(&self) -> Option<String> {
+        self.exposure.finding(self.tls.as_ref())
     }
 
     /// Opens a connection. `start` makes one of the socket, and logs in.
@@ -95,12 +102,17 @@ impl Dialer {
             user: None,
             password: Some(word.clone()),
         };
-        let connection = match self.open_as(&login, target, &start).await {
-            Err(DialError::Refused(error)) if error.failure == Failure::Config => {
+        let connection = match self.try_as(&login, target, &start).await? {
+            Ok(connection) => connection,
+            Err(cause) => {
+                let is_about_auth = cause.kind() == ErrorKind::AuthenticationFailed;
+                let error = error::unwelcome(target, cause);
+                if !(is_about_auth && error.needs_mending()) {
+                    return Err(error.into());
+                }
                 login.user = login.password.take();
                 self.open_as(&login, target, &start).await?
             }
-            connection => connection?,
         };
         accepted.get_or_init(|| login);
         Ok(connection)
@@ -115,6 +127,20 @@ impl Dialer {
     where
         F: Future<Output = RedisResult<T>>,
     {
+        let started = self.try_as(login, target, start).await?;
+        Ok(started.map_err(|cause| error::unwelcome(target, cause))?)
+    }
+
+    /// The inner result is that of `start`.
+    async fn try_as<T, F>(
+        &self,
+        login: &Login,
+        target: &Target,
+        start: &impl Fn(RedisConnectionInfo, Socket) -> F,
+    ) -> Result<RedisResult<T>, DialError>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
         let open = async {
             let mut socket = match socket::open(target).await {
                 Err(error) if self.account.is_fixed() => return Err(DialError::Down(error)),
@@ -124,7 +150,10 @@ impl Dialer {
                 socket = socket::secure(socket, address, tls).await?;
             }
             let started = start(self.connection_info(login), socket).await;
-            started.map_err(|cause| DialError::Refused(error::unwelcome(target, cause)))
+            if let (Ok(_), Some(_), Target::Tcp(address)) = (&started, &login.password, target) {
+                self.exposure.note(&address.host);
+            }
+            Ok(started)
         };
         let opened = timeout(self.limit, open).await;
         opened.map_err(|_| error::silent(target, self.limit, Failure::NotApplied))?

@@ -30,7 +30,11 @@ pub(super) fn refused(server: &impl Display, refusal: Refusal<'_>) -> StoreError
         (Failure::Unknown, "")
     };
     let message = format!("Redis at {server} refused: {code} {said}{advice}");
-    StoreError::new(failure, message)
+    let error = StoreError::new(failure, message);
+    if refusal.needs_login() || refusal.is_farewell() {
+        return error.at_login();
+    }
+    error
 }
 
 /// An error while opening a socket.

@@ -290,7 +290,7 @@ impl Admin for PrimaryStore {
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         let mut findings = self.router.diagnose(self.replicas).await?;
-        findings.extend(self.router.tls_finding.clone());
+        findings.extend(self.router.dialer.finding());
         Ok(findings)
     }
 }

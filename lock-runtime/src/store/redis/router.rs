@@ -12,6 +12,7 @@ use redis::{Cmd, Value};
 use tokio::time::Instant;
 
 use super::confirmer::Reply;
+use super::dialer::Dialer;
 use super::error;
 use super::holders::Holders;
 use super::layout::Names;
@@ -35,8 +36,7 @@ pub(super) struct Router {
     pub precautions: Precautions,
     /// It stays empty on Redlock, which looks after its holders itself.
     pub holders: Holders,
-    /// What `diagnose` says about the TLS settings.
-    pub tls_finding: Option<String>,
+    pub dialer: Dialer,
     encoder: Mutex<Encoder>,
     /// Whether each call must keep to one slot, as on a cluster or behind a proxy that has refused
     /// keys of several slots.
@@ -108,7 +108,7 @@ impl Router {
         let wake = move |id: &[u8]| woken.wake_by_id(id);
         Self {
             wakeups: Subscription::start(topology.subscription_target(), dialer, channel, wake),
-            tls_finding: dialer.tls.as_ref().and_then(|tls| tls.finding()),
+            dialer: dialer.clone(),
             by_slot: AtomicBool::new(matches!(topology, Topology::Cluster(_))),
             precautions: settings.precautions,
             holders: Holders::default(),

@@ -68,6 +68,7 @@ impl Settings {
             account: Arc::new(account(url, context)),
             db: database(kind, url)?,
             tls: tls(kind, url)?,
+            exposure: Default::default(),
             login_limit: dial_limit(context.timeout),
             limit: server_limit(kind, context.timeout),
         };

@@ -8,7 +8,7 @@ use super::acl::InheritedAcl;
 use super::error::{found, missing_root};
 use super::layout::Layout;
 use super::session::{Connection, Session};
-use crate::store::{Failure, StoreError};
+use crate::store::StoreError;
 
 /// Fails on a server before 3.6. Clients are not told the version, so this makes a request that
 /// came with that one, and that needs no right.
@@ -55,7 +55,7 @@ pub(super) async fn diagnose(
         check_rights(&client, layout, &session.acl()).await
     };
     match session.run(check).await {
-        Err(error) if error.failure == Failure::Config => findings.push(error.to_string()),
+        Err(error) if error.needs_mending() => findings.push(error.to_string()),
         other => other?,
     }
     let (acl, user) = (session.acl(), session.user());

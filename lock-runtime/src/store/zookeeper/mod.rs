@@ -30,6 +30,7 @@ use crate::url::{SERVER_PARAMETERS, StoreUrl};
 struct ZooKeeper {
     layout: Arc<Layout>,
     sessions: Pool,
+    dialer: Arc<Dialer>,
 }
 
 pub(super) struct ZooKeeperConnector {
@@ -70,7 +71,11 @@ impl Connector for ZooKeeperConnector {
             crate::report::warning(warning);
         }
         let context = layout.context.clone();
-        let zookeeper = ZooKeeper { layout, sessions };
+        let zookeeper = ZooKeeper {
+            layout,
+            sessions,
+            dialer: self.dialer.clone(),
+        };
         Ok(Arc::new(QueueStore::new(zookeeper, context)))
     }
 }
@@ -134,6 +139,8 @@ impl Admin for ZooKeeper {
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        access::diagnose(&*self.sessions.any().await?, &self.layout).await
+        let mut findings = access::diagnose(&*self.sessions.any().await?, &self.layout).await?;
+        findings.extend(self.dialer.finding());
+        Ok(findings)
     }
 }

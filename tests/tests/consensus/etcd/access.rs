@@ -76,3 +76,13 @@ async fn a_path_or_a_needless_login_is_config() {
     refused(&format!("etcd://{host}/locks"), Config, "?prefix=").await;
     refused(&format!("etcd://app:secret@{host}"), Config, "turned off").await;
 }
+
+/// `0.0.0.0` leads to the test's own server, and is no loopback address.
+#[tokio::test]
+async fn a_password_that_goes_over_the_network_without_tls_is_reported() {
+    let _permit = permit().await;
+    let server = guarded(&[]).await;
+    let afar = url(&server, "app:s3cr%40t").replace("127.0.0.1", "0.0.0.0");
+    let findings = connect(&afar).await.diagnose().await.unwrap().concat();
+    assert!(findings.contains("without verified TLS"), "{findings}");
+}

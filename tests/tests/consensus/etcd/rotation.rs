@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use etcd_client::{Client, ConnectOptions};
 use lock_runtime::{Credentials, ErrorKind, LockClient};
 use lock_tests::proxy::Flow;
+use lock_tests::refused_login::assert_is_an_outage;
 use lock_tests::server::Etcd;
 use lock_tests::wait::eventually;
 use lock_tests::{Folder, Proxy};
@@ -62,6 +63,31 @@ async fn a_holder_and_a_waiter_outlast_changes_of_the_password() {
         drop(guards);
         drop(waiter.await.unwrap().unwrap());
     }
+}
+
+#[tokio::test]
+async fn a_refused_login_is_an_outage() {
+    let _permit = permit().await;
+    let (server, folder) = (guarded(&[]).await, Folder::create());
+    let proxy = Proxy::start(server.nodes[0].port());
+    let (port, file) = (proxy.port(), folder.write("password", "s3cr@t"));
+    let url = format!(
+        "etcd://app@127.0.0.1:{port}?password_file={}",
+        file.display()
+    );
+    let refuse = async {
+        std::fs::remove_file(&file).unwrap();
+        proxy.reset();
+    };
+    let mend = async { drop(folder.write("password", "s3cr@t")) };
+    assert_is_an_outage(&connect(&url).await, "can't read the file", refuse, mend).await;
+
+    let client = connect(&format!("etcd://app:s3cr%40t@127.0.0.1:{port}")).await;
+    let (refuse, mend) = (
+        set_password(&server, "new"),
+        set_password(&server, "s3cr@t"),
+    );
+    assert_is_an_outage(&client, "refused the login", refuse, mend).await;
 }
 
 #[tokio::test]

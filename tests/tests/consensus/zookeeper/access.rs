@@ -134,6 +134,17 @@ async fn diagnose_names_a_risky_acl() {
     }
 }
 
+/// `0.0.0.0` leads to the test's own server, and is no loopback address.
+#[tokio::test]
+async fn a_password_that_goes_over_the_network_without_tls_is_reported() {
+    for (login, is_reported) in [("app:secret@", true), ("", false)] {
+        let afar = url(login, "/locks").replace("127.0.0.1", "0.0.0.0");
+        let findings = connect(&afar).await.diagnose().await.unwrap().concat();
+        let is_named = findings.contains("without verified TLS");
+        assert_eq!(is_named, is_reported, "{findings}");
+    }
+}
+
 #[tokio::test]
 async fn locks_without_a_chroot_cost_the_server_memory_and_diagnose_says_so() {
     let is_remembered = |key: &str| {

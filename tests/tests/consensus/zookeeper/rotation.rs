@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use lock_runtime::ErrorKind::Config;
+use lock_runtime::ErrorKind::{Config, Unavailable};
 use lock_runtime::{Credentials, LockClient, LockGuard};
 use lock_tests::Folder;
+use lock_tests::refused_login::assert_is_an_outage;
 use lock_tests::server::ZooKeeper;
 use lock_tests::wait::eventually;
 use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Permission};
@@ -96,8 +97,28 @@ async fn a_holder_releases_after_its_password_was_withdrawn() {
 
     chroot.allow_only("new").await;
     guard.refresh().await.unwrap();
-    assert_eq!(client.lock("later").await.unwrap_err().kind(), Config);
+    let error = client.try_lock("later").await.unwrap_err();
+    assert_eq!(error.kind(), Unavailable, "{error}");
     guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_refused_digest_login_is_an_outage() {
+    let (chroot, folder) = (Chroot::make("/late", "old").await, Folder::create());
+    let (port, file) = (STORE.ports()[0], folder.write("password", "old"));
+    let url = format!(
+        "zookeeper://app@127.0.0.1:{port}/late?password_file={}",
+        file.display()
+    );
+    let client = connect(&url).await;
+    let mend = async { drop(folder.write("password", "new")) };
+    assert_is_an_outage(&client, "refused access", chroot.allow_only("new"), mend).await;
+
+    // Another ttl needs another session, and so the file.
+    std::fs::remove_file(&file).unwrap();
+    let error = client.try_lock("later").ttl(secs(3)).await.unwrap_err();
+    assert_eq!(error.kind(), Unavailable, "{error}");
+    assert!(error.to_string().contains("can't read the file"), "{error}");
 }
 
 #[tokio::test]
@@ -155,11 +176,13 @@ async fn a_sasl_login_is_checked_and_rotates_under_a_holder() {
     let file = folder.write("password", "secret");
     let client = connect(&format!("{}&password_file={}", url("app"), file.display())).await;
     let guard = client.lock("order").ttl(secs(60)).await.unwrap();
-    set_password("new");
-    server.nodes[0].restart();
     // The file follows late, so the server first refuses the old password.
-    assert_eq!(client.try_lock("later").await.unwrap_err().kind(), Config);
-    folder.write("password", "new");
+    let refuse = async {
+        set_password("new");
+        server.nodes[0].restart();
+    };
+    let mend = async { drop(folder.write("password", "new")) };
+    assert_is_an_outage(&client, "refused the login", refuse, mend).await;
     assert_kept(&guard).await;
     assert_busy(&connect(&url("app:new")).await, "order").await;
     take_and_free(&client).await;

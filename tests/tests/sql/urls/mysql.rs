@@ -28,6 +28,7 @@ const ROWS: &[(&str, Outcome<'static>, Reference)] = &[
     ("{app}?socket={socket}&protocol=TCP --ssl --protocol=tcp", Tls, Same),
     // Whether to use TLS.
     ("{app}?ssl-mode=DISABLED --skip-ssl", Plain, Same),
+    ("mysql://plain:{password}@{at}?ssl-mode=DISABLED --skip-ssl --user=secret --password={password}", Plain, Same),
     ("{app}?skip-ssl=true --skip-ssl", Plain, Same),
     ("{app}?ssl-mode=REQUIRED --ssl", Tls, Same),
     ("{app}?ssl_mode=preferred --ssl", Tls, Same),
@@ -53,7 +54,8 @@ const ROWS: &[(&str, Outcome<'static>, Reference)] = &[
     ("{app}?charset=utf8&collation=utf8_bin&timezone=%2B08:00&statement-cache-capacity=0&connection_limit=5 --ssl", Tls, Same),
     // Ours.
     ("{app}?tls=false --skip-ssl", Plain, Same),
-    ("SSL_CERT_FILE={ca} {app}?tls_ca={other_ca} --ssl", Tls, Same),
+    ("SSL_CERT_FILE={ca} {app}?tls=true --ssl", Tls, Same),
+    ("SSL_CERT_FILE={ca} {app}?tls_ca={other_ca} --ssl", Refused("`tls_ca`"), Gets(Tls)),
 ];
 
 #[tokio::test]
@@ -69,11 +71,12 @@ async fn urls_mean_what_the_options_do_to_mariadb() {
         true => "information_schema",
         false => "performance_schema",
     };
-    // MySQL has no password of `fresh` or `cold` cached, and so asks for the password itself.
+    // MySQL has no password of `fresh`, `cold` or `plain` cached, and so asks for the password itself.
     server.query(&format!(
         "CREATE USER app, secret IDENTIFIED BY '{PASSWORD}', fresh IDENTIFIED BY '{PASSWORD}',
-           cold IDENTIFIED BY '{PASSWORD}'; CREATE USER client REQUIRE X509;
-         GRANT ALL ON locks.* TO app, secret, fresh, cold, client;
+           cold IDENTIFIED BY '{PASSWORD}', plain IDENTIFIED BY '{PASSWORD}';
+         CREATE USER client REQUIRE X509;
+         GRANT ALL ON locks.* TO app, secret, fresh, cold, plain, client;
          CREATE TABLE seen (protection text);
          CREATE FUNCTION protection() RETURNS text READS SQL DATA RETURN CASE
            WHEN USER() LIKE 'client@%' THEN 'Certified'

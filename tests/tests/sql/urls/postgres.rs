@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
-use lock_runtime::LockClient;
+use lock_runtime::{ErrorKind, LockClient};
 use lock_tests::deployment::encode;
 use lock_tests::server::{PgBouncer, Postgres};
 use lock_tests::wait::until;
@@ -56,6 +56,9 @@ const ROWS: &[(&str, Outcome<'static>, Reference)] = &[
     ("HOME={files} postgres://secret@{at}?sslmode=disable", Plain, Same),
     ("postgres://secret@{at}?passfile={files}/.pgpass", Tls, Same),
     ("PGPASSFILE={files}/public_pgpass postgres://secret@{at}", Refused("check the user"), Same),
+    ("PGPASSFILE={files}/local_pgpass postgres://secret@localhost:{port}/locks", Tls, Same),
+    ("PGPASSFILE={files}/local_pgpass PGHOST={folder} postgres://secret@/locks", Refused("check the user"), Same),
+    ("PGDATABASE=locks{cr} postgres://app@", Refused("U+000D"), Same),
     // Whether to use TLS.
     ("{app}?sslmode=disable", Plain, Same),
     ("{app}?sslmode=allow", Plain, Same),
@@ -72,6 +75,7 @@ const ROWS: &[(&str, Outcome<'static>, Reference)] = &[
     ("PGREQUIRESSL=1 {pooler}", Refused("TLS"), Same),
     ("PGSSLMODE=verify-ful {app}", Refused("PGSSLMODE"), Same),
     ("{app}?sslmode=", Refused("`sslmode`"), Same),
+    ("{pooler}?connection_limit=5?sslmode=require", Refused("`?` where `&` was meant"), Same),
     ("{app}?sslmdoe=require", Refused("`sslmdoe`"), Same),
     // Whom to trust. `SSL_CERT_FILE` stands for the system's roots.
     ("PGSSLMODE=verify-full {app}", Refused("`sslrootcert`"), Same),
@@ -108,7 +112,9 @@ const ROWS: &[(&str, Outcome<'static>, Reference)] = &[
     // Ours.
     ("PGSSLMODE=require {app}?tls=false", Plain, FOREIGN),
     ("PGSSLMODE=disable PGSSLROOTCERT={ca} {app}?tls=true", Tls, FOREIGN),
-    ("SSL_CERT_FILE={ca} {app}?tls_ca={other_ca}", Tls, FOREIGN),
+    ("SSL_CERT_FILE={ca} {app}?tls=true", Tls, FOREIGN),
+    ("SSL_CERT_FILE={ca} {app}?tls_ca={other_ca}", Refused("`tls_ca`"), FOREIGN),
+    ("SSL_CERT_FILE={ca} PGSSLROOTCERT={other_ca} {app}?tls=true", Refused("`tls_ca`"), FOREIGN),
     ("{app}?sslmode=require&sslrootcert={ca}&tls_name=other.invalid", Refused("`tls_name`"), FOREIGN),
     ("{app}?host={folder}&tls=true", Refused("a socket has no TLS"), FOREIGN),
     ("{app}?sslmode=require&tls=false", Refused("contradict"), FOREIGN),
@@ -149,6 +155,11 @@ fn start_server(certificates: &Certificates) -> Postgres {
          hostssl all client all cert\nhost all secret,odd all scram-sha-256\n\
          host all app,locks,postgres,\"app@example.com\" all trust",
     );
+    // The harness trusts everybody on the socket, and the first rule that matches decides.
+    let rules = server.folder().entry("data/pg_hba.conf");
+    let others = fs::read_to_string(&rules).unwrap();
+    fs::write(rules, format!("local all secret scram-sha-256\n{others}")).unwrap();
+    server.restart();
     server
 }
 
@@ -163,6 +174,8 @@ fn write_files(server: &Postgres, certificates: &Certificates) -> Folder {
          127.0.0.1:{port}:*:secret:{PASSWORD}\n*:*:*:*:wrong\n"
     );
     private(".pgpass", passwords.clone().into());
+    let local = format!("localhost:*:*:*:{PASSWORD}");
+    private("local_pgpass", local.into());
     let public = files.write("public_pgpass", passwords);
     fs::set_permissions(public, Permissions::from_mode(0o644)).unwrap();
     fs::create_dir(files.entry(".postgresql")).unwrap();
@@ -204,6 +217,7 @@ async fn urls_and_variables_mean_what_they_do_to_psql() {
         ("port", server.port().to_string()),
         ("standby", standby.port().to_string()),
         ("dead", dead.to_string()),
+        ("cr", "\r".to_owned()),
         ("password", PASSWORD.to_owned()),
         ("encoded_folder", encode(&folder)),
         ("folder", folder),
@@ -296,4 +310,28 @@ async fn a_list_of_hosts_follows_the_primary() {
     // The listener connects again after a pause of its own.
     let listens = async || notifications_arrive(&client).await;
     lock_tests::wait::eventually("notifications", listens).await;
+}
+
+#[tokio::test]
+async fn hosts_of_different_clusters_are_refused() {
+    // Each test server is a copy of one cluster, so the second is given another's number.
+    let (first, second) = (Postgres::start(&[]), Postgres::start(&[]));
+    second.query(
+        "CREATE FUNCTION pg_control_system() RETURNS TABLE (system_identifier bigint) \
+         LANGUAGE sql AS 'SELECT 7::bigint'; \
+         ALTER DATABASE locks SET search_path=public,pg_catalog",
+    );
+    let url = |other: &Postgres| {
+        let hosts = format!("127.0.0.1:{},localhost:{}", first.port(), other.port());
+        format!("postgres://postgres@{hosts}/locks")
+    };
+    connect(&url(&first)).await;
+    // On a busy machine a server may answer too late to be compared.
+    let is_refused = async || {
+        let error = LockClient::connect(url(&second)).await.err();
+        error.is_some_and(|error| {
+            error.kind() == ErrorKind::Config && error.to_string().contains("different clusters")
+        })
+    };
+    lock_tests::wait::eventually("a refusal", is_refused).await;
 }

@@ -222,7 +222,7 @@ impl Admin for RedlockStore {
         let routers = || self.quorum.nodes.iter().map(|node| &node.router);
         let diagnoses: Vec<_> = routers().map(|router| router.diagnose(u16::MAX)).collect();
         let mut findings = merge_findings(join_all(diagnoses).await)?;
-        findings.extend(routers().find_map(|router| router.tls_finding.clone()));
+        findings.extend(routers().find_map(|router| router.dialer.finding()));
         Ok(findings)
     }
 }

@@ -151,10 +151,7 @@ impl Quorum {
         );
 
         let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-        if let Some(error) = errors
-            .clone()
-            .find(|error| error.failure == Failure::Config)
-        {
+        if let Some(error) = errors.clone().find(|error| error.needs_mending()) {
             return Err(error.clone());
         }
         let mut seen = HashSet::new();

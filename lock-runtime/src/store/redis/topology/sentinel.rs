@@ -161,11 +161,11 @@ async fn ask(sentinel: &Link, name: &str) -> Result<Report, StoreError> {
         sentinel.ask::<Option<(String, u16)>>(&for_address),
     );
     let at = sentinel.target();
-    let address = address.map_err(|error| match error.failure {
-        Failure::Config => StoreError::config(format!(
+    let address = address.map_err(|error| match error.needs_mending() {
+        true => error.clone().with_message(format!(
             "{error}; is it a sentinel, and does it need `sentinel_user` or `sentinel_password`?"
         )),
-        _ => error,
+        false => error,
     });
     let (host, port) = address?.ok_or_else(|| {
         StoreError::config(format!(

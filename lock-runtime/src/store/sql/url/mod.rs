@@ -44,15 +44,13 @@ pub(super) enum Place {
     Ip(IpAddr),
     /// On MySQL a socket, and on PostgreSQL its folder.
     Socket(String),
-    /// PostgreSQL's socket in one of the usual folders, or else the host.
-    Local,
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
             Place::Socket(path) => f.write_str(&path.replace('\0', "@")),
-            Place::Host | Place::Ip(_) | Place::Local => self.address.fmt(f),
+            Place::Host | Place::Ip(_) => self.address.fmt(f),
         }
     }
 }

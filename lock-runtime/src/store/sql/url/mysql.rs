@@ -10,6 +10,8 @@ use crate::url::{Address, SERVER_PARAMETERS, StoreUrl, UrlError};
 const READ: &[&str] = &[
     "connect-timeout",
     "database",
+    "enable-cleartext-plugin",
+    "get-server-public-key",
     "host",
     "password",
     "port",
@@ -43,8 +45,6 @@ const IGNORED: &[&str] = &[
     "compression-algorithms",
     "default-auth",
     "default-character-set",
-    "enable-cleartext-plugin",
-    "get-server-public-key",
     "init-command",
     "local-infile",
     "max-allowed-packet",
@@ -99,6 +99,10 @@ pub(crate) struct MySqlUrl {
     pub database: String,
     pub security: Security,
     pub connect_timeout: Option<Duration>,
+    /// Whether `mysql_clear_password` may be used, over TLS or a socket.
+    pub allows_clear_text: bool,
+    /// Whether, over plain TCP, the password may be encrypted with a key that the server sends.
+    pub trusts_public_key: bool,
 }
 
 /// A URL's parameters as `mysql` reads its options, in whose names `_` is the same as `-`.
@@ -127,6 +131,8 @@ impl MySqlUrl {
             database: options.database()?,
             security: Security::new(url, options.protection()?)?,
             connect_timeout: limit.transpose()?.flatten(),
+            allows_clear_text: options.allows("enable-cleartext-plugin")?,
+            trusts_public_key: options.allows("get-server-public-key")?,
         })
     }
 }
@@ -139,6 +145,12 @@ impl Options<'_> {
 
     fn get(&self, option: &str) -> Option<Setting> {
         self.all(option).find(|setting| !setting.value.is_empty())
+    }
+
+    /// Whether no spelling of this switch turns it off.
+    fn allows(&self, switch: &str) -> Result<bool, UrlError> {
+        let mut settings = self.all(switch);
+        settings.try_fold(true, |allows, setting| Ok(setting.flag()? && allows))
     }
 
     fn server(&self) -> Result<Server, UrlError> {

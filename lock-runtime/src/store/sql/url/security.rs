@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::Setting;
+use super::{Place, Server, Setting};
+use crate::store::exposure::Exposure;
 use crate::url::tls::{IdentityFiles, TlsSettings, Verify};
 use crate::url::{StoreUrl, UrlError};
 
@@ -37,13 +38,12 @@ pub(super) struct Asked {
 pub(crate) struct Security {
     pub mode: Mode,
     pub tls: TlsSettings,
-    /// The system's roots are trusted beside those of `tls.ca`, as they are for `tls_ca`.
-    pub trusts_system_too: bool,
     /// Nothing in the URL names the client certificate, so if it is unusable, TLS can do without.
     pub identity_is_optional: bool,
     pub needs_tls_1_3: bool,
     /// It is empty if the URL uses our names.
     names: Names,
+    exposure: Exposure,
 }
 
 impl Security {
@@ -56,8 +56,6 @@ impl Security {
             (None, Some(_)) => Mode::Disable,
         };
         let is_own = own.is_some();
-        let is_in_url = |setting: &Setting| setting.is_in_url;
-        let trusts_system_too = is_own && !asked.ca.as_ref().is_some_and(is_in_url);
         let names_identity = (asked.identity.as_ref()).is_some_and(|(file, _)| file.is_in_url);
 
         let own = own.unwrap_or_default();
@@ -83,10 +81,10 @@ impl Security {
                 identity: own.identity.or(identity),
                 ..TlsSettings::default()
             },
-            trusts_system_too,
             identity_is_optional: mode < Mode::Require && !names_identity,
             needs_tls_1_3: asked.needs_tls_1_3,
             names: if is_own { &[] } else { asked.names },
+            exposure: Exposure::default(),
         })
     }
 
@@ -96,9 +94,19 @@ impl Security {
         self.names.iter().fold(message.to_owned(), rename)
     }
 
-    /// What `diagnose` says if TLS is required, and yet lets an impostor in.
+    /// A login with a password goes to this server.
+    pub(crate) fn note_password(&self, server: &Server) {
+        match &server.place {
+            Place::Host => self.exposure.note(&server.address.host),
+            Place::Ip(address) => self.exposure.note(&address.to_string()),
+            Place::Socket(_) => {}
+        }
+    }
+
+    /// What `diagnose` says about the protection of the connections.
     pub(crate) fn finding(&self) -> Option<String> {
-        let finding = self.tls.finding().filter(|_| self.mode >= Mode::Require);
+        let required = (self.mode >= Mode::Require).then_some(&self.tls);
+        let finding = self.exposure.finding(required);
         finding.map(|finding| self.reword(&finding))
     }
 }

@@ -11,6 +11,7 @@ use zookeeper_client::{Client, Error, SessionInfo};
 use super::connection::{Connection, OnDrop};
 use super::login::{Accounts, Authenticator};
 use super::tls::{LoadedTls, TlsSource};
+use crate::store::exposure::Exposure;
 use crate::store::{Context, Failure, StoreError, timeouts};
 use crate::url::{Address, StoreUrl};
 
@@ -28,6 +29,7 @@ pub(crate) struct Dialer {
     names: String,
     pub(super) authenticator: Authenticator,
     tls: Option<TlsSource>,
+    exposure: Exposure,
     /// The longest that a request waits for a connection.
     pub(super) limit: Duration,
 }
@@ -57,6 +59,7 @@ impl Dialer {
             names: names.join(","),
             authenticator: Authenticator::new(url, context.login.clone())?,
             tls: tls.transpose()?,
+            exposure: Exposure::default(),
             limit: timeouts::dial_limit(context.timeout),
             servers,
         })
@@ -66,7 +69,18 @@ impl Dialer {
         let tls = self.load_tls().await?;
         let mut accounts = Accounts::default();
         accounts.add(self.authenticator.fetch().await?);
+        if accounts.user().is_some() {
+            for server in &self.servers {
+                self.exposure.note(&server.host);
+            }
+        }
         Ok(Secrets { accounts, tls })
+    }
+
+    /// What `diagnose` says about the protection of the connections.
+    pub(crate) fn finding(&self) -> Option<String> {
+        let required = self.tls.as_ref().map(|source| &source.settings);
+        self.exposure.finding(required)
     }
 
     pub(super) async fn load_tls(&self) -> Result<Option<LoadedTls>, StoreError> {

@@ -116,9 +116,19 @@ impl Link {
                 _ => connection.is_lost(),
             };
             if !may_help {
-                return Err(error);
+                return Err(self.blame_login(error));
             }
         }
+    }
+
+    /// A `digest` login itself never fails. A wrong password shows only as access that is refused.
+    fn blame_login(&self, error: StoreError) -> StoreError {
+        let dialer = self.dialer.upgrade();
+        let uses_digest = dialer.is_some_and(|dialer| dialer.authenticator.uses_digest());
+        if uses_digest && self.user().is_some() && error.source() == Some(&Error::NoAuth) {
+            return error.at_login();
+        }
+        error
     }
 
     /// How long the session lasts from now, if a write that is sent now succeeds.

@@ -62,10 +62,14 @@ impl Authenticator {
         })
     }
 
+    pub(super) fn uses_digest(&self) -> bool {
+        self.scheme != Some(Scheme::Sasl)
+    }
+
     /// Whether an open connection can take a new password. Only `digest` allows that safely, since
     /// a SASL login that fails closes the connection.
     pub(super) fn can_update(&self) -> bool {
-        self.scheme != Some(Scheme::Sasl) && self.source.fixed().is_none()
+        self.uses_digest() && self.source.fixed().is_none()
     }
 
     pub(super) fn log_in(&self, connector: Connector, accounts: &Accounts) -> Connector {

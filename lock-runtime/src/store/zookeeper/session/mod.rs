@@ -104,7 +104,8 @@ impl Session {
         };
         loop {
             match self.run(watch).await {
-                Err(error) if error.failure == Failure::NotApplied => {}
+                // Access that is refused is refused at once, so asking again here would spin.
+                Err(error) if error.failure == Failure::NotApplied && !error.needs_mending() => {}
                 Err(error) if error.failure == Failure::Void => return Ok(Watched::SessionEnded),
                 outcome => return outcome,
             }

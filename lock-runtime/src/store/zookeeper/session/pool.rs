@@ -126,7 +126,7 @@ impl Sessions {
             Ok(()) => (Streak::default(), not_before),
             Err(_) => (failures, Instant::now() + pause.min(self.dialer.limit / 8)),
         };
-        outcome
+        outcome.map_err(StoreError::at_login)
     }
 
     /// Gives the sessions that will take owners once they have reconnected. If there are any, it

@@ -23,7 +23,7 @@ use crate::url::{Address, Tls, UrlError};
 type Roots = Arc<[CertificateDer<'static>]>;
 
 pub(super) struct TlsSource {
-    settings: TlsSettings,
+    pub settings: TlsSettings,
     system_roots: OnceCell<Roots>,
 }
 

@@ -15,6 +15,14 @@ use self::keywords::{Keywords, server_setting};
 use super::{Place, Security, Server, Setting, host_name, refuse_nul};
 use crate::url::{Address, StoreUrl, UrlError};
 
+/// Where the socket is if the URL has no host, as libpq is usually built for this system. Folders
+/// are not searched, since anybody can put a socket in `/tmp` while the server's own is away.
+const SOCKET_FOLDER: &str = if cfg!(target_os = "linux") {
+    "/var/run/postgresql"
+} else {
+    "/tmp"
+};
+
 /// It holds a password, so it has no `Debug`.
 pub(crate) struct PostgresUrl {
     /// There is at least one.
@@ -36,11 +44,17 @@ impl PostgresUrl {
         let keywords = Keywords::new(url)?;
         refuse_nul(url)?;
         require_primary(&keywords)?;
-        let mut servers = servers(&keywords)?;
-        let (security, binds_channel) = protection::read(url, &keywords, &servers)?;
+        let binds_channel = protection::binds_channel(&keywords)?;
         // libpq ignores `sslmode` on a socket. These two are never ignored.
-        if binds_channel || url.tls()?.is_some() {
-            require_tcp(&mut servers)?;
+        let needs_tcp = binds_channel || url.tls()?.is_some();
+        let servers = servers(&keywords, needs_tcp)?;
+        let has_socket = servers.iter().any(|server| server.place.is_socket());
+        let security = protection::read(url, &keywords, has_socket)?;
+        if needs_tcp && has_socket {
+            return Err(UrlError::new(
+                "a socket has no TLS, which the `tls` parameters and `channel_binding=require` \
+                 need; name a host",
+            ));
         }
         let limit = keywords.get("connect_timeout").map(Setting::time_limit);
         let passfile = keywords.text("passfile").map(PathBuf::from);
@@ -87,24 +101,8 @@ fn require_primary(keywords: &Keywords) -> Result<(), UrlError> {
     }
 }
 
-fn require_tcp(servers: &mut [Server]) -> Result<(), UrlError> {
-    for Server { place, .. } in servers {
-        match place {
-            Place::Local => *place = Place::Host,
-            Place::Host | Place::Ip(_) => {}
-            Place::Socket(_) => {
-                return Err(UrlError::new(
-                    "a socket has no TLS, which the `tls` parameters and \
-                     `channel_binding=require` need; name a host",
-                ));
-            }
-        }
-    }
-    Ok(())
-}
-
 /// Pairs the lists `host`, `hostaddr` and `port`. An empty entry stands for the default.
-fn servers(keywords: &Keywords) -> Result<Vec<Server>, UrlError> {
+fn servers(keywords: &Keywords, needs_tcp: bool) -> Result<Vec<Server>, UrlError> {
     let list = |keyword| -> Vec<(&Setting, &str)> {
         let settings = keywords.get(keyword).into_iter();
         (settings.flat_map(|it| it.value.split(',').map(move |entry| (it, entry.trim())))).collect()
@@ -125,7 +123,8 @@ fn servers(keywords: &Keywords) -> Result<Vec<Server>, UrlError> {
             .map(|list| list.get(index).copied().filter(|(_, it)| !it.is_empty()));
         let port = port.map_or(Ok(5432), |(setting, text)| setting.port(text))?;
         let (name, mut place) = match host {
-            None => (None, Place::Local),
+            None if needs_tcp || cfg!(not(unix)) => (None, Place::Host),
+            None => (None, Place::socket(SOCKET_FOLDER)),
             Some((_, path)) if path.starts_with(['/', '@']) => (None, Place::socket(path)),
             Some((setting, name)) => (Some(host_name(setting, name)?), Place::Host),
         };
@@ -176,4 +175,35 @@ fn options(url: &StoreUrl, keywords: &Keywords) -> Result<PgConnectOptions, UrlE
         // PgBouncer refuses this setting.
         .extra_float_digits(None)
         .disable_statement_logging())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    /// The empty values hide this process's variables. Nothing here connects.
+    fn without_host(rest: &str) -> Result<PostgresUrl, UrlError> {
+        let url = format!("postgres:///shop?host=&hostaddr=&port={rest}");
+        PostgresUrl::new(&url.parse().unwrap())
+    }
+
+    #[test]
+    fn a_url_without_a_host_has_one_socket_folder_from_the_start() {
+        let folder = match cfg!(target_os = "linux") {
+            true => "/var/run/postgresql",
+            false => "/tmp",
+        };
+        let places = |rest| -> Vec<_> {
+            let servers = without_host(rest).unwrap().servers;
+            servers.iter().map(Server::to_string).collect()
+        };
+        assert_eq!(places(""), [folder]);
+        assert_eq!(places("&tls=true"), ["localhost:5432"]);
+    }
+
+    #[test]
+    fn requirepeer_is_not_ignored_on_the_default_socket() {
+        let refused = without_host("&requirepeer=postgres").err();
+        assert!(refused.is_some_and(|error| error.to_string().contains("`requirepeer`")));
+    }
 }

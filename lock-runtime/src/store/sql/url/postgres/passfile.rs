@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sqlx::postgres::PgConnectOptions;
 
+use super::SOCKET_FOLDER;
 use crate::store::sql::url::{Place, Server};
 
 /// The password in the first line that matches. As in libpq, a file that others may read has none.
@@ -22,7 +23,9 @@ pub(super) async fn password(
     }
     let bytes = tokio::fs::read(path).await.ok()?;
     let hosts = match &server.place {
-        Place::Socket(folder) => [folder.as_str(), "localhost"],
+        // As in libpq, a socket in another folder does not get the password for `localhost`.
+        Place::Socket(folder) if folder == SOCKET_FOLDER => [SOCKET_FOLDER, "localhost"],
+        Place::Socket(folder) => [folder.as_str(); 2],
         _ => [server.address.host.as_str(); 2],
     };
     let (port, user) = (server.address.port.to_string(), login.get_username());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::keywords::{Keywords, default_file};
 use crate::store::sql::url::security::{Asked, Names};
-use crate::store::sql::url::{Mode, Security, Server, Setting};
+use crate::store::sql::url::{Mode, Security, Setting};
 use crate::url::{StoreUrl, UrlError};
 
 const MODES: &[(&str, Mode)] = &[
@@ -36,16 +36,18 @@ const NAMES: Names = &[
     ("tls_verify=full", "sslmode=verify-full"),
 ];
 
-/// Also says whether the login must be bound to the TLS channel.
+/// Whether the login must be bound to the TLS channel.
+pub(super) fn binds_channel(keywords: &Keywords) -> Result<bool, UrlError> {
+    let choice = keywords.choice("channel_binding", REQUIRED)?;
+    Ok(matches!(choice, Some((_, true))))
+}
+
 pub(super) fn read(
     url: &StoreUrl,
     keywords: &Keywords,
-    servers: &[Server],
-) -> Result<(Security, bool), UrlError> {
-    let binds_channel = matches!(
-        keywords.choice("channel_binding", REQUIRED)?,
-        Some((_, true))
-    );
+    has_socket: bool,
+) -> Result<Security, UrlError> {
+    let binds_channel = binds_channel(keywords)?;
     // Direct negotiation only saves a round trip, but it does rule out plain text.
     let is_direct = [("postgres", false), ("direct", true)];
     let is_direct = matches!(
@@ -53,14 +55,13 @@ pub(super) fn read(
         Some((_, true))
     );
     let security = Security::new(url, asked(url, keywords, binds_channel || is_direct)?)?;
-    let has_socket = servers.iter().any(|server| server.place.is_socket());
     if binds_channel && security.mode == Mode::Disable {
         return Err(UrlError::new(
             "`channel_binding=require` needs TLS, which is turned off",
         ));
     }
     refuse_unsupported(url, keywords, security.mode, has_socket)?;
-    Ok((security, binds_channel))
+    Ok(security)
 }
 
 fn asked(url: &StoreUrl, keywords: &Keywords, needs_tls: bool) -> Result<Asked, UrlError> {
@@ -90,8 +91,7 @@ fn asked(url: &StoreUrl, keywords: &Keywords, needs_tls: bool) -> Result<Asked, 
         name: None,
         needs_tls_1_3: version.map_or(Ok(false), |it| it.one_of(IS_TLS_1_3))?,
         names: NAMES,
-        // With a `tls` parameter, sqlx may take the variable's text as the certificate itself.
-        ca: ca.filter(|ca| !(is_own(url) && is_pem(ca))),
+        ca,
     })
 }
 
@@ -186,8 +186,4 @@ fn file(url: &StoreUrl, keywords: &Keywords, keyword: &str, default: &str) -> Op
 
 fn is_own(url: &StoreUrl) -> bool {
     url.parameters().any(|(name, _)| name.starts_with("tls"))
-}
-
-fn is_pem(setting: &Setting) -> bool {
-    !setting.is_in_url && setting.value.trim_start().starts_with("-----BEGIN")
 }

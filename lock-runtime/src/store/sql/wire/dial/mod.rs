@@ -21,14 +21,16 @@ use crate::store::login::Login;
 use crate::store::{LoginSource, StoreError};
 
 async fn fetch_login(source: &LoginSource) -> Result<Login, Fault> {
-    let kind = FaultKind::Login;
-    let login = source.fetch().await;
-    let login = login.map_err(|error| Fault { kind, error })?;
+    let refused = |error: StoreError| Fault {
+        kind: FaultKind::Login,
+        error: error.at_login(),
+    };
+    let login = source.fetch().await.map_err(refused)?;
     // Both protocols end a field of the login at a NUL, and would read the rest as the next field.
     let mut fields = login.user.iter().chain(&login.password);
     if fields.any(|text| text.contains('\0')) {
         let error = StoreError::config("the user and the password can't contain a NUL byte");
-        return Err(Fault { kind, error });
+        return Err(refused(error));
     }
     Ok(login)
 }

@@ -7,7 +7,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlSslMode};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::route::{Files, Route, TlsOptions, try_in_turn};
+use super::route::{Identity, Route, TlsOptions, try_in_turn};
 use super::{fetch_login, refusal, within};
 use crate::report;
 use crate::store::LoginSource;
@@ -45,9 +45,12 @@ impl MySqlDialer {
             server, security, ..
         } = &self.url;
         let login = fetch_login(&self.login).await?;
+        if login.password.is_some() {
+            security.note_password(server);
+        }
         let opened = async {
             if !server.place.is_socket() || security.mode >= Mode::Require {
-                let routes = Route::all(security, false);
+                let routes = Route::all(security, self.needs_guard(&login));
                 return try_in_turn(routes, |route| self.open(route, &login)).await;
             }
             // A socket needs no TLS. But the server may then ask for the password itself, and sqlx
@@ -61,6 +64,16 @@ impl MySqlDialer {
         };
         let opened = within(self.url.connect_timeout, opened).await;
         opened.map_err(|error| refusal::explain(server, security, error))
+    }
+
+    /// Whether the tunnel must watch over the login. By itself, sqlx puts the password in its first
+    /// packet whenever the greeting names `mysql_clear_password`, and takes any public key.
+    fn needs_guard(&self, login: &Login) -> bool {
+        let url = &self.url;
+        let may_be_plain = !url.server.place.is_socket() && url.security.mode < Mode::Require;
+        // Where there is no tunnel, only an option that asks for one makes the login fail.
+        let guards_plain = cfg!(unix) || !url.trusts_public_key;
+        login.password.is_some() && (!url.allows_clear_text || (may_be_plain && guards_plain))
     }
 
     async fn open(&self, route: Route, login: &Login) -> sqlx::Result<MySqlConnection> {
@@ -77,14 +90,15 @@ impl MySqlDialer {
         if let Some(password) = &login.password {
             options = options.password(password);
         }
+        let is_tunnelled = route == Route::Tunnel || self.needs_guard(login);
         match (route, &server.place) {
             #[cfg(unix)]
-            (Route::Tunnel, _) => {
+            _ if is_tunnelled => {
                 let password = login.password.as_deref().unwrap_or_default();
-                super::tunnel::mysql::connect(server, security, options, password).await
+                super::tunnel::mysql::connect(&self.url, route, options, password).await
             }
             #[cfg(not(unix))]
-            (Route::Tunnel, _) => Err(refusal::needs_unix()),
+            _ if is_tunnelled => Err(refusal::needs_unix()),
             (_, Place::Socket(path)) => options.socket(path).connect().await,
             (Route::Tls, _) => connect_aside(options).await,
             _ => options.connect().await,
@@ -104,21 +118,18 @@ impl MySqlDialer {
             .disable_statement_logging()
     }
 
-    fn with_tls(&self, Files { ca, identity }: Files) -> MySqlConnectOptions {
+    fn with_tls(&self, identity: Identity) -> MySqlConnectOptions {
         let mode = self.url.security.mode;
         let mut options = self.without_tls().ssl_mode(match mode {
             Mode::Disable | Mode::Allow | Mode::Prefer => MySqlSslMode::Preferred,
             Mode::Require => MySqlSslMode::Required,
             Mode::VerifyCa | Mode::VerifyFull => MySqlSslMode::VerifyIdentity,
         });
-        if let Some(ca) = ca {
-            options = options.ssl_ca_from_pem(ca);
-        }
         if let Some((certificate, key)) = identity {
             options = options.ssl_client_cert_from_pem(certificate);
             options = options.ssl_client_key_from_pem(key);
         }
-        options.enable_cleartext_plugin(mode >= Mode::Require)
+        options.enable_cleartext_plugin(mode >= Mode::Require && self.url.allows_clear_text)
     }
 }
 

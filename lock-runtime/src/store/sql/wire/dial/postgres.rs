@@ -1,14 +1,19 @@
 //! Logging in to PostgreSQL, and finding the primary among several servers.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::TryFutureExt;
+use futures_util::future::join_all;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgListener, PgPoolOptions, PgRow, PgSslMode};
 use sqlx::{ConnectOptions, Executor, Row};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
-use super::route::{Files, Route, TlsOptions, try_in_turn};
+use super::route::{Identity, Route, TlsOptions, try_in_turn};
 use super::{fetch_login, refusal, within};
 use crate::store::login::Login;
 use crate::store::race::Race;
@@ -21,8 +26,10 @@ use crate::url::{StoreUrl, UrlError};
 /// How long a server of a list may take before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(300);
 
-/// Where Debian, Homebrew and PostgreSQL's own build keep the socket.
-const SOCKET_FOLDERS: &[&str] = &["/var/run/postgresql", "/private/tmp", "/tmp"];
+/// How long the first connection waits for the other servers of a list to name their cluster.
+const COMPARE_WITHIN: Duration = Duration::from_millis(500);
+
+const CLUSTER: &str = "SELECT system_identifier FROM pg_control_system()";
 
 const IS_PRIMARY: &str =
     "SELECT NOT (pg_is_in_recovery() OR current_setting('transaction_read_only')::bool)";
@@ -36,6 +43,8 @@ pub(crate) struct PostgresDialer {
     default_database: OnceLock<String>,
     /// The index of the server that was last found to be the primary.
     primary: AtomicUsize,
+    /// It is set once the servers of a list have been compared.
+    is_one_cluster: OnceCell<()>,
     /// The server takes no settings in the login, as is usual for a pooler.
     refuses_settings: AtomicBool,
 }
@@ -55,6 +64,7 @@ impl PostgresDialer {
             tls_options: TlsOptions::new(),
             default_database: OnceLock::new(),
             primary: AtomicUsize::new(0),
+            is_one_cluster: OnceCell::new(),
             refuses_settings: AtomicBool::new(false),
         })
     }
@@ -78,13 +88,20 @@ impl PostgresDialer {
             return self.log_in(server, login).await;
         }
         let first = self.primary.load(Ordering::Relaxed);
-        let attempt = |turn| self.log_in_to_primary((first + turn) % servers.len(), login);
+        let attempt = |turn| {
+            let index = (first + turn) % servers.len();
+            let session = self.log_in_to_primary(&servers[index], login);
+            session.map_ok(move |session| (index, session))
+        };
         let mut race = Race::new(servers.len(), HEAD_START, attempt);
-        if let Some(session) = race.next_success().await {
+        if let Some((index, session)) = race.next_success().await {
+            self.primary.store(index, Ordering::Relaxed);
+            let compare = || self.require_one_cluster(login);
+            self.is_one_cluster.get_or_try_init(compare).await?;
             return Ok(session);
         }
         let error = match race.into_failure() {
-            Some(error) if error.failure == Failure::Config => error,
+            Some(error) if error.needs_mending() => error,
             last => {
                 let (all, last) = (self.address(), last.map(|it| it.to_string()));
                 let message = format!("found no primary among {all}: {}", last.unwrap_or_default());
@@ -95,26 +112,45 @@ impl PostgresDialer {
         Err(Fault { kind, error })
     }
 
+    /// With primaries of two clusters in a list, a client that can't reach the first would take
+    /// locks on the second, beside their holders.
+    async fn require_one_cluster(&self, login: &Login) -> Result<(), StoreError> {
+        let ask = |server| timeout(COMPARE_WITHIN, self.cluster_of_primary(server, login));
+        let answers = join_all(self.url.servers.iter().map(ask)).await;
+        let clusters: BTreeSet<i64> = answers.into_iter().flatten().flatten().collect();
+        if clusters.len() <= 1 {
+            return Ok(());
+        }
+        let all = self.address();
+        Err(StoreError::config(format!(
+            "among {all} are primaries of different clusters, whose locks don't exclude each \
+             other; list only one primary and its standbys"
+        )))
+    }
+
+    async fn cluster_of_primary(&self, server: &Server, login: &Login) -> Option<i64> {
+        let mut session: PgConnection = self.log_in_to_primary(server, login).await.ok()?;
+        session.row(CLUSTER).await.ok()?.try_get(0).ok()
+    }
+
     async fn log_in_to_primary<S: Session>(
         &self,
-        index: usize,
+        server: &Server,
         login: &Login,
     ) -> Result<S, StoreError> {
-        let server = &self.url.servers[index];
         let mut session: S = self.log_in(server, login).await?;
         let is_primary = (session.row(IS_PRIMARY).await).and_then(|row| row.try_get::<bool, _>(0));
         if !is_primary.map_err(|error| Fault::connecting(&server.to_string(), error))? {
             let message = format!("{server} is read-only");
             return Err(StoreError::new(Failure::NotApplied, message));
         }
-        self.primary.store(index, Ordering::Relaxed);
         Ok(session)
     }
 
     /// Turns notices off where the server allows it, because sqlx would log each one on the thread
     /// that renews.
     async fn log_in<S: Session>(&self, server: &Server, login: &Login) -> Result<S, Fault> {
-        let (server, security) = (&locate(server).await, &self.url.security);
+        let security = &self.url.security;
         let needs_tunnel = self.url.binds_channel || self.url.withholds_certificate;
         // As in libpq, a socket has no TLS.
         let routes = || match server.place.is_socket() {
@@ -166,6 +202,9 @@ impl PostgresDialer {
             Some(password) => password.clone(),
             None => self.url.password(server, &options).await,
         };
+        if !password.is_empty() {
+            security.note_password(server);
+        }
         let address = &server.address;
         let options = options
             .password(&password)
@@ -182,13 +221,13 @@ impl PostgresDialer {
             (Route::Tunnel, _) => Err(refusal::needs_unix()),
             (_, Place::Socket(folder)) => S::open(options.socket(folder)).await,
             (_, Place::Ip(address)) => S::open(options.hostaddr(*address)).await,
-            (_, Place::Host | Place::Local) => S::open(options).await,
+            (_, Place::Host) => S::open(options).await,
         }?;
         self.default_database.get_or_init(|| user);
         Ok(session)
     }
 
-    fn with_tls(&self, Files { ca, identity }: Files) -> PgConnectOptions {
+    fn with_tls(&self, identity: Identity) -> PgConnectOptions {
         let security = &self.url.security;
         let mut options = self.url.options.clone().ssl_mode(match security.mode {
             Mode::Prefer => PgSslMode::Prefer,
@@ -196,30 +235,13 @@ impl PostgresDialer {
             Mode::VerifyCa | Mode::VerifyFull => PgSslMode::VerifyFull,
         });
         // An empty file takes the place of PGSSLROOTCERT, which sqlx has read by itself.
-        if let Some(ca) = ca.or_else(|| (!security.trusts_system_too).then(Vec::new)) {
-            options = options.ssl_root_cert_from_pem(ca);
-        }
+        options = options.ssl_root_cert_from_pem(Vec::new());
         if let Some((certificate, key)) = identity {
             options = options.ssl_client_cert_from_pem(certificate);
             options = options.ssl_client_key_from_pem(key);
         }
         options
     }
-}
-
-/// For a URL with no host, looks for the socket now, as the server may have just started.
-async fn locate(server: &Server) -> Server {
-    let mut server = server.clone();
-    if server.place == Place::Local {
-        for folder in SOCKET_FOLDERS {
-            let socket = format!("{folder}/.s.PGSQL.{}", server.address.port);
-            if tokio::fs::try_exists(socket).await.unwrap_or(false) {
-                server.place = Place::Socket((*folder).to_owned());
-                break;
-            }
-        }
-    }
-    server
 }
 
 /// Each pooler refuses settings with a code of its own. So this rules out only the classes of

@@ -2,13 +2,17 @@
 
 use std::{fmt, io};
 
+use crate::store::StoreError;
 use crate::store::sql::url::{Security, Server};
 use crate::store::sql::wire::fault::{Fault, FaultKind};
-use crate::store::{Failure, StoreError};
 use crate::url::tls::client::explain_failure;
 
 /// sqlx's message, which the tunnel uses too.
 pub(super) const NO_TLS: &str = "server does not support TLS";
+
+/// What to say to a server that asks for the password itself over plain TCP.
+pub(super) const NO_CLEAR_TEXT: &str = "the server asks for the password in clear text, which is \
+                                        sent only over TLS or a socket; add `tls=true`";
 
 /// What matters about a failure for the choice of the next route.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,10 +84,12 @@ pub(super) fn explain(server: &Server, security: &Security, error: sqlx::Error) 
     } else if let Some((kind, advice)) = advice(&error) {
         (kind, format!("{what}: {advice}"))
     } else {
-        return Fault::connecting(&server.to_string(), error);
+        let Fault { kind, error } = Fault::connecting(&server.to_string(), error);
+        let error = error.at_login();
+        return Fault { kind, error };
     };
     // The cause is left out, as sqlx quotes a file or a password that it can't parse.
-    let error = StoreError::new(Failure::Config, security.reword(&message));
+    let error = StoreError::config(security.reword(&message)).at_login();
     Fault { kind, error }
 }
 
@@ -95,10 +101,7 @@ fn advice(error: &sqlx::Error) -> Option<(FaultKind, String)> {
         (_, Cause::NoTls) => {
             tls("the server offers no TLS; turn it on there, or stop requiring it")
         }
-        (_, Cause::ClearText) => login(
-            "the server asks for the password in clear text, which is sent only over TLS or a \
-             socket; add `tls=true`",
-        ),
+        (_, Cause::ClearText) => login(NO_CLEAR_TEXT),
         (sqlx::Error::Configuration(cause), _) if cause.is::<Unmet>() => tls(&cause.to_string()),
         (sqlx::Error::Configuration(cause), _) if cause.to_string().contains("saslprep") => {
             login("the user or the password has a character that SCRAM forbids")
@@ -136,5 +139,7 @@ fn is_about_options(error: &dyn sqlx::error::DatabaseError) -> bool {
 
 #[cfg(not(unix))]
 pub(super) fn needs_unix() -> sqlx::Error {
-    Unmet::error("these TLS settings need a Unix system; use `tls=true`, with or without `tls_ca`")
+    Unmet::error(
+        "these settings need a Unix system; use `tls=true`, and have the system trust the CA",
+    )
 }

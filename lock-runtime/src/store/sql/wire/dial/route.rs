@@ -25,7 +25,7 @@ impl Route {
         let sqlx_verifies_enough = match tls.verify {
             Verify::None => true,
             Verify::Ca => false,
-            Verify::Full => tls.ca.is_none() || security.trusts_system_too,
+            Verify::Full => tls.ca.is_none(),
         };
         let sqlx_will_do =
             sqlx_verifies_enough && tls.name.is_none() && !security.needs_tls_1_3 && !needs_tunnel;
@@ -97,17 +97,12 @@ pub(super) async fn load(security: &Security) -> sqlx::Result<Tls> {
     loaded.map_err(|error| Unmet::error(error.to_string()))
 }
 
-/// The contents of the TLS files, as PEM.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Files {
-    pub ca: Option<Vec<u8>>,
-    /// A certificate and its key.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-}
+/// A client certificate and its key, as PEM.
+pub(super) type Identity = Option<(Vec<u8>, Vec<u8>)>;
 
 /// sqlx's options for [`Route::Tls`]. They are kept until the files change, because for each new
 /// set sqlx reads the system's roots on the thread that renews.
-pub(super) struct TlsOptions<O>(Mutex<Option<(Files, O)>>);
+pub(super) struct TlsOptions<O>(Mutex<Option<(Identity, O)>>);
 
 impl<O: Clone> TlsOptions<O> {
     pub(super) fn new() -> Self {
@@ -117,13 +112,12 @@ impl<O: Clone> TlsOptions<O> {
     pub(super) async fn get(
         &self,
         security: &Security,
-        build: impl FnOnce(Files) -> O,
+        build: impl FnOnce(Identity) -> O,
     ) -> sqlx::Result<O> {
-        let mut files = Files::default();
-        if security.tls.ca.is_some() || security.tls.identity.is_some() {
-            let Tls { ca, identity, .. } = load(security).await?;
-            let identity = identity.map(|it| (it.certificate, it.key));
-            files = Files { ca, identity };
+        let mut files = None;
+        if security.tls.identity.is_some() {
+            let identity = load(security).await?.identity;
+            files = identity.map(|identity| (identity.certificate, identity.key));
         }
         let mut kept = self.0.lock();
         kept.take_if(|(old, _)| *old != files);

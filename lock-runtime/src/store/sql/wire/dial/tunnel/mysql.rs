@@ -1,7 +1,8 @@
 //! MySQL's login through the tunnel.
 //!
 //! sqlx thinks that the connection is not protected, while the server knows that it is. They
-//! disagree only where the server asks for the password itself, so the tunnel answers that.
+//! disagree only where the server asks for the password itself, so the tunnel answers that, or
+//! refuses to. For the sake of that refusal it also carries connections that have no TLS.
 
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
@@ -9,9 +10,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
 use super::{Entrance, Stream, connect_tcp, handshake, read_body, send, spawn_relay, unexpected};
-use crate::store::sql::url::{Mode, Place, Security, Server};
-use crate::store::sql::wire::dial::refusal::NO_TLS;
-use crate::store::sql::wire::dial::route::load;
+use crate::store::sql::url::mysql::MySqlUrl;
+use crate::store::sql::url::{Mode, Place};
+use crate::store::sql::wire::dial::refusal::{NO_CLEAR_TEXT, NO_TLS, Unmet};
+use crate::store::sql::wire::dial::route::{Route, load};
 
 /// `CLIENT_SSL`, in the second byte of the capabilities.
 const SSL: u8 = 0x08;
@@ -26,20 +28,33 @@ const ERROR: u8 = 0xff;
 const CACHED: u8 = 3;
 const NOT_CACHED: u8 = 4;
 
+const CLEAR_PLUGIN: &[u8] = b"mysql_clear_password\0";
+const NATIVE_PLUGIN: &[u8] = b"mysql_native_password\0";
+const SHA256_PLUGIN: &[u8] = b"sha256_password\0";
+
+/// Decides in which forms the password may go over one connection.
+struct Guard<'a> {
+    url: &'a MySqlUrl,
+    /// The connection has TLS, or is a socket.
+    is_private: bool,
+}
+
 struct Packet {
     /// Each side answers a packet with the next number.
     number: u8,
     body: Vec<u8>,
 }
 
-pub(crate) async fn connect(
-    server: &Server,
-    security: &Security,
+/// With [`Route::Plain`] it uses no TLS. Otherwise it does, unless that is optional and not offered.
+pub(in crate::store::sql::wire::dial) async fn connect(
+    url: &MySqlUrl,
+    route: Route,
     options: MySqlConnectOptions,
     password: &str,
 ) -> sqlx::Result<MySqlConnection> {
-    let is_optional = server.place.is_socket() && security.mode < Mode::Require;
-    let tls = match is_optional {
+    let (server, security) = (&url.server, &url.security);
+    let is_optional = security.mode < Mode::Require;
+    let tls = match route == Route::Plain || (is_optional && server.place.is_socket()) {
         true => None,
         false => Some(load(security).await?),
     };
@@ -51,13 +66,17 @@ pub(crate) async fn connect(
     let options = options.socket(&entrance.path);
     let relay = async {
         let mut client = entrance.accept().await?;
-        let greeting = Packet::read(&mut remote).await?;
+        let mut greeting = Packet::read(&mut remote).await?;
         if greeting.body.first() == Some(&ERROR) {
             return greeting.write(&mut client).await;
         }
-        if tls.is_some() && !offers_tls(&greeting.body) {
+        let tls = tls.filter(|_| offers_tls(&greeting.body));
+        if tls.is_none() && !is_optional {
             return Err(sqlx::Error::Tls(NO_TLS.into()));
         }
+        let is_private = tls.is_some() || server.place.is_socket();
+        let guard = Guard { url, is_private };
+        guard.check_greeting(&mut greeting.body)?;
         greeting.write(&mut client).await?;
         let mut login = Packet::read(&mut client).await?;
         if let Some(tls) = &tls {
@@ -68,7 +87,7 @@ pub(crate) async fn connect(
             login.number = login.number.wrapping_add(1);
         }
         login.write(&mut remote).await?;
-        authenticate(&mut client, &mut remote, password).await?;
+        authenticate(&mut client, &mut remote, &guard, password).await?;
         spawn_relay(client, remote);
         Ok(())
     };
@@ -87,26 +106,69 @@ fn offers_tls(greeting: &[u8]) -> bool {
 async fn authenticate(
     client: &mut UnixStream,
     server: &mut impl Stream,
+    guard: &Guard<'_>,
     password: &str,
 ) -> sqlx::Result<()> {
-    let in_clear = |plugin: &[u8]| {
-        plugin.starts_with(b"mysql_clear_password\0") || plugin.starts_with(b"sha256_password\0")
-    };
     let password = [password.as_bytes(), b"\0"].concat();
     loop {
         let packet = Packet::read(server).await?;
-        let answer = match &*packet.body {
+        let sends_password = match &*packet.body {
             [] => return Err(unexpected()),
             [OK | ERROR, ..] => return packet.write(client).await,
             [MORE, CACHED] => continue,
-            [MORE, NOT_CACHED] => packet.answer(password.clone()),
-            [SWITCH, plugin @ ..] if in_clear(plugin) => packet.answer(password.clone()),
-            _ => {
-                packet.write(client).await?;
-                Packet::read(client).await?
+            [MORE, NOT_CACHED] => guard.needs_no_key()?,
+            [SWITCH, plugin @ ..] if plugin.starts_with(SHA256_PLUGIN) => guard.needs_no_key()?,
+            [SWITCH, plugin @ ..] if plugin.starts_with(CLEAR_PLUGIN) => {
+                guard.check_clear_text()?;
+                true
             }
+            _ => false,
+        };
+        let answer = if sends_password {
+            packet.answer(password.clone())
+        } else {
+            packet.write(client).await?;
+            Packet::read(client).await?
         };
         answer.write(server).await?;
+    }
+}
+
+impl Guard<'_> {
+    /// A greeting names the plugin with which sqlx makes its first packet.
+    fn check_greeting(&self, greeting: &mut Vec<u8>) -> sqlx::Result<()> {
+        let mut names = greeting.windows(CLEAR_PLUGIN.len());
+        if names.any(|name| name == CLEAR_PLUGIN) {
+            return self.check_clear_text();
+        }
+        // sqlx would ask for the key before it has said who it is. Now the server has to switch.
+        if let Some(start) = greeting.strip_suffix(SHA256_PLUGIN) {
+            *greeting = [start, NATIVE_PLUGIN].concat();
+        }
+        Ok(())
+    }
+
+    fn check_clear_text(&self) -> sqlx::Result<()> {
+        match (self.is_private, self.url.allows_clear_text) {
+            (true, true) => Ok(()),
+            (false, true) => Err(Unmet::error(NO_CLEAR_TEXT)),
+            (_, false) => Err(Unmet::error(
+                "the server asks for the password in clear text, and `enable-cleartext-plugin` is \
+                 off; turn it on and use TLS, or give this user another plugin",
+            )),
+        }
+    }
+
+    /// For the SHA-256 plugins: whether the password goes as it is. If not, sqlx encrypts it with a
+    /// key that it asks the server for.
+    fn needs_no_key(&self) -> sqlx::Result<bool> {
+        if self.is_private || self.url.trusts_public_key {
+            return Ok(self.is_private);
+        }
+        Err(Unmet::error(
+            "without TLS this login needs the server's public key, and `get-server-public-key` is \
+             off; add `tls=true`",
+        ))
     }
 }
 
