@@ -2,15 +2,15 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Attribute, Path, Result, parse_quote};
+use syn::{Attribute, Path, Result, Signature, parse_quote};
 
 use crate::boxed::BoxedFuture;
 use crate::function::Function;
-use crate::misuse;
 use crate::options::{Options, Waiting};
 use crate::output::Output;
 use crate::parameters::{self, Parameter};
 use crate::request::request;
+use crate::{hazards, misuse};
 
 pub(crate) fn expand(written_options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     misuse::check_not_a_mock(&item)?;
@@ -23,7 +23,7 @@ pub(crate) fn expand(written_options: TokenStream, item: TokenStream) -> Result<
     } else if function.signature.asyncness.is_none() {
         let future = BoxedFuture::recognise(&function)
             .ok_or_else(|| misuse::not_async(&function, &output))?;
-        function.body = lock_boxed_future(future, &options)?;
+        function.body = lock_boxed_future(future, &options, &function.signature)?;
         return Ok(function.into_token_stream());
     }
     let mut signature = function.signature.clone();
@@ -41,7 +41,7 @@ pub(crate) fn expand(written_options: TokenStream, item: TokenStream) -> Result<
         .braces
         .surround(&mut work, |tokens| function.body.to_tokens(tokens));
     let captures = parameters::capture(&parameters);
-    function.body = lock(&options, &parameters, &output, &captures, &work)?;
+    function.body = lock(&options, &signature, &parameters, &output, &captures, &work)?;
     function.signature = signature;
     Ok(function.into_token_stream())
 }
@@ -58,9 +58,14 @@ fn is_instrument(attr: &Attribute) -> bool {
 //
 // Output:
 //     Box::pin(async move { …lock and work… })
-fn lock_boxed_future(future: BoxedFuture, options: &Options) -> Result<TokenStream> {
+fn lock_boxed_future(
+    future: BoxedFuture,
+    options: &Options,
+    signature: &Signature,
+) -> Result<TokenStream> {
     let locked = lock(
         options,
+        signature,
         &future.parameters,
         &Output(future.output),
         &TokenStream::new(),
@@ -81,12 +86,14 @@ fn lock_boxed_future(future: BoxedFuture, options: &Options) -> Result<TokenStre
 //     let outcome = request.run_blocking(move || { captures; work });
 fn lock(
     options: &Options,
+    signature: &Signature,
     parameters: &[Parameter],
     output: &Output,
     captures: &TokenStream,
     work: &TokenStream,
 ) -> Result<TokenStream> {
     let runtime = &options.runtime;
+    let warnings = hazards::warnings(options, signature, &output.0);
     let request = request(options, parameters)?;
     let runner = match options.when {
         Some(_) => quote!(#runtime::__private::OptionalRequest),
@@ -116,7 +123,7 @@ fn lock(
         let hint = options.on_busy.as_ref().map(|_| &hint);
         value = quote!(#hint return #value;);
     }
-    Ok(quote_spanned!(Span::mixed_site()=> let __request = #request; #run #value))
+    Ok(quote_spanned!(Span::mixed_site()=> #warnings let __request = #request; #run #value))
 }
 
 /// Clippy spares a function some lints that it gives a closure: an endless loop if it returns `!`,

@@ -5,6 +5,7 @@ mod boxed;
 mod duration;
 mod expand;
 mod function;
+mod hazards;
 mod key;
 mod literal;
 mod misuse;
@@ -14,6 +15,7 @@ mod parameters;
 mod request;
 mod spelling;
 mod template;
+mod warning;
 
 use proc_macro::TokenStream;
 

@@ -2,11 +2,11 @@
 //! call under one lock.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{quote, quote_spanned};
-use syn::{Error, Ident, Result};
+use syn::{Error, Result};
 
 use crate::spelling::nearest;
 use crate::template::{Piece, Step, Value};
+use crate::warning;
 
 #[derive(Debug, PartialEq)]
 enum Finding {
@@ -29,21 +29,10 @@ pub(super) fn check(pieces: &[Piece], names: &[String], literal: Span) -> Result
         .collect()
 }
 
-/// On stable Rust, a macro can warn only by using something deprecated. `warn(warnings)` keeps it a
-/// warning under `deny(warnings)`, since the key may be in use as it is.
 fn warn(message: &str, literal: Span) -> TokenStream {
     let note =
         format!("{message}. If the text is meant, add `#[allow(deprecated)]` to the function");
-    let name = Ident::new("key_text", Span::mixed_site().located_at(literal));
-    let usage = quote_spanned!(name.span()=> #name!());
-    quote! {
-        #[warn(warnings)]
-        let () = {
-            #[deprecated(note = #note)]
-            macro_rules! #name { () => { () } }
-            #usage
-        };
-    }
+    warning::warn("key_text", &note, literal)
 }
 
 fn find(text: &str, names: &[String]) -> Vec<Finding> {

@@ -103,3 +103,17 @@ fn a_suspect_key_stays_a_warning_where_warnings_are_denied() {
         "{warnings:#?}"
     );
 }
+
+#[test]
+fn each_hazard_draws_a_warning_also_where_warnings_are_denied() {
+    let source = include_str!("hazards.rs");
+    let package = package("hazards", "2024", source);
+    let warnings = diagnostics(&package, "", &["-Dwarnings".to_owned()]);
+    let line_of = |warning: &String| warning.split(':').nth(1).unwrap().parse().unwrap();
+    let mut warned: Vec<usize> = warnings.iter().map(line_of).collect();
+    warned.sort_unstable();
+    let marked = (1..).zip(source.lines());
+    let marked = marked.filter(|(_, line)| line.ends_with("// warned"));
+    let marked: Vec<_> = marked.map(|(number, _)| number).collect();
+    assert_eq!(warned, marked, "{warnings:#?}");
+}
