@@ -1,6 +1,8 @@
 //! What is particular to ZooKeeper and etcd. The behaviour suite has the rest.
 
+mod damage;
 mod etcd;
+mod log;
 mod scenarios;
 mod steps;
 mod zookeeper;

@@ -176,6 +176,14 @@ pub(super) async fn diagnose(link: &Link, context: &Context) -> Result<Vec<Strin
         Err(error) if error.failure == Failure::Config => return Ok(vec![error.to_string()]),
         other => other?,
     }
+    server_findings(link, context).await
+}
+
+/// What only the cluster's owner can mend.
+pub(super) async fn server_findings(
+    link: &Link,
+    context: &Context,
+) -> Result<Vec<String>, StoreError> {
     let mut findings = Vec::new();
     let status = status(link).await?;
     for alarm in status.iter().flat_map(|status| status.errors()) {

@@ -19,6 +19,7 @@ use super::error::{Fault, Refusal};
 use super::health::{Health, RequestKind};
 use super::keep_alive;
 use super::session::Session;
+use crate::store::queue::{History, Position};
 use crate::store::{Failure, StoreError};
 
 /// The most reads to make in one transaction. etcd allows 128 by default.
@@ -41,10 +42,16 @@ pub(super) struct Link {
     is_replaced: watch::Sender<bool>,
     /// The Raft term of the last read that a majority confirmed. It changes with the leader.
     term: AtomicU64,
+    history: Arc<History>,
 }
 
 impl Link {
-    pub(super) fn new(session: Session, member: usize, probe: Arc<str>) -> Self {
+    pub(super) fn new(
+        session: Session,
+        member: usize,
+        probe: Arc<str>,
+        history: Arc<History>,
+    ) -> Self {
         Self {
             session,
             member,
@@ -54,6 +61,7 @@ impl Link {
             abandoned: Notify::new(),
             is_replaced: watch::Sender::new(false),
             term: AtomicU64::new(0),
+            history,
         }
     }
 
@@ -121,7 +129,7 @@ impl Link {
         let key = key.into();
         let get = || async { self.kv().get(key.clone(), options.clone()).await };
         let response = self.call(get).await?;
-        self.note_term(response.header());
+        self.note_read(response.header());
         Ok(response)
     }
 
@@ -132,7 +140,7 @@ impl Link {
             let txn = Txn::new().and_then(Vec::from_iter(reads.iter().map(operation)));
             match self.txn(txn).await {
                 Ok(response) => {
-                    self.note_term(response.header());
+                    self.note_read(response.header());
                     let answers = Some(reads_of(&response));
                     return (answers.filter(|it| it.len() == reads.len())).ok_or_else(missing_read);
                 }
@@ -162,9 +170,11 @@ impl Link {
         self.term.load(Ordering::Relaxed)
     }
 
-    fn note_term(&self, header: Option<&ResponseHeader>) {
+    fn note_read(&self, header: Option<&ResponseHeader>) {
         let term = header.map_or(0, ResponseHeader::raft_term);
         self.term.store(term, Ordering::Relaxed);
+        let revision = header.map_or(0, ResponseHeader::revision);
+        self.history.note(Position(revision));
     }
 
     /// A batch of reads of queues with long keys can pass tonic's default limit of 4 MB.

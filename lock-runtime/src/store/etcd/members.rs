@@ -9,6 +9,7 @@ use super::link::Link;
 use super::session::{Logins, Session, User};
 use super::{layout, transport};
 use crate::store::exposure::Exposure;
+use crate::store::queue::History;
 use crate::store::race::Race;
 use crate::store::{Context, Failure, StoreError, timeouts};
 use crate::url::tls::TlsSettings;
@@ -27,6 +28,7 @@ pub(super) struct Members {
     /// A key that we may read.
     probe: Arc<str>,
     dial_limit: Duration,
+    pub history: Arc<History>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +47,7 @@ impl Members {
             exposure: Exposure::default(),
             probe: layout::queue(context, "check").into(),
             dial_limit: timeouts::dial_limit(context.timeout),
+            history: Arc::default(),
         })
     }
 
@@ -118,7 +121,7 @@ impl Members {
             let connection = transport::connect(address, tls).await;
             let connection = connection.map_err(StoreError::at_login)?;
             let session = Session::open(connection, self.logins.clone(), user).await?;
-            let link = Link::new(session, member, self.probe.clone());
+            let link = Link::new(session, member, self.probe.clone(), self.history.clone());
             link.probe().await?;
             Ok::<_, StoreError>(link)
         };

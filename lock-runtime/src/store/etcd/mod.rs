@@ -34,6 +34,7 @@ use super::queue::{Backend, QueueStore};
 use super::{Abilities, Acquire, Admin, Connector, Context, Page, Store, StoreError};
 use crate::info::LockInfo;
 use crate::key::Key;
+use crate::report;
 use crate::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
 
 struct Etcd {
@@ -70,12 +71,16 @@ impl Connector for EtcdConnector {
         let link = self.members.dial_first().await?;
         admin::check_version(&link).await?;
         admin::check_rights(&link, &self.context).await?;
+        // These are only advice, so a failure to learn them must not fail the connection.
+        let findings = admin::server_findings(&link, &self.context).await;
+        findings.into_iter().flatten().for_each(report::warning);
         let links = Links::new(self.members.clone(), link, self.context.timeout);
         let etcd = Etcd {
             shared: Arc::new(Shared::new(self.context.clone(), links)),
             tls_finding: self.members.tls_finding(),
         };
-        Ok(Arc::new(QueueStore::new(etcd, self.context.clone())))
+        let (context, history) = (self.context.clone(), self.members.history.clone());
+        Ok(Arc::new(QueueStore::new(etcd, context, history)))
     }
 }
 

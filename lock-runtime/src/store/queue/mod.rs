@@ -12,6 +12,7 @@ mod backend;
 pub(super) mod format;
 mod front;
 mod heartbeat;
+mod history;
 mod place;
 mod renewal;
 mod store;
@@ -21,6 +22,7 @@ pub(super) use self::backend::{
     Ahead, Backend, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen,
     Snapshot, Until, holding,
 };
+pub(super) use self::history::History;
 pub(super) use self::store::QueueStore;
 
 /// The most locks in one page of a listing.

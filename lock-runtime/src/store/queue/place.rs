@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::backend::{Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Until};
 use super::front::{Front, Waiter};
+use super::history::History;
 use crate::info::Holder;
 use crate::store::task::Task;
 use crate::store::{Acquire, Context, Failure, Grant, Owner, Released, StoreError};
@@ -27,6 +28,9 @@ pub(super) struct Place<E> {
     stage: Mutex<Stage>,
     /// It decides for an owner that is not exclusive, and has its watches.
     front: Option<Arc<Front<E>>>,
+    history: Arc<History>,
+    /// How far the store's history had come before the entry was asked for.
+    floor: Position,
 }
 
 enum Stage {
@@ -71,7 +75,12 @@ pub(super) struct WaiterStatus {
 }
 
 impl<E: Entry> Place<E> {
-    pub(super) fn new(request: &Acquire, entry: E, front: Option<Arc<Front<E>>>) -> Self {
+    pub(super) fn new(
+        request: &Acquire,
+        entry: E,
+        front: Option<Arc<Front<E>>>,
+        history: Arc<History>,
+    ) -> Self {
         // A renewal that is due is sent with the next poll, so up to one interval later.
         let renew_every = (request.lease / 3).min(RENEW_WITHIN);
         Self {
@@ -80,6 +89,8 @@ impl<E: Entry> Place<E> {
             renew_every: renew_every.saturating_sub(POLL_EVERY),
             stage: Mutex::new(Stage::Entering),
             front,
+            floor: history.latest(),
+            history,
         }
     }
 
@@ -246,10 +257,15 @@ impl<E: Entry> Place<E> {
                 return Err(StoreError::new(Failure::Void, message));
             }
         };
-        match known {
-            Some(own) => Ok(Entered::At(own, None)),
-            None => self.entry.enter(if_taken).await,
+        if let Some(own) = known {
+            return Ok(Entered::At(own, None));
         }
+        self.history.check()?;
+        let entered = self.entry.enter(if_taken).await?;
+        if let Entered::At(own, _) = entered {
+            self.history.note_entry(own, self.floor)?;
+        }
+        Ok(entered)
     }
 
     async fn grant(

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::backend::{Backend, Entry, IfTaken, Position};
 use super::front::Front;
 use super::heartbeat::Heartbeat;
+use super::history::History;
 use super::place::{Outcome, POLL_EVERY, Place};
 use super::renewal;
 use super::young_holds::YoungHolds;
@@ -29,6 +30,7 @@ const SHORT_LEASE_POLL: Duration = Duration::from_millis(100);
 pub(crate) struct QueueStore<B: Backend> {
     backend: B,
     context: Arc<Context>,
+    history: Arc<History>,
     keys: Mutex<HashMap<Key, KeyPlaces<B::Entry>>>,
     young_holds: YoungHolds<B::Entry>,
 }
@@ -60,11 +62,12 @@ impl<B: Backend> QueueStore<B> {
         inline: None,
     };
 
-    pub(crate) fn new(backend: B, context: Arc<Context>) -> Self {
+    pub(crate) fn new(backend: B, context: Arc<Context>, history: Arc<History>) -> Self {
         Self {
             backend,
             young_holds: YoungHolds::start(context.clone()),
             context,
+            history,
             keys: Mutex::default(),
         }
     }
@@ -174,7 +177,7 @@ impl<B: Backend> QueueStore<B> {
         let new_front = || Arc::new(Front::new(self.context.clone()));
         let front = (!request.mode.is_exclusive())
             .then(|| on_key.front.get_or_insert_with(new_front).clone());
-        let place = Arc::new(Place::new(request, entry, front));
+        let place = Arc::new(Place::new(request, entry, front, self.history.clone()));
         on_key.places.insert(request.owner, place.clone());
         Ok(place)
     }
@@ -245,6 +248,8 @@ impl<B: Backend> Admin for QueueStore<B> {
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        self.backend.diagnose().await
+        let mut findings = self.backend.diagnose().await?;
+        findings.extend(self.history.check().err().map(|fault| fault.to_string()));
+        Ok(findings)
     }
 }

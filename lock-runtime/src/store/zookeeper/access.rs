@@ -37,7 +37,7 @@ pub(super) async fn check_rights(
 
 /// The server keeps metrics for each name that a node directly under `/` has ever had. We can't
 /// choose a chroot ourselves, since processes with different ones don't exclude each other.
-pub(super) fn chroot_warning(layout: &Layout) -> Option<String> {
+fn chroot_warning(layout: &Layout) -> Option<String> {
     (layout.root == "/").then(|| {
         "the ZooKeeper URL has no chroot, and a server keeps some memory until it restarts for \
          each node that is made directly under `/`, so it can run out: move the locks under a \
@@ -50,7 +50,7 @@ pub(super) async fn diagnose(
     session: &Session,
     layout: &Layout,
 ) -> Result<Vec<String>, StoreError> {
-    let mut findings = Vec::from_iter(chroot_warning(layout));
+    let mut findings = Vec::new();
     let check = |client: Arc<Connection>| async move {
         check_rights(&client, layout, &session.acl()).await
     };
@@ -58,6 +58,18 @@ pub(super) async fn diagnose(
         Err(error) if error.needs_mending() => findings.push(error.to_string()),
         other => other?,
     }
+    findings.extend(risks(session, layout));
+    Ok(findings)
+}
+
+/// What only the ensemble's owner can weigh.
+pub(super) fn risks(session: &Session, layout: &Layout) -> impl Iterator<Item = String> {
+    chroot_warning(layout)
+        .into_iter()
+        .chain(acl_warning(session))
+}
+
+fn acl_warning(session: &Session) -> Option<String> {
     let (acl, user) = (session.acl(), session.user());
     let InheritedAcl {
         entries, left_out, ..
@@ -65,17 +77,18 @@ pub(super) async fn diagnose(
     let open =
         |entry: &Acl| entry.scheme() == "world" && entry.permission().has(Permission::DELETE);
     if user.is_some() && entries.iter().any(open) {
-        findings.push(
+        Some(
             "the client logs in, but anyone may delete locks under the chroot: \
              take `world:anyone` out of its ACL with `setAcl`"
                 .to_owned(),
-        );
+        )
     } else if !left_out.is_empty() && !entries.iter().any(open) {
-        findings.push(format!(
+        Some(format!(
             "other users of the chroot ({}) can't wait for this user's locks: grant this user \
              the admin right on the chroot, so that it can copy the whole ACL",
             left_out.join(", ")
-        ));
+        ))
+    } else {
+        None
     }
-    Ok(findings)
 }

@@ -10,7 +10,7 @@ use super::recipe::{Contender, Maker, Recipe};
 use super::tree;
 use crate::info::{HolderInfo, LockInfo};
 use crate::store::queue::{self, Listed, Position, format};
-use crate::store::{Page, StoreError};
+use crate::store::{Failure, Page, StoreError};
 
 /// The front of a queue.
 struct Head {
@@ -91,7 +91,14 @@ pub(super) async fn list(
         Recipe::Own => own_keys(client, layout, prefix, cursor).await?,
         Recipe::Kazoo | Recipe::Curator => tree::held_keys(client, layout, prefix, cursor).await?,
     };
-    let locks = try_join_all(keys.iter().map(|key| describe(client, layout, key))).await?;
+    let listed = async |key: &String| match describe(client, layout, key).await {
+        // The key's nodes are closed to us. It is shown as taken, and must not hide the other keys.
+        Err(error) if error.failure == Failure::Config => {
+            Ok(Some(LockInfo::new(key, Vec::new(), None)))
+        }
+        outcome => outcome,
+    };
+    let locks = try_join_all(keys.iter().map(listed)).await?;
     let locks = locks.into_iter().flatten().collect();
     Ok(Page { locks, next })
 }

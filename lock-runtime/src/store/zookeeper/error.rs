@@ -10,7 +10,7 @@ impl From<Error> for StoreError {
             Error::NoAuth | Error::InvalidAcl => (
                 Failure::Config,
                 "ZooKeeper refused access: check the user, the password and `auth`, and grant \
-                 the rights create, delete and read (cdr) on the chroot"
+                 the rights create, delete and read (cdr) on the chroot, and on the key's own nodes"
                     .to_owned(),
             ),
             Error::AuthFailed => (

@@ -67,16 +67,15 @@ impl Connector for ZooKeeperConnector {
         let connection = session.connection().await?;
         access::check_version(&connection).await?;
         access::check_rights(&connection, &layout, &session.acl()).await?;
-        if let Some(warning) = access::chroot_warning(&layout) {
-            crate::report::warning(warning);
-        }
+        access::risks(&session, &layout).for_each(crate::report::warning);
         let context = layout.context.clone();
         let zookeeper = ZooKeeper {
             layout,
             sessions,
             dialer: self.dialer.clone(),
         };
-        Ok(Arc::new(QueueStore::new(zookeeper, context)))
+        let store = QueueStore::new(zookeeper, context, Arc::default());
+        Ok(Arc::new(store))
     }
 }
 

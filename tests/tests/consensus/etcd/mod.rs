@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod damage;
 mod etcdctl;
 mod format;
 mod load;

@@ -11,6 +11,7 @@ use lock_tests::wait::{PATIENCE, eventually};
 
 use super::tap::Tap;
 use super::{assert_kept, calls, hold_many, raw, url_of, watches};
+use crate::log::assert_warns_at_connect;
 use crate::scenarios;
 use crate::steps::{connect, loss_of, permit, queue_up, refused, secs, take_and_free};
 
@@ -164,7 +165,7 @@ async fn the_late_undo_of_a_refused_try_costs_the_next_caller_nothing() {
 }
 
 #[tokio::test]
-async fn diagnose_names_a_long_history_and_an_alarm() {
+async fn connect_and_diagnose_name_a_long_history_and_an_alarm() {
     let _permit = permit().await;
     let server = Etcd::start(1, &[]);
     let mut raw = raw(server.nodes[0].port()).await;
@@ -175,6 +176,7 @@ async fn diagnose_names_a_long_history_and_an_alarm() {
     let writers = stream::repeat(raw.kv_client()).take(10_000);
     writers.for_each_concurrent(64, put).await;
     assert_finds(&client, "--auto-compaction-retention").await;
+    assert_warns_at_connect(&server.url(), "--auto-compaction-retention").await;
     compact(&mut raw).await;
 
     let mut alarm = AlarmOptions::new();
@@ -182,8 +184,7 @@ async fn diagnose_names_a_long_history_and_an_alarm() {
     raw.alarm(AlarmAction::Activate, AlarmType::Nospace, Some(alarm))
         .await
         .unwrap();
-    let operator = connect(&server.url()).await;
-    assert_finds(&operator, "NOSPACE").await;
+    let operator = assert_warns_at_connect(&server.url(), "NOSPACE").await;
     let error = operator.try_lock("another").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert!(error.to_string().contains("space exceeded"), "{error}");

@@ -1,15 +1,13 @@
 //! Chroots, credentials and rights.
 
-use std::fs::{File, read_to_string};
-
 use lock_runtime::ErrorKind::Config;
 use lock_runtime::LockClient;
+use lock_tests::Port;
 use lock_tests::server::ZooKeeper;
-use lock_tests::wait::eventually;
-use lock_tests::{Folder, Port};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission};
 
 use super::{STORE, raw};
+use crate::log;
 use crate::steps::{connect, queue_up, refused, secs};
 
 const LOCKING: [Permission; 3] = [Permission::CREATE, Permission::DELETE, Permission::READ];
@@ -173,11 +171,17 @@ async fn locks_without_a_chroot_cost_the_server_memory_and_diagnose_says_so() {
 
 #[tokio::test]
 async fn a_url_without_a_chroot_gets_a_warning_at_connect() {
-    let folder = Folder::create();
-    let log = folder.entry("log");
-    let subscriber = tracing_subscriber::fmt().with_writer(File::create(&log).unwrap());
-    subscriber.with_max_level(tracing::Level::WARN).init();
-    let _client = connect(&url("", "")).await;
-    let is_logged = async || read_to_string(&log).unwrap().contains("has no chroot");
-    eventually("the warning", is_logged).await;
+    log::assert_warns_at_connect(&url("", ""), "has no chroot").await;
+}
+
+#[tokio::test]
+async fn a_risky_acl_gets_one_warning_at_connect() {
+    log::assert_warns_at_connect(&url("one:1@", "/locks"), "anyone may delete").await;
+
+    chroot("/hidden", &["one:1", "unseen:2"], &LOCKING).await;
+    let warning = "(unseen) can't wait";
+    let client = log::assert_warns_at_connect(&url("one:1@", "/hidden"), warning).await;
+    // Another ttl takes another session.
+    let _guard = client.lock("order").ttl(secs(5)).await.unwrap();
+    assert_eq!(log::count(warning), 1);
 }

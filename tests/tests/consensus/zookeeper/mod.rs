@@ -1,6 +1,7 @@
 //! ZooKeeper.
 
 mod access;
+mod damage;
 mod ensemble;
 mod format;
 mod layouts;
