@@ -3,11 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::status::{self, Failure, Status};
-use crate::{escape, output};
+use crate::{output, secrets};
 
 /// See, free and take distributed locks.
 #[derive(Parser)]
@@ -90,7 +89,11 @@ pub struct RunArguments {
     #[arg(long, value_name = "D", value_parser = duration)]
     pub min_hold: Option<Duration>,
 
-    /// If the lock is lost, how long the command has between SIGTERM and SIGKILL
+    /// End the command if it runs for this long, so that a hung one can't keep the lock
+    #[arg(long, value_name = "D", value_parser = max_hold)]
+    pub max_hold: Option<Duration>,
+
+    /// After a loss or --max-hold, how long the command has between SIGTERM and SIGKILL
     #[arg(long, value_name = "D", default_value = "2s", value_parser = duration)]
     pub kill_after: Duration,
 
@@ -111,7 +114,7 @@ pub enum WaitLimit {
 impl Arguments {
     /// Clap also returns an error for `--help` and `--version`.
     pub fn read() -> Result<Self, clap::Error> {
-        Self::try_parse().map_err(hide_urls)
+        Self::try_parse().map_err(secrets::hide_refused)
     }
 
     pub fn url(&self) -> Result<&str, Failure> {
@@ -133,30 +136,6 @@ pub fn explain(answer: &clap::Error) -> Result<Status, Failure> {
     Ok(Status::Done)
 }
 
-/// Clap quotes the argument that it refuses. That may be a misplaced URL with a password in it.
-fn hide_urls(mut error: clap::Error) -> clap::Error {
-    for kind in [
-        ContextKind::InvalidArg,
-        ContextKind::InvalidValue,
-        ContextKind::InvalidSubcommand,
-    ] {
-        let Some(ContextValue::String(quoted)) = error.get(kind) else {
-            continue;
-        };
-        let shown = if quoted.contains("://") || quoted.contains(['@', '?']) {
-            "(hidden: a URL goes after --url)".to_owned()
-        } else {
-            escape::message(quoted)
-        };
-        if shown != *quoted {
-            error.insert(kind, ContextValue::String(shown));
-            // Its tips quote the argument again.
-            error.remove(ContextKind::Suggested);
-        }
-    }
-    error
-}
-
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let hint = "write a number and a unit, as in 500ms, 30s, 5m or 2h";
     // `humantime` panics on a sum just past `Duration::MAX`, which takes more digits than this.
@@ -164,6 +143,13 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         return Err("it has too many digits");
     }
     humantime::parse_duration(text).map_err(|_| hint)
+}
+
+fn max_hold(text: &str) -> Result<Duration, &'static str> {
+    match duration(text)? {
+        Duration::ZERO => Err("it must be above zero; for no limit, leave the option out"),
+        limit => Ok(limit),
+    }
 }
 
 fn wait(text: &str) -> Result<WaitLimit, &'static str> {

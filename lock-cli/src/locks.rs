@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::Format;
 use crate::status::{Failure, Status};
-use crate::{escape, output};
+use crate::{escape, output, secrets};
 
 /// A line of the table, and the index of its mode.
 type Row = [String; 6];
@@ -56,13 +56,13 @@ pub async fn release(client: &LockClient, key: &str) -> Result<Status, Failure> 
         };
         Some(format!(", last seen held by {}{others}", lock.holder()?))
     });
-    let (key, holder) = (escape::key(key), holder.unwrap_or_default());
+    let (key, holder) = (secrets::key(key), holder.unwrap_or_default());
     output::print(&format!("released {key}{holder}"))?;
     Ok(Status::Done)
 }
 
 fn free(key: &str) -> Failure {
-    Failure::new(Status::No, format!("{} is free", escape::key(key)))
+    Failure::new(Status::No, format!("{} is free", secrets::key(key)))
 }
 
 /// Scripts read this: fields may be added, but never changed or removed.

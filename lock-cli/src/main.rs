@@ -7,6 +7,7 @@ mod escape;
 mod locks;
 mod output;
 mod run;
+mod secrets;
 mod status;
 
 use std::process::ExitCode;
@@ -16,6 +17,9 @@ use crate::client::with_client;
 use crate::status::{Failure, Status};
 
 fn main() -> ExitCode {
+    if let Some(mut job) = run::job_to_kill() {
+        return job.kill().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let outcome = match Arguments::read() {
         Ok(arguments) => start(arguments),
         Err(answer) => arguments::explain(&answer),

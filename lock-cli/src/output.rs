@@ -6,8 +6,8 @@ use std::thread;
 
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::escape;
 use crate::status::{Failure, Status};
+use crate::{escape, secrets};
 
 enum WriterTask {
     Write(String),
@@ -32,7 +32,10 @@ pub fn print(text: &str) -> Result<(), Failure> {
 
 /// Prints one line for the operator, without waiting.
 pub fn say(message: &str) {
-    let line = format!("dlock: {}\n", escape::message(message));
+    let line = format!(
+        "dlock: {}\n",
+        escape::message(&secrets::hide_quoted(message))
+    );
     let writer = WRITER.get_or_init(|| {
         let (writer, tasks) = mpsc::channel();
         let _ = thread::Builder::new().spawn(|| tasks.into_iter().for_each(carry_out));

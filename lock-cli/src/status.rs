@@ -15,7 +15,7 @@ Exit status:
   71     the operating system refused something
   74     the output could not be written
   75     busy: someone else held the lock for the whole wait
-  76     the lock was lost while the command ran
+  76     the lock was lost while the command ran, or --max-hold ended it
   78     no URL, or a bad URL, password, right or option
   126    the command could not be started
   127    the command was not found

@@ -1,17 +1,20 @@
 //! `run`: a command under a lock.
 
+mod job;
 mod kill_switch;
-mod process_group;
+mod members;
 mod signals;
 mod supervisor;
 mod terminal;
 
+use std::mem;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use lock_runtime::{ErrorKind, LockClient, LockError, LockRequest};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+pub use self::kill_switch::job_to_kill;
 use self::signals::{SignalEvent, Signals, StopTarget};
 use self::supervisor::Supervisor;
 use crate::arguments::{RunArguments, WaitLimit};
@@ -42,30 +45,22 @@ pub async fn run(url: &str, arguments: &RunArguments) -> Result<Status, Failure>
     .await
 }
 
-/// Tries until the wait ends. As with the lock, the first attempt may take longer than that.
+/// Tries until the wait ends. An attempt that has begun is never cut short, since it may only be
+/// waiting for a server that has just started.
 async fn connect(url: &str, wait: WaitLimit, began: Instant) -> Result<LockClient, LockError> {
-    let first = match LockClient::connect(url).await {
-        Err(error) if error.kind() == ErrorKind::Unavailable => error,
-        outcome => return outcome,
-    };
-    let retries = async {
+    let mut is_first = true;
+    loop {
+        let error = match LockClient::connect(url).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => error,
+            outcome => return outcome,
+        };
+        if matches!(wait, WaitLimit::For(wait) if began.elapsed() + BETWEEN_CONNECTS >= wait) {
+            return Err(error);
+        }
+        if mem::take(&mut is_first) {
+            output::say(&format!("waiting for the store: {error}"));
+        }
         sleep(BETWEEN_CONNECTS).await;
-        output::say(&format!("waiting for the store: {first}"));
-        loop {
-            match LockClient::connect(url).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    sleep(BETWEEN_CONNECTS).await
-                }
-                outcome => return outcome,
-            }
-        }
-    };
-    match wait {
-        WaitLimit::Forever => retries.await,
-        WaitLimit::For(wait) => {
-            let outcome = timeout(wait.saturating_sub(began.elapsed()), retries).await;
-            outcome.unwrap_or(Err(first))
-        }
     }
 }
 

@@ -6,10 +6,11 @@ use lock_runtime::LockHandle;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
+use super::job::{Job, JobState};
 use super::kill_switch::KillSwitch;
-use super::process_group::{GroupState, ProcessGroup};
+use super::members::Members;
 use super::signals::{SignalEvent, Signals, StopTarget};
 use super::terminal::Terminal;
 use crate::arguments::RunArguments;
@@ -18,14 +19,18 @@ use crate::status::{Failure, Status};
 
 /// How often to check on processes that are not our children, whose end sends us no SIGCHLD.
 const POLL: Duration = Duration::from_millis(20);
-/// How long the group may outlast its leader before `dlock` explains why it keeps the lock.
+/// How long the job may outlast the command before `dlock` explains why it keeps the lock.
 const LINGER_QUIETLY: Duration = Duration::from_secs(1);
 
 pub struct Supervisor<'a> {
     lock: &'a LockHandle,
     kill_after: Duration,
-    group: ProcessGroup,
+    /// When `--max-hold` ends. The library's `max_hold` would stop the renewals, and so let the next
+    /// holder in while the job cleans up.
+    hold_until: Option<Instant>,
+    job: Job,
     phase: Phase,
+    overran: bool,
     child_changed: unix::Signal,
     terminal: Option<Terminal>,
     kill_switch: Option<KillSwitch>,
@@ -36,7 +41,7 @@ enum Phase {
     Running,
     /// The leader has ended. The time is when to print a message about it, or `None` once printed.
     Lingering(Option<Instant>),
-    /// The lock is lost, and SIGTERM was sent at this time.
+    /// The lock is lost or `--max-hold` has ended, and SIGTERM was sent at this time.
     Terminated(Instant),
     Killed,
 }
@@ -45,72 +50,82 @@ impl<'a> Supervisor<'a> {
     pub fn start(arguments: &RunArguments, lock: &'a LockHandle) -> Result<Self, Failure> {
         let child_changed = unix::signal(SignalKind::child())
             .map_err(|error| Failure::system("watch the command", error))?;
-        let kill_switch = KillSwitch::start().inspect_err(|error| {
+        let mut members = Members::of_new_job();
+        let kill_switch = KillSwitch::start(&mut members).inspect_err(|error| {
             output::say(&format!(
                 "can't start /bin/sh ({error}), so the command would outlive a killed dlock"
             ));
         });
-        let mut kill_switch = kill_switch.ok();
         lock.check()?;
-        let group = ProcessGroup::spawn(&arguments.command, lock.fencing_token())
+        let job = Job::spawn(&arguments.command, lock.fencing_token(), members)
             .map_err(|error| not_started(arguments, error))?;
-        if let Some(kill_switch) = &mut kill_switch {
-            kill_switch.arm(group.id());
-        }
+        let hold_until = |max_hold| Instant::now().checked_add(max_hold);
         Ok(Self {
             lock,
             kill_after: arguments.kill_after,
-            terminal: Terminal::share_with(group.id()),
-            group,
+            hold_until: arguments.max_hold.and_then(hold_until),
+            terminal: Terminal::share_with(job.id()),
+            job,
             phase: Phase::Running,
+            overran: false,
             child_changed,
-            kill_switch,
+            kill_switch: kill_switch.ok(),
         })
     }
 
-    /// Returns once every process of the group has ended.
+    /// Returns once every process of the job has ended.
     pub async fn watch(mut self, signals: &mut Signals) -> Result<Status, Failure> {
         let status = loop {
-            match self.group.state() {
-                GroupState::Ended(status) => break status,
-                GroupState::Stopped(signal) => self.command_stopped(signal, signals).await,
-                GroupState::Lingering if matches!(self.phase, Phase::Running) => {
+            let state = self.job.state();
+            if let Some(kill_switch) = &mut self.kill_switch {
+                kill_switch.follow(&self.job.members);
+            }
+            match (state, self.phase) {
+                (JobState::Ended(status), _) => break status,
+                (_, Phase::Killed) => {}
+                (JobState::Stopped(signal), _) => self.command_stopped(signal, signals).await,
+                (JobState::Lingering, Phase::Running) => {
                     self.phase = Phase::Lingering(Some(Instant::now() + LINGER_QUIETLY));
                     self.take_back_terminal();
                 }
-                GroupState::Running | GroupState::Lingering => {}
+                (JobState::Running | JobState::Lingering, _) => {}
             }
             self.advance();
             let running = matches!(self.phase, Phase::Running);
+            let look_at = if running {
+                self.hold_until
+            } else {
+                Some(Instant::now() + POLL)
+            };
             tokio::select! {
                 biased;
                 event = signals.next() => self.handle(event, signals),
                 _ = self.child_changed.recv() => {}
                 () = self.lock.lost(), if running => {}
-                () = sleep(POLL), if !running => {}
+                () = sleep_until(look_at.unwrap_or_else(Instant::now)), if look_at.is_some() => {}
             }
         };
         if let Some(kill_switch) = self.kill_switch {
             kill_switch.disarm();
         }
-        self.lock.check().map(|()| status).map_err(|lost| {
-            let message = format!("{lost}; the command may have been cut short, or run without it");
-            Failure::new(Status::Lost, message)
-        })
+        let message = match self.lock.check() {
+            Err(lost) => format!("{lost}; the command may have been cut short, or run without it"),
+            Ok(()) if self.overran => "the command was cut short, at the end of --max-hold".into(),
+            Ok(()) => return Ok(status),
+        };
+        Err(Failure::new(Status::Lost, message))
     }
 
     fn advance(&mut self) {
+        let is_overdue = self.hold_until.is_some_and(|end| Instant::now() >= end);
         match self.phase {
-            Phase::Running | Phase::Lingering(_) if self.lock.check().is_err() => {
+            Phase::Running | Phase::Lingering(_) if is_overdue || self.lock.check().is_err() => {
+                self.overran = is_overdue;
                 self.send(Signal::SIGTERM);
                 self.phase = Phase::Terminated(Instant::now());
             }
             Phase::Lingering(Some(tell_at)) if Instant::now() >= tell_at => {
-                let group = self.group.id();
-                output::say(&format!(
-                    "the command has ended; keeping the lock until the rest of process group \
-                     {group} has too"
-                ));
+                output::say("the command has ended; keeping the lock until all it started has too");
                 self.phase = Phase::Lingering(None);
             }
             Phase::Terminated(since) if since.elapsed() >= self.kill_after => self.kill(),
@@ -124,7 +139,7 @@ impl<'a> Supervisor<'a> {
                 self.send(signal);
                 // A stopped process would not act on it.
                 if self.lock.check().is_ok() {
-                    let _ = self.group.signal(Signal::SIGCONT);
+                    let _ = self.job.members.signal(Signal::SIGCONT);
                 }
             }
             SignalEvent::Suspend(signal) => self.suspend(signal, StopTarget::ThisProcess, signals),
@@ -133,7 +148,7 @@ impl<'a> Supervisor<'a> {
 
     /// Nothing renews the lock while we are suspended, so the command must not run either.
     fn suspend(&mut self, signal: Signal, target: StopTarget, signals: &Signals) {
-        if let Err(error) = self.group.signal(Signal::SIGSTOP) {
+        if let Err(error) = self.job.members.stop() {
             output::say(&format!("can't suspend the command, so going on: {error}"));
             // Ctrl-Z stopped the command while it had the terminal, so nothing else would continue it.
             // SIGCONT needs no permission within a session.
@@ -183,14 +198,18 @@ impl<'a> Supervisor<'a> {
     }
 
     fn kill(&mut self) {
-        self.send(Signal::SIGKILL);
+        report(Signal::SIGKILL, self.job.members.kill());
         self.phase = Phase::Killed;
     }
 
-    fn send(&self, signal: Signal) {
-        if let Err(error) = self.group.signal(signal) {
-            output::say(&format!("can't send {signal} to the command: {error}"));
-        }
+    fn send(&mut self, signal: Signal) {
+        report(signal, self.job.members.signal(signal));
+    }
+}
+
+fn report(signal: Signal, sent: Result<(), Errno>) {
+    if let Err(error) = sent {
+        output::say(&format!("can't send {signal} to the command: {error}"));
     }
 }
 
@@ -200,5 +219,6 @@ fn not_started(arguments: &RunArguments, error: Errno) -> Failure {
         _ => Status::NotStarted,
     };
     let program = arguments.command.first().cloned().unwrap_or_default();
+    let program = program.to_string_lossy();
     Failure::new(status, format!("can't run {program:?}: {}", error.desc()))
 }

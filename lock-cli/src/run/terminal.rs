@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 
+use nix::errno::Errno;
+use nix::sys::signal::killpg;
 use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
 
 /// Our controlling terminal. Dropping it takes it back from the command.
@@ -55,7 +57,13 @@ impl Terminal {
 }
 
 impl Drop for Terminal {
+    /// A command with job control passes the terminal on, and can't take it back if it is killed.
     fn drop(&mut self) {
+        let has_ended = |group: &Pid| killpg(*group, None) == Err(Errno::ESRCH);
+        let foreground = tcgetpgrp(&self.device).ok();
+        if let Some(group) = foreground.filter(|group| self.wanted && has_ended(group)) {
+            self.command = group;
+        }
         self.take_back();
     }
 }

@@ -1,11 +1,11 @@
 //! Bad input, and what must never be printed.
 
-use std::io;
+use std::{io, thread};
 
-use lock_tests::Port;
 use lock_tests::server::Redis;
+use lock_tests::{Port, block_on};
 
-use crate::lab::{Lab, dlock, finish};
+use crate::lab::{DLOCK, Lab, dlock, finish};
 
 const EVERY_COMMAND: [&[&str]; 5] = [
     &["list"],
@@ -77,6 +77,82 @@ fn a_misplaced_url_is_not_echoed() {
         let outcome = finish(&mut dlock(arguments)).exited(64);
         outcome.said("--url").never_shows("hunter2");
     }
+}
+
+/// As .NET, libpq, Go, JDBC, Oracle, StackExchange.Redis, ODBC and PDO write them.
+const CONNECTION_STRINGS: [&str; 10] = [
+    "Server=db;User Id=app;Password=hunter2;",
+    "host=db user=app password=hunter2",
+    "app:hunter2@tcp(db:3306)/shop",
+    "jdbc:postgresql://db/shop?password=hunter2",
+    "jdbc:sqlserver://db;password=hunter2",
+    "app/hunter2@db",
+    "cache:6379,password=hunter2",
+    "Driver={PostgreSQL};PWD=hunter2",
+    "mysql:host=db;password=hunter2",
+    "amqp://app:hunter2@queue",
+];
+
+#[test]
+fn no_refused_argument_gives_away_a_secret() {
+    let others = [
+        "hunter2",
+        "db:5432:shop:app:hunter2",
+        "-phunter2",
+        "--password=hunter2",
+        "--password hunter2",
+        "--password:hunter2",
+    ];
+    for stray in CONNECTION_STRINGS.into_iter().chain(others) {
+        let cases: [&[&str]; 8] = [
+            &[stray, "list"],
+            &["help", stray],
+            &["check", stray],
+            &["show", "job", stray],
+            &["run", "job", stray, "--", "true"],
+            &["run", "--ttl", stray, "job", "--", "true"],
+            &["run", &format!("--limit={stray}"), "job", "--", "true"],
+            &["list", &format!("--json={stray}")],
+        ];
+        for arguments in cases {
+            let outcome = finish(&mut dlock(arguments));
+            outcome.exited(64).never_shows("hunter2");
+        }
+    }
+}
+
+#[test]
+fn a_connection_string_in_place_of_a_url_a_key_or_a_program_is_not_echoed() {
+    let lab = Lab::new();
+    // Messages cut a long key short, here before the sign that it has a password.
+    let long = format!("app:{}@db", "hunter2".repeat(30));
+    let try_everywhere = |stray: &str| {
+        let check = |arguments: &[&str], code| {
+            lab.dlock(arguments).exited(code).never_shows("hunter2");
+        };
+        check(&["list", "--url", stray], 78);
+        check(&["list", stray], 0);
+        check(&["show", stray], 1);
+        check(&["release", "--force", stray], 1);
+        check(&["run", "job", "--", stray], 127);
+        let held = lab.hold(stray);
+        check(&["run", "--wait", "0s", stray, "--", "true"], 75);
+        block_on(held.release()).unwrap();
+        let lose = r#""$0" release --force "$1"; exec sleep 90"#;
+        check(&["run", stray, "--", "sh", "-c", lose, DLOCK, stray], 76);
+    };
+    thread::scope(|scope| {
+        for stray in CONNECTION_STRINGS.into_iter().chain([&*long]) {
+            scope.spawn(move || try_everywhere(stray));
+        }
+    });
+}
+
+#[test]
+fn a_mistyped_option_or_command_gets_its_fix() {
+    let option = finish(&mut dlock(&["list", "--jsno"]));
+    option.exited(64).said("'--jsno'").said("'--json'");
+    finish(&mut dlock(&["lsit"])).exited(64).said("'list'");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod check;
+mod job;
 mod lab;
 mod locks;
 mod logins;

@@ -99,6 +99,20 @@ fn the_wait_covers_a_store_that_is_not_up_yet() {
     assert!(lab.has("ran"));
 }
 
+/// A Redis that has just started keeps a connection waiting, which is no reason to give up.
+#[test]
+fn the_end_of_the_wait_does_not_cut_an_attempt_to_connect_short() {
+    let lab = Lab::new();
+    lab.redis.kill();
+    let url = format!("redis://127.0.0.1:{}?timeout=4s", lab.redis.port());
+    let running = start(&mut lab.job(&["--url", &url, "--wait", "5s"], "true"));
+    running.await_message("waiting for the store");
+    // The second attempt has begun. The end of the wait shows in nothing but the time.
+    std::thread::sleep(Duration::from_millis(1600));
+    lab.redis.launch();
+    running.finish().exited(0);
+}
+
 #[test]
 fn min_hold_outlasts_the_command() {
     let lab = Lab::new();

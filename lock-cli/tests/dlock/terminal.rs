@@ -177,3 +177,19 @@ fn ctrl_c_ends_the_command_and_the_script_around_it() {
     assert_eq!(console.status("ended"), "130");
     assert!(!console.lab.has("went-on"));
 }
+
+/// An interactive shell gives each of its commands a process group, and passes the terminal on.
+#[test]
+fn a_script_gets_the_terminal_back_from_a_killed_shell_and_its_foreground_job() {
+    let console = Console::open();
+    let shell = "$DLOCK run --kill-after 0s job -- bash --norc --noediting -i";
+    let script = format!("{shell}; echo $? >ended; read c; echo $c >third");
+    console.lab.folder.write("outer", script);
+    console.press("sh outer\ntrap '' TERM; sh reader\n");
+    let reader = console.lab.await_id("started");
+    console.feed("first");
+    console.lab.dlock(&["release", "--force", "job"]).exited(0);
+    assert_eq!(console.lab.await_line("ended"), "76");
+    assert_eq!(state(reader), None);
+    console.feed("third");
+}

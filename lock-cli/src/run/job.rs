@@ -1,4 +1,4 @@
-//! The command and all that it starts: one process group.
+//! The job: the command, and all that it starts. This starts it, and tells how far it has come.
 
 use std::env;
 use std::ffi::{CString, OsString};
@@ -6,32 +6,35 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
-use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::members::Members;
 use crate::status::Status;
 
 const TOKEN_VARIABLE: &str = "LOCK_TOKEN";
 
-pub struct ProcessGroup {
+pub struct Job {
+    pub members: Members,
+    /// The command, which leads a process group.
     leader: Pid,
     /// How the leader ended, once it has.
     status: Option<Status>,
 }
 
-pub enum GroupState {
+pub enum JobState {
     Running,
     /// The leader has just been stopped by this signal.
     Stopped(Signal),
-    /// The leader has ended, and other processes of the group still run.
+    /// The leader has ended, and other processes of the job still run.
     Lingering,
     Ended(Status),
 }
 
-impl ProcessGroup {
+impl Job {
     /// `std::process` would leave our signals blocked in the command, hence `posix_spawn`.
-    pub fn spawn(command: &[OsString], token: u64) -> Result<Self, Errno> {
+    pub fn spawn(command: &[OsString], token: u64, mut members: Members) -> Result<Self, Errno> {
         // Adopt the command's orphans, because a container's first process may never reap them.
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_child_subreaper(true);
@@ -51,7 +54,8 @@ impl ProcessGroup {
         let inherited = env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE);
         let variables = inherited
             .chain([(TOKEN_VARIABLE.into(), token.to_string().into())])
-            .map(|(name, value)| [name, value].join("=".as_ref()));
+            .map(|(name, value)| [name, value].join("=".as_ref()))
+            .chain([members.mark.clone().into()]);
         let (variables, actions) = (c_strings(variables)?, PosixSpawnFileActions::init()?);
         let spawn = |words: &[CString]| {
             let program = words.first().ok_or(Errno::ENOENT)?;
@@ -65,7 +69,9 @@ impl ProcessGroup {
             }
             spawned => spawned,
         }?;
+        members.group = Some(leader);
         Ok(Self {
+            members,
             leader,
             status: None,
         })
@@ -75,16 +81,8 @@ impl ProcessGroup {
         self.leader
     }
 
-    /// Fails if we may signal none of its processes, as when the command is `sudo`.
-    pub fn signal(&self, signal: Signal) -> Result<(), Errno> {
-        match killpg(self.leader, signal) {
-            Err(Errno::ESRCH) => Ok(()),
-            sent => sent,
-        }
-    }
-
     /// Reaps the children that have ended, without blocking.
-    pub fn state(&mut self) -> GroupState {
+    pub fn state(&mut self) -> JobState {
         let mut stopped = None;
         loop {
             match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
@@ -99,13 +97,13 @@ impl ProcessGroup {
                 Ok(_) | Err(_) => {}
             }
         }
-        if killpg(self.leader, None) == Err(Errno::ESRCH) && !self.leader_lives() {
-            return GroupState::Ended(self.status.unwrap_or(Status::Command(128)));
+        if !self.leader_lives() && !self.members.any_left() {
+            return JobState::Ended(self.status.unwrap_or(Status::Command(128)));
         }
         match (self.status, stopped) {
-            (None, Some(signal)) => GroupState::Stopped(signal),
-            (None, None) if self.leader_lives() => GroupState::Running,
-            _ => GroupState::Lingering,
+            (None, Some(signal)) => JobState::Stopped(signal),
+            (None, None) if self.leader_lives() => JobState::Running,
+            _ => JobState::Lingering,
         }
     }
 
