@@ -22,16 +22,20 @@ fn a_sound_store_passes_and_keeps_no_lock() {
 }
 
 #[test]
-fn an_eviction_policy_is_a_warning() {
+fn an_eviction_policy_is_refused_and_once_accepted_is_a_warning() {
     let lab = Lab::new();
     for (name, value) in [("maxmemory", "100mb"), ("maxmemory-policy", "allkeys-lru")] {
         let () = lab.redis.command(&["CONFIG", "SET", name, value]);
     }
 
-    let text = lab.dlock(&["check"]).exited(1).out;
+    lab.dlock(&["check"]).exited(78).said("accept=eviction");
+
+    let url = format!("redis://127.0.0.1:{}?accept=eviction", lab.redis.port());
+    let check = |format: &[&str]| lab.dlock(&[&["check", "--url", &url], format].concat());
+    let text = check(&[]).exited(1).out;
     let warns = |line: &str| line.starts_with("warning: ") && line.contains("allkeys-lru");
     assert!(text.lines().any(warns), "{text}");
-    let report = lab.dlock(&["check", "--json"]).exited(1).json();
+    let report = check(&["--json"]).exited(1).json();
     assert!(report["warnings"].to_string().contains("allkeys-lru"));
 }
 
