@@ -91,6 +91,39 @@ impl MySql {
         query(&options, sql).expect(sql)
     }
 
+    /// Makes this server a replica, which replays the binary log of `source` from its start.
+    pub fn follow(&self, source: &Self) {
+        let (change, word) = match self.is_mariadb {
+            true => ("MASTER", "MASTER"),
+            false => ("REPLICATION SOURCE", "SOURCE"),
+        };
+        let port = source.port();
+        let follow = format!(
+            "CHANGE {change} TO {word}_HOST='127.0.0.1', {word}_PORT={port}, {word}_USER='root', \
+             {word}_CONNECT_RETRY=1; START REPLICA"
+        );
+        self.query_in("mysql", &follow);
+    }
+
+    /// Loads semi-synchronous replication, and gives how the names of its settings begin: for a
+    /// primary, and for a replica.
+    pub fn load_semi_sync(&self) -> [&'static str; 2] {
+        if self.is_mariadb {
+            return ["rpl_semi_sync_master", "rpl_semi_sync_slave"];
+        }
+        for role in ["source", "replica"] {
+            self.query(&format!(
+                "INSTALL PLUGIN rpl_semi_sync_{role} SONAME 'semisync_{role}.so'"
+            ));
+        }
+        ["rpl_semi_sync_source", "rpl_semi_sync_replica"]
+    }
+
+    /// The value of a status variable of the whole server.
+    pub fn status(&self, name: &str) -> String {
+        self.query(&format!("SHOW GLOBAL STATUS LIKE '{name}'"))[0][1].clone()
+    }
+
     /// Backs up `locks` from a snapshot, which locks no table, and gives the dump.
     pub fn back_up(&self) -> String {
         let mut dump = Command::new(PACKAGE.program(&["mariadb-dump", "mysqldump"]));

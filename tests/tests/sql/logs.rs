@@ -19,9 +19,14 @@ pub fn start_recording() {
     LazyLock::force(&LOG);
 }
 
+/// How many warnings have all these parts.
+pub fn count_warnings(parts: &[&str]) -> usize {
+    let matches = |line: &&str| parts.iter().all(|part| line.contains(part));
+    let log = fs::read_to_string(LOG.entry("log")).unwrap();
+    log.lines().filter(matches).count()
+}
+
 /// Waits for a warning that has all these parts.
 pub async fn await_warning(parts: &[&str]) {
-    let matches = |line: &str| parts.iter().all(|part| line.contains(part));
-    let log = || fs::read_to_string(LOG.entry("log")).unwrap();
-    eventually("a warning", async || log().lines().any(matches)).await;
+    eventually("a warning", async || count_warnings(parts) > 0).await;
 }

@@ -20,9 +20,11 @@ macro_rules! on {
 
 mod admission;
 mod connections;
+mod damage;
 mod database;
 mod deployments;
 mod diagnose;
+mod durability;
 mod faults;
 mod format;
 mod front;
@@ -32,12 +34,15 @@ mod logins;
 mod logs;
 mod prepared;
 mod primary;
+mod replicas;
 mod row_mode;
 mod schemas;
+mod semi_sync;
 mod setup;
 mod standby;
 mod tls;
 mod tokens;
 mod urls;
+mod vanished_tables;
 mod waiters;
 mod wake_ups;

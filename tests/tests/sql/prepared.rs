@@ -98,8 +98,7 @@ async fn a_plan_from_an_empty_table_does_not_scan_a_full_one(db: Database) {
 }
 
 fn status(server: &MySql, name: &str) -> u64 {
-    let rows = server.query(&format!("SHOW GLOBAL STATUS LIKE '{name}'"));
-    rows[0][1].parse().unwrap()
+    server.status(name).parse().unwrap()
 }
 
 #[tokio::test]
@@ -166,13 +165,7 @@ async fn a_statement_whose_commit_is_stuck_keeps_its_connection() {
     let builder = LockClient::builder(server.url()).timeout(Duration::from_secs(1));
     let client = builder.connect_lazy().unwrap();
     eventually("a connection", async || client.ping().await.is_ok()).await;
-    let semi_sync = match server.is_mariadb() {
-        true => "rpl_semi_sync_master",
-        false => {
-            server.query("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
-            "rpl_semi_sync_source"
-        }
-    };
+    let [semi_sync, _] = server.load_semi_sync();
     server.query(&format!(
         "SET GLOBAL {semi_sync}_timeout=600000; SET GLOBAL {semi_sync}_enabled=ON"
     ));

@@ -82,7 +82,7 @@ impl Connector for SqlConnector {
             Kind::MySqlRow => {
                 Arc::new(RowStore::connect(endpoint, self.most_locks, context).await?)
             }
-            _ => Arc::new(LeaseStore::connect(endpoint, context).await?),
+            _ => Arc::new(LeaseStore::connect(endpoint, &[], context).await?),
         })
     }
 }

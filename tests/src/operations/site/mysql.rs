@@ -32,7 +32,9 @@ impl MySqlSite {
         let replica = MySql::start(&["--server-id=2", "--relay-log=relay", "--read-only"]);
         primary.query("CREATE USER app; GRANT ALL ON locks.* TO app");
         primary.query(CREATE_TABLE);
-        follow(&replica, &primary);
+        // The primary's log makes the database too.
+        replica.query("DROP DATABASE locks");
+        replica.follow(&primary);
         let url_at = match form {
             Form::MySqlRow => |port| url_at(port) + "?mode=row",
             _ => url_at,
@@ -55,20 +57,6 @@ impl MySqlSite {
             !self.pair.second.query_in("mysql", &find).is_empty()
         });
     }
-}
-
-/// Replays the primary's log from its start, which makes the database too.
-fn follow(replica: &MySql, primary: &MySql) {
-    let (change, source) = match replica.is_mariadb() {
-        true => ("MASTER", "MASTER"),
-        false => ("REPLICATION SOURCE", "SOURCE"),
-    };
-    let port = primary.port();
-    let follow = format!(
-        "DROP DATABASE locks; CHANGE {change} TO {source}_HOST='127.0.0.1', {source}_PORT={port}, \
-         {source}_USER='root', {source}_CONNECT_RETRY=1; START REPLICA"
-    );
-    replica.query_in("mysql", &follow);
 }
 
 impl Site for MySqlSite {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -57,7 +58,13 @@ impl LeaseTable {
                 floor: 0,
             }
         };
-        let all = requests.iter().enumerate().map(begin);
+        let is_allowed = |&(index, request): &(usize, &Acquire)| {
+            let allowed = self.pool.endpoint.vanished.allow_grant(request.lease);
+            allowed
+                .map_err(|error| answer(vec![(index, Err(error))]))
+                .is_ok()
+        };
+        let all = requests.iter().enumerate().filter(is_allowed).map(begin);
         let classes = per_class(all, |one| &one.id);
         join_all(classes.map(|group| self.acquire_alike(group, attempt, &answer))).await;
     }
@@ -208,6 +215,9 @@ impl LeaseTable {
             Err(error) if one.was_sent => return Some(Err(after_sending(error.clone()))),
             Err(error) => return Some(Err(error.clone())),
         };
+        if let Some(error) = snapshot.damage(&one.id.name) {
+            return Some(Err(error));
+        }
         one.trips_done += 1;
         one.was_sent = true;
         let (ref record, head) = snapshot.as_seen_by(&one.id);
@@ -263,14 +273,17 @@ impl LeaseTable {
         self.wake_ups.note_holder(request.owner);
         let last = lease.token.saturating_add(lease.tokens.saturating_sub(1));
         match (u64::try_from(lease.token), u32::try_from(lease.tokens)) {
-            (Ok(token), Ok(tokens @ 1..)) if last <= MAX_TOKEN => Ok(Acquired::Granted(Grant {
-                token,
-                tokens,
-                lease: request.lease.min(lease.left),
-            })),
+            (Ok(token), Ok(tokens @ 1..)) if last <= MAX_TOKEN => {
+                self.highest_token.fetch_max(last, Ordering::Relaxed);
+                Ok(Acquired::Granted(Grant {
+                    token,
+                    tokens,
+                    lease: request.lease.min(lease.left),
+                }))
+            }
             _ => Err(StoreError::config(
-                "the next token does not fit 53 bits: check the database's clock, `token` in \
-                 lock_leases and `token_floor` in lock_sweeps",
+                "the next token does not fit 53 bits: check the database's clock, `token` and \
+                 `tokens` of this key in lock_leases, and `token_floor` in lock_sweeps",
             )),
         }
     }

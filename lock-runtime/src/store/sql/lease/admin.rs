@@ -75,6 +75,7 @@ impl LeaseTable {
         };
         let filter = format!("{this} AND format=1 AND token={}", lease.token);
         let mut script = self.script();
+        script.require_primary();
         script.write(&self.sql.update_leases("expires_at=0,owner=''", 1, filter));
         // A holder that is woken renews, and so finds out. One that is not, finds out later.
         let holders = self.details(&rows).await.unwrap_or_default();
@@ -119,8 +120,8 @@ impl LeaseTable {
         let rows = script.plain(&format!(
             "SELECT {columns},its_owner,its_holder,its_token,its_end-{now},its_value FROM lock_leases \
              LEFT JOIN (SELECT name AS its_name,owner AS its_owner,holder AS its_holder,\
-             token AS its_token,expires_at AS its_end,{value} AS its_value FROM lock_holders \
-             WHERE {among}) holders ON its_name=name AND (its_owner=owner \
+             token AS its_token,GREATEST(expires_at,0) AS its_end,{value} AS its_value \
+             FROM lock_holders WHERE {among}) holders ON its_name=name AND (its_owner=owner \
              OR owner='{SEVERAL}' AND its_token>=token AND its_end>{now}) WHERE {among}"
         ));
         let mut details = Details::from_iter(names.into_iter().map(|name| (name, Vec::new())));

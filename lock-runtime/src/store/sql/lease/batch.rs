@@ -38,6 +38,17 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
+    /// The error for a key whose rows make no sense.
+    pub(super) fn damage(&self, name: &Name) -> Option<StoreError> {
+        let is_damaged = self.groups.get(name)?.is_damaged;
+        is_damaged.then(|| {
+            StoreError::config(
+                "a row of this key in lock_holders has an impossible `weight` or `weight_limit`; \
+                 delete the row, or release the key by force",
+            )
+        })
+    }
+
     /// An owner's lock, and the waiter that is first if that may be in the owner's way.
     pub(super) fn as_seen_by(&self, id: &RowId) -> (Record, Option<&Head>) {
         match self.groups.get(&id.name) {

@@ -21,6 +21,11 @@ const MYSQL_RISKS: &[Risk] = &[
         &["ON"],
         "Galera nodes share no row locks and no clock; send every client to the same node",
     ),
+    (
+        "group_replication_single_primary_mode",
+        &["OFF"],
+        "the members share no row locks and no clock; send every client to the same member",
+    ),
 ];
 
 const POSTGRES_RISKS: &[Risk] = &[
@@ -28,17 +33,6 @@ const POSTGRES_RISKS: &[Risk] = &[
         "fsync",
         &["off"],
         "a crash can lose a grant, and so admit a second holder; turn it on",
-    ),
-    (
-        "synchronous_commit",
-        &["off"],
-        "a crash can lose a grant, and so admit a second holder; turn it on for this user",
-    ),
-    (
-        "synchronous_commit",
-        &["local"],
-        "commits wait for no standby, so a fail-over can lose a grant, and so admit a second \
-         holder; turn it on for this user",
     ),
     (
         "autovacuum",
@@ -51,35 +45,19 @@ const POSTGRES_RISKS: &[Risk] = &[
 const REPLICATION: &[&str] = &[
     "log_bin",
     "sync_binlog",
-    "rpl_semi_sync_master_enabled",
-    "rpl_semi_sync_source_enabled",
+    "Rpl_semi_sync_master_status",
+    "Rpl_semi_sync_source_status",
+    "Slaves_connected",
     "synchronous_standby_names",
 ];
 
 impl LeaseTable {
     pub(crate) async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         let mut findings = Vec::from_iter(self.missing_right(LEASE_MODE).await?);
+        findings.extend(finding(self.schema().refuse_subscriber().await)?);
         findings.extend(self.schema().other_tables().await?);
         findings.extend(self.pool.endpoint.findings());
-        #[cfg(feature = "postgres")]
-        findings.extend(
-            self.pool
-                .endpoint
-                .postgres()
-                .and_then(|server| server.finding()),
-        );
-        let risks = match self.dialect() {
-            Dialect::MySql => MYSQL_RISKS,
-            Dialect::Postgres => POSTGRES_RISKS,
-        };
-        let names: Vec<_> = risks.iter().map(|(name, ..)| *name).collect();
-        let settings = self.settings(&names).await?;
-        for (name, risky, advice) in risks {
-            if let Some(value) = settings.get(*name).filter(|v| risky.contains(&v.as_str())) {
-                findings.push(format!("{name} is {value}: {advice}"));
-            }
-        }
-        findings.extend(self.replication_risks().await?);
+        findings.extend(self.server_risks().await?);
         if self.dialect() == Dialect::Postgres && !self.wake_ups.are_known_to_arrive().await {
             findings.push(
                 "notifications do not arrive, as behind a pooler of transactions, so waiters \
@@ -90,9 +68,33 @@ impl LeaseTable {
         Ok(findings)
     }
 
+    /// What only the server's owner can weigh. It is also logged at connect.
+    pub(super) async fn server_risks(&self) -> Result<Vec<String>, StoreError> {
+        let risks = match self.dialect() {
+            Dialect::MySql => MYSQL_RISKS,
+            Dialect::Postgres => POSTGRES_RISKS,
+        };
+        let names: Vec<_> = risks.iter().map(|(name, ..)| *name).collect();
+        let settings = self.settings(&[&names, REPLICATION].concat()).await?;
+        let mut findings = Vec::new();
+        for (name, risky, advice) in risks {
+            if let Some(value) = settings.get(*name).filter(|v| risky.contains(&v.as_str())) {
+                findings.push(format!("{name} is {value}: {advice}"));
+            }
+        }
+        findings.extend(self.replication_risks(&settings).await?);
+        #[cfg(feature = "postgres")]
+        if let Some(server) = self.pool.endpoint.postgres() {
+            findings.extend(server.finding());
+        }
+        Ok(findings)
+    }
+
     /// What could make a replica lack a commit when it takes over.
-    async fn replication_risks(&self) -> Result<Vec<String>, StoreError> {
-        let settings = self.settings(REPLICATION).await?;
+    async fn replication_risks(
+        &self,
+        settings: &HashMap<String, String>,
+    ) -> Result<Vec<String>, StoreError> {
         let value = |name: &str| settings.get(name).map_or("", String::as_str);
         let mut findings = Vec::new();
         if value("log_bin") == "ON" && value("sync_binlog") != "1" {
@@ -108,8 +110,8 @@ impl LeaseTable {
             Dialect::MySql => (
                 "information_schema.processlist WHERE command LIKE 'Binlog Dump%'",
                 [
-                    value("rpl_semi_sync_master_enabled"),
-                    value("rpl_semi_sync_source_enabled"),
+                    value("Rpl_semi_sync_master_status"),
+                    value("Rpl_semi_sync_source_status"),
                 ]
                 .contains(&"ON"),
                 "turn semi-synchronous replication on",
@@ -124,11 +126,10 @@ impl LeaseTable {
         };
         let mut script = self.script();
         let replicas = script.plain(&format!("SELECT 1 FROM {replicas}"));
-        if !waits_for_one
-            && !self.pool.run(&script, self.attempt()).await?[replicas]
-                .rows
-                .is_empty()
-        {
+        let reply = self.pool.run(&script, self.attempt()).await?;
+        // MariaDB gives every user the count.
+        let is_counted = !matches!(value("Slaves_connected"), "" | "0");
+        if !waits_for_one && (is_counted || !reply[replicas].rows.is_empty()) {
             findings.push(format!(
                 "the server has only asynchronous standbys: a fail-over to one can lose a grant, \
                  and so admit a second holder; {fix}"
@@ -141,29 +142,37 @@ impl LeaseTable {
         &self,
         tables: &[Table],
     ) -> Result<Option<String>, StoreError> {
-        match self.schema().check_rights(tables).await {
-            Err(error) if error.failure == Failure::Config => Ok(Some(error.to_string())),
-            checked => checked.map(|()| None),
-        }
+        finding(self.schema().check_rights(tables).await)
     }
 
-    /// The values of those of these settings that the server has.
+    /// The values of those of these settings, and of MySQL's status variables, that the server has.
     pub(crate) async fn settings(
         &self,
         names: &[&str],
     ) -> Result<HashMap<String, String>, StoreError> {
         let names = names.join("','");
         let mut script = self.script();
-        let settings = script.plain(&match self.dialect() {
-            Dialect::MySql => format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{names}')"),
-            Dialect::Postgres => {
-                format!("SELECT name,setting FROM pg_settings WHERE name IN ('{names}')")
-            }
-        });
+        let slots = match self.dialect() {
+            Dialect::MySql => ["VARIABLES", "STATUS"]
+                .map(|kind| format!("SHOW GLOBAL {kind} WHERE Variable_name IN ('{names}')"))
+                .map(|show| script.plain(&show))
+                .into(),
+            Dialect::Postgres => vec![script.plain(&format!(
+                "SELECT name,setting FROM pg_settings WHERE name IN ('{names}')"
+            ))],
+        };
         let reply = self.pool.run(&script, self.attempt()).await?;
-        let rows = reply[settings].rows.iter();
+        let rows = slots.into_iter().flat_map(|slot| &reply[slot].rows);
         Ok(rows
             .map(|row| (row.text(0).to_owned(), row.text(1).to_owned()))
             .collect())
+    }
+}
+
+/// The reason, if a check has found something for which `connect` would fail.
+fn finding(checked: Result<(), StoreError>) -> Result<Option<String>, StoreError> {
+    match checked {
+        Err(error) if error.failure == Failure::Config => Ok(Some(error.to_string())),
+        checked => checked.map(|()| None),
     }
 }

@@ -17,6 +17,7 @@ mod plan;
 mod record;
 mod release;
 mod renew;
+mod restore;
 mod round_trip;
 mod statements;
 mod store;

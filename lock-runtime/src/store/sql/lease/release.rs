@@ -183,9 +183,13 @@ fn owners(reply: &Reply, slots: impl IntoIterator<Item = Slot>) -> HashSet<Strin
         .collect()
 }
 
-/// A statement that wakes the `owner` of each row of a query.
+/// A statement that wakes the `owner` of each row of a query. It passes over an owner that is no id of
+/// ours, and so may be too long for a notification.
 fn notify_owners(query: &str) -> String {
-    format!("SELECT count(pg_notify('lock_'||left(owner,32),owner)) FROM ({query}) owners")
+    format!(
+        "SELECT count(pg_notify('lock_'||left(owner,32),owner)) FROM ({query}) owners \
+         WHERE octet_length(owner)<=LEAST(length(owner),128)"
+    )
 }
 
 fn items(group: &[PendingRelease]) -> Vec<ReleaseItem> {

@@ -13,6 +13,9 @@ use crate::store::sql::dialect::{Dialect, commas};
 use crate::store::sql::name::Name;
 use crate::store::suffix;
 
+/// The token floor, as an expression.
+pub(super) const FLOOR: &str = "COALESCE((SELECT token_floor FROM lock_sweeps WHERE format=1),0)";
+
 /// Identifies an owner's rows: its lease on a key, and its place in that key's queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowId {
@@ -102,6 +105,7 @@ impl Statements {
             (dialect.literal(&id.name), &id.owner, tokens, micros(*lease))
         });
         let now = dialect.now();
+        let next_token = capped_sum("lock_leases.token", "lock_leases.tokens");
         let insert = "INSERT INTO lock_leases \
                       (name,format,owner,holder,token,tokens,expires_at,queued_until)";
 
@@ -127,7 +131,7 @@ impl Statements {
                 format!(
                     "{insert} VALUES {rows} ON DUPLICATE KEY UPDATE \
                      owner=IF(format=1 AND {expired},{next_owner},owner),\
-                     token=IF({ours} AND {expired},GREATEST(token+tokens,VALUES(token)),token),\
+                     token=IF({ours} AND {expired},GREATEST({next_token},VALUES(token)),token),\
                      tokens=IF({ours} AND {expired},VALUES(tokens),tokens),\
                      holder=IF({ours},VALUES(holder),holder),\
                      expires_at=IF({ours},GREATEST(expires_at,VALUES(expires_at)),expires_at)"
@@ -147,7 +151,7 @@ impl Statements {
                      FROM (VALUES {rows}) asked(name,owner,tokens,lease) \
                      ON CONFLICT (name) DO UPDATE SET \
                      token={if_live} lock_leases.token \
-                     ELSE GREATEST(lock_leases.token+lock_leases.tokens,excluded.token) END,\
+                     ELSE GREATEST({next_token},excluded.token) END,\
                      tokens={if_live} lock_leases.tokens ELSE excluded.tokens END,\
                      holder=excluded.holder,owner=excluded.owner,\
                      expires_at=GREATEST(lock_leases.expires_at,excluded.expires_at) \
@@ -380,6 +384,12 @@ pub(super) fn per_owner<'a>(values: impl Iterator<Item = (&'a RowId, String)>) -
     let cases = values.iter();
     let cases = cases.map(|(id, value)| format!(" WHEN '{}' THEN {value}", id.owner));
     format!("CASE owner{} END", cases.collect::<String>())
+}
+
+/// A sum of tokens that can't overflow upwards, which would fail all the keys of a batch for one damaged
+/// row. The `0.0` makes it a decimal. The cap is far above 53 bits, so such a key's grants still fail.
+pub(super) fn capped_sum(first: &str, second: &str) -> String {
+    format!("LEAST({first}+0.0+{second},{})", 1_i64 << 62)
 }
 
 /// Rounds up, so that no lease is shorter than was asked.

@@ -8,7 +8,7 @@ use super::sweep;
 use super::table::LeaseTable;
 use crate::info::LockInfo;
 use crate::key::Key;
-use crate::store::sql::schema::LEASE_MODE;
+use crate::store::sql::schema::{LEASE_MODE, Table};
 use crate::store::sql::wire::Endpoint;
 use crate::store::task::Task;
 use crate::store::{
@@ -21,24 +21,34 @@ pub(crate) struct LeaseStore {
 }
 
 impl LeaseStore {
+    /// `more` are the tables that the client needs beside the lease table's own.
     pub(crate) async fn connect(
         endpoint: Arc<Endpoint>,
+        more: &'static [Table],
         context: Context,
     ) -> Result<Self, StoreError> {
         let leases = Arc::new(LeaseTable::new(&endpoint, context));
         leases.schema().check_version().await?;
         leases.schema().prepare(LEASE_MODE).await?;
-        if let Some(warning) = leases.schema().other_tables().await? {
+        leases.schema().prepare(more).await?;
+        leases.schema().refuse_subscriber().await?;
+        let other_tables = leases.schema().other_tables().await?;
+        // A user who may not read the server's settings can lock all the same.
+        let risks = leases.server_risks().await.unwrap_or_default();
+        for warning in other_tables.into_iter().chain(risks) {
             crate::report::warning(warning);
         }
         sweep::at_connect(&leases, leases.sweep(1)).await;
 
         let sweeper = leases.clone();
         let sweeper = Task::spawn(async move {
-            let sweep = || {
+            let sweep = || async {
                 sweeper.pool.trim();
                 sweeper.locked.forget_old();
-                sweeper.sweep(usize::MAX)
+                if sweeper.ensure_tables(more).await {
+                    sweeper.sweep(usize::MAX).await?;
+                }
+                Ok(())
             };
             sweep::periodically(sweep).await;
         });

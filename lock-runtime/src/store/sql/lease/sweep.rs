@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::statements::micros;
+use super::statements::{FLOOR, capped_sum, micros};
 use super::table::LeaseTable;
 use crate::store::StoreError;
 use crate::store::sql::name::Name;
@@ -12,6 +12,9 @@ use crate::store::sql::wire::Script;
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 /// The most names that one statement of a sweep covers.
 const PAGE: usize = 500;
+/// A lease stays if its tokens are further than this ahead of both the clock and the floor. Its row may
+/// be damaged, and the floor would pass that on to every key.
+const MOST_AHEAD: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) type Swept = Result<(), StoreError>;
 
@@ -25,17 +28,20 @@ impl LeaseTable {
         let now = dialect.now();
         let dead = format!("format=1 AND expires_at<={now}");
         let free = format!("{dead} AND queued_until<={now}");
+        let (next_token, ahead) = (capped_sum("token", "tokens"), micros(MOST_AHEAD));
+        let plausible =
+            format!("{free} AND {next_token}>=0 AND {next_token}-{ahead}<=GREATEST({now},{FLOOR})");
 
         let free_leases = Pages {
             table: "lock_leases",
-            filter: &free,
+            filter: &plausible,
             value: "token+tokens-1",
         };
         let delete = |script: &mut Script, names: String, floor: i64| {
             // The floor is raised before the rows go. A take that then finds no row reads a floor
             // that covers the deleted token.
             script.write(&self.write_floor(floor));
-            let filter = format!("{names} AND {free} AND token+tokens-1<={floor}");
+            let filter = format!("{names} AND {free} AND {next_token}-1<={floor}");
             script.write_unsynced(&dialect.delete_unlocked("lock_leases", &["name"], &filter));
         };
         self.sweep_table(free_leases, pages, delete).await?;
@@ -98,13 +104,16 @@ impl LeaseTable {
         let mut script = self.script();
         let age = format!("ABS({}-swept_at)", self.dialect().now());
         let recent = format!("{age}<{}", micros(SWEEP_EVERY));
+        // It names the leases too, so that even an idle client notices if their table has vanished.
         let swept = script.plain(&format!(
-            "SELECT 1 FROM lock_sweeps WHERE format=1 AND {recent}"
+            "SELECT 1 FROM lock_sweeps WHERE format=1 AND {recent} \
+             AND NOT EXISTS (SELECT 1 FROM lock_leases WHERE 1=0)"
         ));
         if !self.run_in_time(&script).await?[swept].rows.is_empty() {
             return Ok(false);
         }
         let mut script = self.script();
+        script.require_primary();
         script.write_unsynced(&self.write_floor(0));
         let claimed = script.write_unsynced(&format!(
             "UPDATE lock_sweeps SET swept_at={} WHERE format=1 AND NOT ({recent})",
@@ -114,7 +123,7 @@ impl LeaseTable {
     }
 
     /// Raises the floor to at least `floor`, and makes its row if that is missing.
-    fn write_floor(&self, floor: i64) -> String {
+    pub(super) fn write_floor(&self, floor: i64) -> String {
         format!(
             "INSERT INTO lock_sweeps (format,token_floor,swept_at) VALUES ({},{floor},0) \
              {} token_floor=GREATEST(lock_sweeps.token_floor,{floor})",

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -36,6 +37,8 @@ pub(in crate::store::sql) struct LeaseTable {
     pub(super) releases: HashMap<Class, Batcher<ReleaseItem, HashSet<String>>>,
     /// Set once `lock_holders` is known to be usable. Until then this client has no row in it.
     pub(super) has_holders: OnceCell<()>,
+    /// Of all this client's grants, in case the tables vanish.
+    pub(super) highest_token: AtomicI64,
     pub(super) locked: LockedKeys,
     pub(super) places: Mutex<Places>,
     pub(super) wake_ups: WakeUps,
@@ -60,6 +63,7 @@ impl LeaseTable {
             acquires: batchers(),
             releases: Class::ALL.map(|class| (class, Batcher::default())).into(),
             has_holders: OnceCell::new(),
+            highest_token: AtomicI64::new(0),
             locked: LockedKeys::default(),
             places: Mutex::default(),
             wake_ups: WakeUps::new(status),

@@ -111,7 +111,7 @@ fn lock(name: &Name, row: Row, owner: &str, idle_seconds: u128) -> (Script, Slot
     script.plain(&format!("SET wait_timeout={idle_seconds}"));
     // FOR UPDATE on a missing row excludes nobody. A plain INSERT would wait for a locked one.
     if row == Row::MayBeMissing {
-        script.write(&format!(
+        script.plain(&format!(
             "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
              WHERE NOT EXISTS (SELECT 1 {from_row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
         ));

@@ -38,8 +38,7 @@ impl RowStore {
         limit: usize,
         context: Context,
     ) -> Result<Self, StoreError> {
-        let table = LeaseStore::connect(endpoint.clone(), context).await?;
-        table.leases.schema().prepare(ROW_MODE).await?;
+        let table = LeaseStore::connect(endpoint.clone(), ROW_MODE, context).await?;
         let pool = Arc::new(Pool::new(
             endpoint,
             Size::rows(limit),
@@ -120,7 +119,9 @@ impl Admin for RowStore {
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         let mut findings = self.table.diagnose().await?;
-        findings.extend(self.leases().missing_right(ROW_MODE).await?);
+        // What is wrong with the server itself has been found already.
+        let missing_right = self.leases().missing_right(ROW_MODE).await?;
+        findings.extend(missing_right.filter(|finding| !findings.contains(finding)));
         let limit = self.rows.quota.lock().limit;
         let settings = self.leases().settings(&["max_connections"]).await?;
         let allowed = settings

@@ -10,7 +10,8 @@ use self::shape::Shape;
 pub(super) use self::tables::{HOLDERS, LEASE_MODE, ROW_MODE, Table};
 use super::dialect::Dialect;
 use super::wire::{Attempt, Fault, FaultKind, Pool, Script};
-use crate::store::{Failure, StoreError};
+use crate::store::StoreError;
+use crate::url::Risk;
 
 pub(super) struct Schema<'a> {
     pub pool: &'a Pool,
@@ -18,7 +19,7 @@ pub(super) struct Schema<'a> {
     pub if_read_only: IfReadOnly,
 }
 
-/// What it means if the server takes no writes.
+/// What it means if the server takes no writes, or its replication makes them unsafe.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum IfReadOnly {
     /// At connect.
@@ -38,6 +39,9 @@ impl Schema<'_> {
 
     /// Makes the tables that are missing. It sends no DDL where all exist.
     pub(super) async fn prepare(&self, tables: &[Table]) -> Result<(), StoreError> {
+        if tables.is_empty() {
+            return Ok(());
+        }
         let missing = self.missing(tables).await?;
         if !missing.is_empty() {
             let created = self.create(&missing).await?;
@@ -163,11 +167,35 @@ impl Schema<'_> {
         checked.map(drop).map_err(|fault| self.refusal(fault))
     }
 
-    fn refusal(&self, fault: Fault) -> StoreError {
-        if fault.kind != FaultKind::ReadOnly || self.if_read_only == IfReadOnly::Outage {
-            return fault.error;
+    /// Fails if PostgreSQL copies the leases here from another server. Unlike a standby, such a
+    /// subscriber takes writes.
+    pub(super) async fn refuse_subscriber(&self) -> Result<(), StoreError> {
+        if self.dialect() != Dialect::Postgres || self.pool.endpoint.accepted.replica {
+            return Ok(());
         }
-        let message = format!("{}; point the URL at the primary server", fault.error);
-        StoreError::new(Failure::Config, message)
+        let mut script = self.pool.endpoint.script();
+        let found = script.plain(
+            "SELECT 1 FROM pg_subscription_rel,pg_subscription,pg_database d WHERE subenabled \
+             AND srrelid=to_regclass('lock_leases') AND subdbid=d.oid AND datname=current_database()",
+        );
+        let reply = self.pool.run(&script, self.attempt).await?;
+        if reply[found].rows.is_empty() {
+            return Ok(());
+        }
+        Err(StoreError::config(Risk::Replica.or_accept(
+            "the server subscribes to another's lock_leases, so both can grant the same lock; point \
+             the URL at the publisher, or disable the subscription",
+        )))
+    }
+
+    fn refusal(&self, fault: Fault) -> StoreError {
+        let Fault { kind, error } = fault;
+        match (self.if_read_only, kind) {
+            (IfReadOnly::WrongUrl, FaultKind::ReadOnly) => {
+                StoreError::config(format!("{error}; point the URL at the primary server"))
+            }
+            (IfReadOnly::WrongUrl, FaultKind::Replication) => StoreError::config(error.to_string()),
+            _ => error,
+        }
     }
 }

@@ -110,7 +110,7 @@ struct Options<'a>(&'a StoreUrl);
 
 impl MySqlUrl {
     pub(crate) fn new(url: &StoreUrl) -> Result<Self, UrlError> {
-        let ours = [&["mode", "connections"], SERVER_PARAMETERS].concat();
+        let ours = [&["mode", "connections", "accept"], SERVER_PARAMETERS].concat();
         let is_known = |name: &str| {
             let mut theirs = (READ.iter().chain(IGNORED).chain(POOL_PARAMETERS))
                 .chain(UNSUPPORTED.iter().map(|(name, _)| name));

@@ -12,7 +12,7 @@ pub(crate) struct Connection {
 
 pub(super) enum Session {
     #[cfg(feature = "mysql")]
-    MySql(sqlx::MySqlConnection),
+    MySql(sqlx::MySqlConnection, super::replication::Replication),
     #[cfg(feature = "postgres")]
     Postgres(
         sqlx::PgConnection,
@@ -65,10 +65,14 @@ impl Connection {
 impl Session {
     /// Overrides each server default that the statements depend on.
     #[cfg(feature = "mysql")]
-    pub(super) async fn mysql(mut connection: sqlx::MySqlConnection) -> sqlx::Result<Self> {
-        use sqlx::{AssertSqlSafe, Executor};
+    pub(super) async fn mysql(
+        mut connection: sqlx::MySqlConnection,
+        accepted: super::endpoint::Accepted,
+    ) -> sqlx::Result<Self> {
+        use sqlx::{AssertSqlSafe, Executor, Row};
 
         use super::limits::{IDLE_SECONDS, ROW_WAIT_SECONDS};
+        use super::replication::{ASK_FEATURES, Replication};
         // Under REPEATABLE READ, gap locks would make one key wait for another. MariaDB's
         // idle time-outs for transactions would take the place of `wait_timeout`.
         let setup = format!(
@@ -78,34 +82,20 @@ impl Session {
              sql_select_limit=18446744073709551615,wait_timeout={IDLE_SECONDS},\
              innodb_lock_wait_timeout={ROW_WAIT_SECONDS},lock_wait_timeout={ROW_WAIT_SECONDS} \
              /*M! ,idle_transaction_timeout=0,idle_readonly_transaction_timeout=0,\
-             idle_write_transaction_timeout=0 */"
+             idle_write_transaction_timeout=0 */;{ASK_FEATURES}"
         );
-        connection.execute(AssertSqlSafe(setup)).await?;
-        Ok(Self::MySql(connection))
+        let rows = connection.fetch_all(AssertSqlSafe(setup)).await?;
+        let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
+        let has = |column: usize| matches!(row.try_get_unchecked(column), Ok("1"));
+        let replication = Replication::new(accepted, std::array::from_fn(has));
+        Ok(Self::MySql(connection, replication))
     }
 
     /// One round trip.
     async fn send(&mut self, script: &Script) -> Result<Reply, Fault> {
         match self {
             #[cfg(feature = "mysql")]
-            Self::MySql(connection) => {
-                use sqlx::Executor;
-
-                use super::fetch::{fetch, ignore_warnings, roll_back};
-                match fetch(
-                    &mut *connection,
-                    script,
-                    |r| r.rows_affected(),
-                    ignore_warnings,
-                )
-                .await
-                {
-                    Ok(reply) => Ok(reply),
-                    Err(failed) => {
-                        Err(roll_back(script, failed, connection.execute("ROLLBACK")).await)
-                    }
-                }
-            }
+            Self::MySql(connection, replication) => replication.send(connection, script).await,
             #[cfg(feature = "postgres")]
             Self::Postgres(connection, server) => server.send(connection, script).await,
         }

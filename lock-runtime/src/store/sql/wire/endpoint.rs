@@ -11,10 +11,11 @@ use super::fault::Fault;
 #[cfg(feature = "postgres")]
 use super::postgres::PostgresServer;
 use super::script::Script;
+use super::vanished::VanishedTables;
 use crate::store::sql::dialect::Dialect;
 use crate::store::sql::schema_name::SchemaName;
 use crate::store::{Kind, LoginSource, StoreError};
-use crate::url::StoreUrl;
+use crate::url::{Risk, StoreUrl, UrlError};
 
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct Endpoint {
@@ -22,7 +23,30 @@ pub(crate) struct Endpoint {
     pub address: String,
     /// The value of `?schema=`.
     pub schema: Option<SchemaName>,
+    pub accepted: Accepted,
+    pub vanished: VanishedTables,
     options: Options,
+}
+
+/// The risks that `?accept=` lists.
+#[derive(Clone, Copy)]
+pub(crate) struct Accepted {
+    pub replica: bool,
+    pub async_fallback: bool,
+}
+
+impl Accepted {
+    fn in_url(kind: Kind, url: &StoreUrl) -> Result<Self, UrlError> {
+        let [replica, async_fallback] = match kind {
+            // It never stops waiting for its synchronous standbys.
+            Kind::Postgres => [url.accepts([Risk::Replica])?[0], false],
+            _ => url.accepts([Risk::Replica, Risk::AsyncFallback])?,
+        };
+        Ok(Self {
+            replica,
+            async_fallback,
+        })
+    }
 }
 
 enum Options {
@@ -58,6 +82,8 @@ impl Endpoint {
         Ok(Self {
             address,
             schema,
+            accepted: Accepted::in_url(kind, url)?,
+            vanished: VanishedTables::default(),
             options,
         })
     }
@@ -99,7 +125,7 @@ impl Endpoint {
         Ok(Connection::new(match &self.options {
             #[cfg(feature = "mysql")]
             Options::MySql(dialer) => {
-                let session = Session::mysql(dialer.dial().await?).await;
+                let session = Session::mysql(dialer.dial().await?, self.accepted).await;
                 session.map_err(|error| Fault::connecting(&self.address, error))?
             }
             #[cfg(feature = "postgres")]

@@ -3,6 +3,7 @@
 use sqlx::error::DatabaseError;
 
 use crate::store::{Failure, StoreError};
+use crate::url::Risk;
 
 /// A failed round trip.
 #[derive(Clone)]
@@ -24,8 +25,11 @@ pub(crate) enum FaultKind {
     Login,
     NoDatabase,
     Denied,
+    NoTable,
     Shape,
     ReadOnly,
+    /// The server takes writes, but another may become or be the primary without them.
+    Replication,
     StatementLog,
     Tls,
     Other,
@@ -48,6 +52,27 @@ impl Fault {
                        wait for the standby is cancelled";
         Self {
             kind: FaultKind::Other,
+            error: StoreError::new(Failure::Unknown, message),
+        }
+    }
+
+    pub(super) fn replica() -> Self {
+        Self::replication(Risk::Replica.or_accept(
+            "the server is a replica, so its primary can grant the same lock; point the URL at the \
+             primary, or stop this server's replication",
+        ))
+    }
+
+    pub(super) fn fallen_back() -> Self {
+        Self::replication(Risk::AsyncFallback.or_accept(
+            "the server's semi-synchronous replication has fallen back to asynchronous, so a \
+             fail-over can lose a grant; bring a replica back, or turn that replication off",
+        ))
+    }
+
+    fn replication(message: String) -> Self {
+        Self {
+            kind: FaultKind::Replication,
             error: StoreError::new(Failure::Unknown, message),
         }
     }
@@ -124,7 +149,7 @@ impl FaultKind {
     }
 
     /// What the user must do, where trying again does not help. A read-only server has no entry,
-    /// as that is transient in a fail-over.
+    /// as that is transient in a fail-over. Nor has a missing table, which the client makes again.
     fn fix(self) -> Option<&'static str> {
         Some(match self {
             Self::Login => {
@@ -136,7 +161,7 @@ impl FaultKind {
                 "check the database's name, and GRANT the user SELECT, INSERT, UPDATE and DELETE \
                  on the lock tables"
             }
-            Self::Shape => "connect again to make missing tables, or make them as in docs/sql.md",
+            Self::Shape => "make the lock tables as in docs/sql.md",
             Self::StatementLog => "set binlog_format to ROW or MIXED on the server",
             Self::Tls => {
                 "check that the server offers TLS under this host name, and check `tls_ca`, \
@@ -146,7 +171,9 @@ impl FaultKind {
             | Self::Garbled
             | Self::Locked
             | Self::Deadlock
+            | Self::NoTable
             | Self::ReadOnly
+            | Self::Replication
             | Self::Other => return None,
         })
     }
@@ -170,12 +197,14 @@ impl FaultKind {
         match number {
             1053 | 1927 | 4031 => Self::Broken,
             1205 => Self::Locked,
-            1213 => Self::Deadlock,
+            // With 3101, Group Replication has let another member's transaction win.
+            1213 | 3101 => Self::Deadlock,
             // MySQL may answer an unknown user with 1524, "plugin is not loaded".
             1045 | 1130 | 1251 | 1524 | 1698 | 1820 | 1862 | 3118 | 3159 | 4151 => Self::Login,
             1049 | 1102 => Self::NoDatabase,
             1044 | 1095 | 1142 | 1143 => Self::Denied,
-            1054 | 1146 => Self::Shape,
+            1146 => Self::NoTable,
+            1054 => Self::Shape,
             1290 | 1792 | 1836 => Self::ReadOnly,
             1665 => Self::StatementLog,
             _ => Self::Other,
@@ -195,7 +224,8 @@ impl FaultKind {
             "28000" | "28P01" => Self::Login,
             "3D000" => Self::NoDatabase,
             "42501" | "3F000" => Self::Denied,
-            "42P01" | "42703" => Self::Shape,
+            "42P01" => Self::NoTable,
+            "42703" => Self::Shape,
             "25006" => Self::ReadOnly,
             _ => Self::Other,
         }

@@ -55,12 +55,12 @@ where
                 warned: std::mem::take(&mut warned),
             }),
             Either::Right(row) => {
-                let text = |column| {
-                    let text: Option<&str> = row.try_get_unchecked(column)?;
-                    Ok(text.unwrap_or_default().to_owned())
+                // Bytes that are no text must not fail the other keys of a batch.
+                let text = |column| match row.try_get_unchecked::<Option<&str>, _>(column) {
+                    Ok(text) => text.unwrap_or_default().to_owned(),
+                    Err(_) => char::REPLACEMENT_CHARACTER.to_string(),
                 };
-                let texts: sqlx::Result<_> = (0..row.len()).map(text).collect();
-                rows.push(Row(texts.map_err(failed)?));
+                rows.push(Row((0..row.len()).map(text).collect()));
             }
         }
     }

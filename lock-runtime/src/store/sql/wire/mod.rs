@@ -14,7 +14,10 @@ mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod prepared;
+#[cfg(feature = "mysql")]
+mod replication;
 mod script;
+mod vanished;
 #[cfg(feature = "postgres")]
 mod warnings;
 

@@ -17,6 +17,8 @@ pub(crate) struct PostgresServer {
     pub dialer: PostgresDialer,
     /// It has had synchronous standbys at some time.
     has_standbys: AtomicBool,
+    /// A session has had `synchronous_commit=remote_apply` at some time.
+    has_remote_apply: AtomicBool,
 }
 
 impl PostgresServer {
@@ -24,6 +26,7 @@ impl PostgresServer {
         Self {
             dialer,
             has_standbys: AtomicBool::new(false),
+            has_remote_apply: AtomicBool::new(false),
         }
     }
 
@@ -37,6 +40,9 @@ impl PostgresServer {
         script: &Script,
     ) -> Result<Reply, Fault> {
         loop {
+            let is_kept = self.has_remote_apply.load(Ordering::Relaxed);
+            let kept = is_kept.then(|| script.keeping_remote_apply());
+            let script = kept.as_ref().unwrap_or(script);
             let listening = self.has_standbys.load(Ordering::Relaxed);
             let detect: WarningDetector = match listening {
                 true => detect_warnings,
@@ -49,11 +55,18 @@ impl PostgresServer {
                     return Err(roll_back(script, failed, connection.execute("ROLLBACK")).await);
                 }
             };
+            let was_weakened = !is_kept && script.met_remote_apply(&reply);
+            if was_weakened {
+                self.has_remote_apply.store(true, Ordering::Relaxed);
+            }
             let Some(Confirmation { standbys, commit }) = script.confirmation else {
                 return Ok(reply);
             };
             if reply[commit].warned {
                 return Err(Fault::unconfirmed());
+            }
+            if was_weakened {
+                continue;
             }
             let mut standbys = reply[standbys].rows.iter();
             if listening || standbys.all(|names| names.text(0).is_empty()) {

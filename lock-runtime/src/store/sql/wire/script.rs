@@ -1,5 +1,6 @@
 //! The statements of one round trip, and what came back.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::ops::{Index, Range};
 use std::str::FromStr;
@@ -9,6 +10,15 @@ use crate::store::sql::dialect::Dialect;
 use crate::store::sql::name::Name;
 use crate::store::sql::schema_name::SchemaName;
 use crate::store::{Failure, StoreError};
+
+/// Makes a PostgreSQL transaction's commit wait for the disk and for any synchronous standby, whatever
+/// the role, the database, the server or a pooler has set.
+const SYNCED: &str = "SET LOCAL synchronous_commit=on";
+/// The same, but the one stronger value stays. It takes the server ten times as long.
+const AT_LEAST_SYNCED: &str = "SELECT set_config('synchronous_commit',\
+    CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,\
+    true)";
+const UNSYNCED: &str = "SET LOCAL synchronous_commit=off";
 
 /// Statements that run in order, up to the first that fails. Each sees all that was committed before
 /// it began, and commits by itself unless it is part of [`atomically`](Self::atomically).
@@ -30,6 +40,21 @@ pub(crate) struct Script {
     /// The statements within each explicit transaction, without its `BEGIN` and `COMMIT`.
     transactions: Vec<Range<usize>>,
     pub(super) confirmation: Option<Confirmation>,
+    /// Gives PostgreSQL's `synchronous_commit`, as it was before the script overrode it.
+    overridden: Option<Slot>,
+    pub(super) reliance: Reliance,
+}
+
+/// What a script needs of the server's part in replication. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reliance {
+    None,
+    /// It should not be a replica.
+    Writes,
+    /// It must not be one.
+    Primary,
+    /// Its synchronous replicas must have the commit.
+    Confirmation,
 }
 
 /// The literals of one key and one owner.
@@ -98,6 +123,8 @@ impl Script {
             parameters: None,
             transactions: Vec::new(),
             confirmation: None,
+            overridden: None,
+            reliance: Reliance::None,
         }
     }
 
@@ -123,13 +150,45 @@ impl Script {
         let mut script = Self {
             transactions: self.transactions.clone(),
             confirmation: self.confirmation,
+            overridden: self.overridden,
+            reliance: self.reliance,
             ..self.sibling()
         };
-        for span in &self.spans {
-            let statement = &self.text[span.clone()];
+        for statement in self.each_statement() {
             script.push(replace(statement).as_deref().unwrap_or(statement));
         }
         script
+    }
+
+    /// Whether the session had asked for PostgreSQL's `remote_apply`.
+    pub(super) fn met_remote_apply(&self, reply: &Reply) -> bool {
+        let mut rows = self.overridden.iter().flat_map(|slot| &reply[*slot].rows);
+        rows.any(|row| row.text(0) == "remote_apply")
+    }
+
+    /// The same script, for a session that may have asked for `remote_apply`.
+    pub(super) fn keeping_remote_apply(&self) -> Self {
+        self.rewritten(|statement| (statement == SYNCED).then(|| AT_LEAST_SYNCED.to_owned()))
+    }
+
+    /// The same MySQL script, with these statements before and after it. Its slots fit the reply
+    /// once the outcome of `first` has been removed.
+    pub(super) fn between(&self, first: Option<&str>, last: Option<&str>) -> Cow<'_, Self> {
+        if first.or(last).is_none() {
+            return Cow::Borrowed(self);
+        }
+        let shift = usize::from(first.is_some());
+        let shifted = |range: &Range<usize>| range.start + shift..range.end + shift;
+        let mut script = self.sibling();
+        script.transactions = self.transactions.iter().map(shifted).collect();
+        for statement in first.into_iter().chain(self.each_statement()).chain(last) {
+            script.push(statement);
+        }
+        Cow::Owned(script)
+    }
+
+    fn each_statement(&self) -> impl Iterator<Item = &str> {
+        self.spans.iter().map(|span| &self.text[span.clone()])
     }
 
     /// Adds a statement with no transaction of its own.
@@ -142,6 +201,7 @@ impl Script {
 
     /// Makes the script fail here on a MySQL server that is not the primary.
     pub(crate) fn require_primary(&mut self) {
+        self.rely_on(Reliance::Primary);
         if self.dialect == Dialect::MySql {
             self.push(&format!("SELECT {}", self.dialect.on_primary()));
         }
@@ -154,26 +214,20 @@ impl Script {
 
     /// Adds a change whose commit waits for no disk or standby, so a crash of the server may lose it.
     pub(crate) fn write_unsynced(&mut self, sql: &str) -> Slot {
-        self.transaction(|script| {
-            if script.dialect == Dialect::Postgres {
-                script.push("SET LOCAL synchronous_commit=off");
-            }
-            script.push(sql)
-        })
+        self.transaction_with(UNSYNCED, |script| script.push(sql))
     }
 
     /// Adds a statement that sends PostgreSQL's notifications. It never fails for a lock, so a script
     /// that does has stopped before it.
     pub(crate) fn notify(&mut self, sql: &str) {
-        self.transaction(|script| {
-            script.push("SET LOCAL synchronous_commit=off");
+        self.transaction_with(UNSYNCED, |script| {
             script.push("SET LOCAL lock_timeout=0");
             script.push(sql);
         });
     }
 
-    /// Adds the change that a grant or a renewal rests on. The script fails if PostgreSQL commits
-    /// it without its synchronous standbys. A script has at most one, and must be safe to repeat.
+    /// Adds the change that a grant or a renewal rests on. The script fails if the server commits
+    /// it without its synchronous replicas. A script has at most one, and must be safe to repeat.
     pub(crate) fn write_confirmed(&mut self, sql: &str) -> Slot {
         self.transaction(|script| {
             let write = script.push(sql);
@@ -185,6 +239,7 @@ impl Script {
     /// As the last step of a transaction, makes it the script's [confirmed](Self::write_confirmed)
     /// change.
     pub(crate) fn confirm_commit(&mut self) {
+        self.rely_on(Reliance::Confirmation);
         if self.dialect == Dialect::Postgres {
             let standbys = self.push("SHOW synchronous_standby_names");
             self.push("SET LOCAL client_min_messages=warning");
@@ -199,6 +254,7 @@ impl Script {
         if self.dialect == Dialect::Postgres {
             return self.transaction(body);
         }
+        self.rely_on(Reliance::Writes);
         self.push("START TRANSACTION");
         self.until_commit(body)
     }
@@ -207,6 +263,11 @@ impl Script {
     /// made each time, because a pooler may lend another connection for each transaction. On
     /// MySQL, whose connections are set up once, each statement still commits by itself.
     pub(crate) fn transaction<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.transaction_with(SYNCED, body)
+    }
+
+    fn transaction_with<T>(&mut self, durability: &str, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.rely_on(Reliance::Writes);
         if self.dialect == Dialect::MySql {
             return body(self);
         }
@@ -219,8 +280,16 @@ impl Script {
         self.push("BEGIN ISOLATION LEVEL READ COMMITTED");
         self.until_commit(|script| {
             script.make_settings();
+            if durability == SYNCED {
+                script.overridden = Some(script.push("SHOW synchronous_commit"));
+            }
+            script.push(durability);
             body(script)
         })
+    }
+
+    fn rely_on(&mut self, reliance: Reliance) {
+        self.reliance = self.reliance.max(reliance);
     }
 
     fn until_commit<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::{HolderStatements, SEVERAL};
+use super::{HolderStatements, LEAST_LIMIT, SEVERAL};
 use crate::mode::Mode;
 use crate::store::admission::{self, Load};
 use crate::store::sql::lease::record::{Head, Record, StoredLease};
@@ -19,6 +19,8 @@ const FRONT: usize = 256;
 pub(in crate::store::sql::lease) struct Group {
     lease: Record,
     load: Load,
+    /// Its holders' weights or limits are impossible. It then counts as held exclusively.
+    pub is_damaged: bool,
     /// How soon the first holder expires.
     first_expiry: Option<Duration>,
     /// The holders among the owners that asked.
@@ -43,7 +45,7 @@ impl GroupQuery {
         Self {
             own: sql.select_own(script, ids),
             loads: script.plain(&format!(
-                "SELECT {hex},SUM(weight),MIN(weight_limit),MIN(expires_at)-{now} FROM lock_holders \
+                "SELECT {hex},SUM(weight),{LEAST_LIMIT},MIN(expires_at)-{now} FROM lock_holders \
                  JOIN (SELECT name AS lease_name,token AS first_token FROM lock_leases \
                  WHERE {among} AND owner='{SEVERAL}' AND expires_at>{now}) leases ON name=lease_name \
                  WHERE token>=first_token AND expires_at>{now} GROUP BY name"
@@ -63,8 +65,10 @@ impl GroupQuery {
         let mut groups = HashMap::from_iter(names.iter().map(group));
         for row in &reply[self.loads].rows {
             if let Some(group) = groups.get_mut(&row.name(0)?) {
-                let (weight, limit) = (row.number(1)?, row.number(2)?);
-                group.load = Load { weight, limit };
+                (group.load, group.is_damaged) = match (row.number(1), row.number(2)) {
+                    (Ok(weight), Ok(limit @ 1..)) => (Load { weight, limit }, false),
+                    _ => (Load::of(Mode::Exclusive), true),
+                };
                 group.first_expiry = Some(Duration::from_micros(row.number(3)?));
             }
         }
@@ -129,6 +133,7 @@ impl Group {
         Self {
             lease,
             load,
+            is_damaged: false,
             first_expiry: None,
             own: HashMap::new(),
             front: Vec::new(),

@@ -8,7 +8,9 @@
 //! holder's. So a forced release ends all the holders by clearing the lease alone: any later lease
 //! begins at a higher token.
 //!
-//! Every change to a key's holders is one transaction, which has the lease's row locked.
+//! Every change to a key's holders is one transaction, which has the lease's row locked. It also
+//! changes that row, by adding at least one to `tokens`. Group Replication and Galera share no row
+//! locks between their members, and make two transactions conflict only over a row that both change.
 
 mod group;
 mod statements;
@@ -19,3 +21,6 @@ pub(super) use self::statements::HolderStatements;
 
 /// The owner of a lease that stands for the rows of `lock_holders`.
 pub(super) const SEVERAL: &str = "several";
+
+/// The smallest limit of some rows of `lock_holders`. It is below 1 if one of them is damaged.
+const LEAST_LIMIT: &str = "MIN(CASE WHEN weight>0 THEN weight_limit ELSE 0 END)";

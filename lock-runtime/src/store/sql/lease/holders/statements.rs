@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::SEVERAL;
+use super::{LEAST_LIMIT, SEVERAL};
 use crate::mode::Mode;
 use crate::store::admission::Load;
 use crate::store::sql::dialect::{Dialect, commas};
 use crate::store::sql::lease::statements::{
-    LockedRows, QueueCheck, RowId, Statements, WantedGrant, micros, per_owner,
+    FLOOR, LockedRows, QueueCheck, RowId, Statements, WantedGrant, capped_sum, micros, per_owner,
 };
 use crate::store::sql::name::Name;
 use crate::store::sql::wire::{Script, Slot};
@@ -51,12 +51,11 @@ impl HolderStatements {
         };
         let leases = Vec::from_iter(leases.iter().map(|id| (id, empty)));
         script.plain(&sql.take(&leases, holder, check));
-        let floor = "COALESCE((SELECT token_floor FROM lock_sweeps WHERE format=1),0)";
         let is_new = format!(
-            "{} AND expires_at<={now} AND tokens=1 AND token<={floor}",
+            "{} AND expires_at<={now} AND tokens=1 AND token<={FLOOR}",
             self.several(&names)
         );
-        script.plain(&sql.update_leases(&format!("token={floor}+1"), 1, is_new));
+        script.plain(&sql.update_leases(&format!("token={FLOOR}+1"), 1, is_new));
 
         // The room of a holder that has expired is given away below. Its row must go, or a request
         // that read the clock earlier, and has waited for the lease's row, would bring it back.
@@ -107,15 +106,17 @@ impl HolderStatements {
             Dialect::MySql => "ON DUPLICATE KEY UPDATE lock_holders.kept=lock_holders.kept",
             Dialect::Postgres => "ON CONFLICT DO NOTHING",
         };
+        let next_token = capped_sum("l.token", "l.tokens");
         format!(
-            "{INSERT} SELECT l.name,id,1,'{holder}',GREATEST(l.token+l.tokens,{now})+turn,\
+            "{INSERT} SELECT l.name,id,1,'{holder}',GREATEST({next_token},{now})+turn,\
              own_weight,own_limit,0,{now}+lease,{no_value} FROM lock_leases l,({askers}) askers,\
              (SELECT COALESCE(SUM(h.weight),0) AS held_weight,\
-             COALESCE(MIN(h.weight_limit),{}) AS held_limit FROM lock_holders h \
+             COALESCE({LEAST_LIMIT},{}) AS held_limit FROM lock_holders h \
              WHERE h.name={name} AND h.expires_at>{now} \
              AND h.token>=(SELECT token FROM lock_leases WHERE name={name})) held \
              WHERE l.name={name} AND l.format=1 AND l.owner='{SEVERAL}' AND {no_queue} \
-             AND held_weight+all_weight<=LEAST(held_limit,all_limit) {skip_existing}",
+             AND held_limit>0 AND held_weight+all_weight<=LEAST(held_limit,all_limit) \
+             {skip_existing}",
             Load::NO_LIMIT
         )
     }
@@ -164,14 +165,15 @@ impl HolderStatements {
         // This may lock a lease that was passed over above, so it must never shorten one.
         let owners = commas(ids.iter().map(|id| format!("'{}'", id.owner)));
         let last = self.of_lease("MAX(h.expires_at)", &format!("h.owner IN ({owners})"));
-        let expiry = format!("expires_at=GREATEST(expires_at,{last})");
+        let tokens = capped_sum("tokens", "1");
+        let changes = format!("tokens={tokens},expires_at=GREATEST(expires_at,{last})");
         let leases = match dialect {
             // The clock moves between statements, so a lease that was live above may no longer be.
             Dialect::MySql => self.several(&names),
             // The holders that this sees may be older than the lease, which a release has just ended.
             Dialect::Postgres => live,
         };
-        script.plain(&sql.update_unlocked_leases(&expiry, &leases));
+        script.plain(&sql.update_unlocked_leases(&changes, &leases));
         renewed
     }
 
@@ -284,7 +286,8 @@ impl HolderStatements {
     fn settle(self, script: &mut Script, names: &BTreeSet<&Name>) {
         let [token, expiry] =
             ["MAX(h.token)", "MAX(h.expires_at)"].map(|it| self.of_lease(it, "TRUE"));
-        let changes = format!("tokens=GREATEST(tokens,{token}+1-token),expires_at={expiry}");
+        let tokens = capped_sum(&format!("GREATEST(tokens,{token}+0.0-token)"), "1");
+        let changes = format!("tokens={tokens},expires_at={expiry}");
         script.plain(&self.0.update_leases(&changes, 1, self.several(names)));
     }
 

@@ -90,7 +90,7 @@ pub(super) struct Keywords(HashMap<&'static str, Setting>);
 
 impl Keywords {
     pub(super) fn new(url: &StoreUrl) -> Result<Self, UrlError> {
-        let ours = [&["schema"], SERVER_PARAMETERS].concat();
+        let ours = [&["schema", "accept"], SERVER_PARAMETERS].concat();
         let is_known = |name: &str| {
             let lists = [&*ours, IGNORED, POOL_PARAMETERS];
             lists.iter().any(|list| list.contains(&name))

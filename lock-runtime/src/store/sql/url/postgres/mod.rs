@@ -156,11 +156,6 @@ fn options(url: &StoreUrl, keywords: &Keywords) -> Result<PgConnectOptions, UrlE
             options = options.options([(name, value)]);
         }
     }
-    // An application may not mind losing its last commits. A lost grant admits a second holder.
-    let settings = options.get_options().unwrap_or_default().to_lowercase();
-    if settings.replace('-', "_").contains("synchronous_commit") {
-        options = options.options([("synchronous_commit", "on")]);
-    }
 
     if let Some(user) = keywords.text("user") {
         options = options.username(&user);

@@ -17,8 +17,8 @@ use crate::store::task::Task;
 
 /// How often a script is sent, if each try ends in a deadlock or finds its connection closed.
 const TRIES: usize = 4;
-/// A connection to a read-only server is replaced at this age, in case the address has moved to a
-/// new primary.
+/// A connection to a server that is read-only, a replica or cut off from its replicas is replaced at
+/// this age, in case the address has moved to a new primary.
 const REPLACE_READ_ONLY: Duration = Duration::from_secs(1);
 
 /// The use of one connection. Dropping it gives the connection back, except in [`Lane::Row`], where
@@ -110,6 +110,8 @@ impl Permit {
     async fn round_trip(mut self, script: Script) -> Answered {
         let mut open = self.open.take().expect("a permit has its connection");
         let outcome = open.connection.run(&script).await;
+        let vanished = &self.pool.endpoint.vanished;
+        let outcome = outcome.map_err(|fault| vanished.note_fault(script.dialect, fault));
         open.heard = Instant::now();
         match outcome.as_ref().map_err(|fault| fault.kind) {
             Err(kind) if kind.ends_connection() => {
@@ -122,7 +124,9 @@ impl Permit {
                     }
                 });
             }
-            Err(FaultKind::ReadOnly) if open.opened.elapsed() >= REPLACE_READ_ONLY => {
+            Err(FaultKind::ReadOnly | FaultKind::Replication)
+                if open.opened.elapsed() >= REPLACE_READ_ONLY =>
+            {
                 let is_young = |idle: &Open| idle.opened.elapsed() < REPLACE_READ_ONLY;
                 self.pool.update(|state| state.idle.retain(is_young));
             }
