@@ -24,17 +24,25 @@
 local STAND_IN = 'dl1:m:evicted:0:'
 local records, now = table.remove(KEYS), math.floor(now_us() / 1000)
 
-local function request(index)
-  local at = #ARGV - 4 * (n - index + 1)
-  return client .. '-' .. ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], tonumber(ARGV[at + 4])
-end
+-- The arguments of a request are ARGV[at + 1] to ARGV[at + 4], where `at` is `before + 4 * index`.
+local before, ours = #ARGV - 4 * (n + 1), client .. '-'
 
 local function remove(owner)
   return call('ZREM', records, owner, 'of ' .. owner) > 0
 end
 
-local function record(owner, score, milliseconds)
-  call('ZADD', records, digits(now + milliseconds), owner, score, 'of ' .. owner)
+-- The records to write, as the arguments of one ZADD.
+local written = {}
+
+local function record(at, milliseconds)
+  local owner, count = ours .. ARGV[at + 1], #written
+  written[count + 1], written[count + 2] = digits(now + milliseconds), owner
+  written[count + 3], written[count + 4] = ARGV[at + 2], 'of ' .. owner
+end
+
+local function write_records()
+  if written[1] then call('ZADD', records, unpack(written)) end
+  written = {}
 end
 
 -- Gives one live holder of a lock and its milliseconds left, dropping the dead ones before it.
@@ -55,16 +63,24 @@ for _, owner in ipairs(ended) do remove(owner) end
 -- If someone has overwritten the set, the holders' renewals make it anew.
 if ended.err and string.find(ended.err, 'WRONGTYPE') then call('DEL', records) end
 
-for index = 1, n do
-  local owner, score, verb, kept_for = request(index)
-  if verb == 'release' and remove(owner) and kept_for > 0 then record(owner, score, kept_for) end
+local released = {}
+for at = before + 4, #ARGV - 4, 4 do
+  if ARGV[at + 3] == 'release' then
+    local owner, count = ours .. ARGV[at + 1], #released
+    if ARGV[at + 4] == '0' then
+      released[count + 1], released[count + 2] = owner, 'of ' .. owner
+    elseif remove(owner) then
+      record(at, ARGV[at + 4])
+    end
+  end
 end
+if released[1] then call('ZREM', records, unpack(released)) end
+write_records()
 
 for index, value in ipairs(call('MGET', unpack(KEYS, 1, n))) do
   -- A reservation may have been made by a script that did not look at the records.
   if not value or value == STAND_IN or string.find(value, '^dl1:r:') then
-    local _, score = request(index)
-    local owner, left = any_holder(score)
+    local owner, left = any_holder(ARGV[before + 4 * index + 2])
     if owner and (value or call('EXISTS', KEYS[index]) == 0) then
       -- The deletion lets the script write to a full server.
       call('DEL', KEYS[index])
@@ -80,18 +96,20 @@ serve()
 local has_failed = {}
 for at = 3, #reply do has_failed[reply[at][1]] = reply[at][2] ~= GRANTED end
 for index = 1, n do
-  local owner, score, verb, lease = request(index)
+  local at = before + 4 * index
+  local verb = ARGV[at + 3]
   if verb == 'hold' and not has_failed[index] then
-    record(owner, score, lease)
-  elseif verb == 'check' and not has_failed[index] and not call('ZSCORE', records, owner) then
+    record(at, ARGV[at + 4])
+  elseif verb == 'check' and not has_failed[index] and not call('ZSCORE', records, ours .. ARGV[at + 1]) then
     -- The removal lets the script write to a full server.
-    remove(owner)
-    record(owner, score, call('PTTL', KEYS[index]))
+    remove(ours .. ARGV[at + 1])
+    record(at, call('PTTL', KEYS[index]))
   elseif verb == 'force' then
-    for recorded in function() return any_holder(score) end do
-      remove(recorded)
-      redis.pcall('PUBLISH', channel .. string.sub(recorded, 1, 32), recorded)
+    for owner in any_holder, ARGV[at + 2] do
+      remove(owner)
+      redis.pcall('PUBLISH', channel .. string.sub(owner, 1, 32), owner)
     end
   end
 end
+write_records()
 return reply
