@@ -93,7 +93,7 @@ impl KeyState {
                 }
             }
             Event::ListCompleted(owner) => {
-                (self.owners).change_lease(owner, agenda, |it, at| it.list_completed(at.now));
+                (self.owners).change_lease(owner, agenda, |it, at| it.list_completed(at));
             }
             Event::Refreshed(owner, renewal, caller) => {
                 (self.owners)

@@ -42,6 +42,8 @@ pub(super) struct Lease {
     awaits_room: bool,
     /// Whether the store has yet to confirm a downgrade.
     is_downgrading: bool,
+    /// Whether the renewal that follows the completion of the holder's list has yet to succeed.
+    is_owed_whole_lease: bool,
     /// When the store hinted that the lease may be gone, until a later renewal has shown that it is not.
     doubted: Option<Moment>,
     failures: Streak,
@@ -87,6 +89,7 @@ impl Lease {
             next_renewal: None,
             awaits_room: false,
             is_downgrading: false,
+            is_owed_whole_lease: false,
             doubted: None,
             failures: Streak::default(),
             refreshes: None,
@@ -151,13 +154,14 @@ impl Lease {
     }
 
     /// The holder has the last key of its list.
-    pub(super) fn list_completed(&mut self, now: Moment) {
+    pub(super) fn list_completed(&mut self, agenda: &Agenda) {
+        let now = agenda.now;
         self.start_clocks(now);
         // If the other keys took a while, one renewal gives this one its whole ttl and `min_hold`.
         let needs_whole_lease = !self.terms.watchdog || self.terms.min_hold.is_some();
         if needs_whole_lease && now.since(self.granted) > self.interval() / 8 {
-            (self.next_renewal, self.doubted) = (Some(now), None);
-        } else if !self.terms.watchdog {
+            (self.next_renewal, self.is_owed_whole_lease) = (Some(now), true);
+        } else if !self.terms.watchdog && !self.needs_check(agenda) {
             self.next_renewal = None;
         }
     }
@@ -241,10 +245,11 @@ impl Lease {
         agenda: &mut Agenda,
     ) {
         let now = agenda.now;
+        let is_asked_for = self.refreshes.is_some() || self.is_owed_whole_lease;
         // A store needs an owner's leases never to grow, so the longest is asked for until the start.
         let lease = match (self.started, self.kept_until()) {
             // Without the watchdog, only the holder may ask for a longer lease.
-            _ if self.needs_check(agenda) && self.refreshes.is_none() => Duration::ZERO,
+            _ if self.needs_check(agenda) && !is_asked_for => Duration::ZERO,
             (None, _) => self.terms.first_lease(),
             (Some(_), Some(kept_until)) => self.terms.ttl.max(kept_until.since(now)),
             (Some(_), None) => self.terms.ttl,
@@ -281,6 +286,7 @@ impl Lease {
                 self.deadline = self.deadline.max(terms::deadline(sent, counted));
                 self.expiry = self.expiry.max(now + granted);
                 self.was_held_at(sent);
+                self.is_owed_whole_lease = false;
                 self.is_downgrading &= matches!(renewed, Renewed::StillExclusive(_));
                 if self.status == Status::Live {
                     self.hold.extend(now, self.deadline)?;
