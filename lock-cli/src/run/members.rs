@@ -11,13 +11,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
 use std::{fs, iter};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, getpid, getsid};
-use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 pub struct Members {
     /// `NAME=value`. The name is the job's own, so that a nested `dlock` adds a mark and keeps ours.
@@ -30,6 +31,7 @@ pub struct Members {
     owns_our_children: bool,
     /// What the last search found, with the start times that tell a later use of an id.
     known: HashMap<Pid, u64>,
+    searched: Instant,
 }
 
 impl Members {
@@ -50,15 +52,18 @@ impl Members {
             kill_switch: None,
             owns_our_children: false,
             known: HashMap::new(),
+            searched: Instant::now(),
         }
     }
 
-    /// A search reads the whole process table, so it is made only when all that we know of is gone.
+    /// A search reads the whole process table, so it is made only when all that we know of is gone,
+    /// or when the last one is so old that another process may have got one of its ids.
     pub fn any_left(&mut self) -> bool {
+        let is_recent = self.searched.elapsed() < Duration::from_secs(1);
         self.group
             .take_if(|group| killpg(*group, None) == Err(Errno::ESRCH));
         self.group.is_some()
-            || self.known.keys().any(|id| is_in_our_session(*id))
+            || is_recent && self.known.keys().any(|id| is_in_our_session(*id))
             || !self.search().is_empty()
     }
 
@@ -67,10 +72,15 @@ impl Members {
     /// Parents come first, or a shell would see its child die and go on to the script's next line.
     /// For SIGCONT they come last, or it would see its child stopped.
     pub fn signal(&mut self, signal: Signal) -> Result<(), Errno> {
+        self.signal_all_but(signal, &HashSet::new())
+    }
+
+    /// The same, but it leaves out those of the `spared` that are outside the command's group.
+    pub fn signal_all_but(&mut self, signal: Signal, spared: &HashSet<Pid>) -> Result<(), Errno> {
         let others = self
             .search()
             .into_iter()
-            .filter(|id| !self.is_in_group(*id));
+            .filter(|id| !self.is_in_group(*id) && !spared.contains(id));
         // To `kill`, a negative id means a process group.
         let group = self.group.map(|group| Pid::from_raw(-group.as_raw()));
         let mut targets: Vec<_> = group.into_iter().chain(others).collect();
@@ -118,6 +128,7 @@ impl Members {
     /// listed, and is then our only sign of that.
     fn search(&mut self) -> Vec<Pid> {
         let table = process_table();
+        self.searched = Instant::now();
         let belongs = |process: &&Process| {
             is_in_our_session(id(process))
                 && lineage(&table, process).any(|ancestor| self.recognises(ancestor))
@@ -142,6 +153,15 @@ impl Members {
         self.group
             .is_some_and(|group| getpgid(Some(id)) == Ok(group))
     }
+}
+
+/// The processes that are stopped now, whether or not they belong to a job.
+pub fn stopped_processes() -> HashSet<Pid> {
+    let table = process_table();
+    let all = table.processes().values();
+    all.filter(|process| process.status() == ProcessStatus::Stop)
+        .map(id)
+        .collect()
 }
 
 /// Every process, with the environments of those in our session.

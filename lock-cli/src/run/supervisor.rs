@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::job::{Job, JobState};
 use super::kill_switch::KillSwitch;
-use super::members::Members;
+use super::members::{Members, stopped_processes};
 use super::signals::{SignalEvent, Signals, StopTarget};
 use super::terminal::Terminal;
 use crate::arguments::RunArguments;
@@ -148,6 +148,8 @@ impl<'a> Supervisor<'a> {
 
     /// Nothing renews the lock while we are suspended, so the command must not run either.
     fn suspend(&mut self, signal: Signal, target: StopTarget, signals: &Signals) {
+        // Whoever stopped these decides when they go on. A nested `dlock` first checks its own lock.
+        let stopped_by_others = stopped_processes();
         if let Err(error) = self.job.members.stop() {
             output::say(&format!("can't suspend the command, so going on: {error}"));
             // Ctrl-Z stopped the command while it had the terminal, so nothing else would continue it.
@@ -167,7 +169,11 @@ impl<'a> Supervisor<'a> {
         if let Some(terminal) = &self.terminal {
             terminal.lend_if_wanted();
         }
-        self.send(Signal::SIGCONT);
+        let resumed = self
+            .job
+            .members
+            .signal_all_but(Signal::SIGCONT, &stopped_by_others);
+        report(Signal::SIGCONT, resumed);
     }
 
     /// If the terminal stopped the command, this stops our own process group too, as the terminal

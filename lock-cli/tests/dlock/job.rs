@@ -86,6 +86,25 @@ fn every_process_group_of_the_job_is_suspended_and_resumed() {
     running.finish().exited(143);
 }
 
+/// A nested `dlock` has stopped its own job, and must check its lock before that goes on.
+#[test]
+fn a_process_that_someone_else_has_stopped_is_not_resumed() {
+    let lab = Lab::new();
+    let (running, worker) = lab.start_job(&[], &format!("echo $$ >shell; {IN_NEW_GROUP}; true"));
+    let shell = lab.await_id("shell");
+    nix::sys::signal::kill(worker, Signal::SIGSTOP).unwrap();
+    await_stopped(worker);
+    running.signal(Signal::SIGTSTP);
+    await_stopped(running.id());
+    await_stopped(shell);
+    running.signal(Signal::SIGCONT);
+    // The command's own group is resumed last.
+    until("the command to go on", || state(shell) != Some('T'));
+    assert_eq!(state(worker), Some('T'));
+    running.signal(Signal::SIGTERM);
+    running.finish().exited(143);
+}
+
 #[test]
 fn the_lock_is_kept_until_every_process_group_of_the_job_has_ended() {
     let lab = Lab::new();
