@@ -59,14 +59,14 @@ async fn no_client_library_logs_from_our_connections() {
     let mysql = MySql::start(&[]);
     use_across_a_crash(&mysql.url(), || mysql.restart()).await;
 
-    // The server sends a notice for each change of a lease, and a warning as it crashes.
+    // The server sends a warning at each commit that changes a lease, and another as it crashes.
     let postgres = Postgres::start(&[]);
     drop(LockClient::connect(postgres.url()).await.unwrap());
     postgres.query(
         "CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql \
-         AS 'BEGIN RAISE NOTICE ''an audit''; RETURN NEW; END';\
-         CREATE TRIGGER audit BEFORE INSERT OR UPDATE ON lock_leases \
-         FOR EACH ROW EXECUTE FUNCTION audit()",
+         AS 'BEGIN RAISE WARNING ''an audit''; RETURN NEW; END';\
+         CREATE CONSTRAINT TRIGGER audit AFTER INSERT OR UPDATE ON lock_leases \
+         INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION audit()",
     );
     use_across_a_crash(&postgres.url(), || postgres.restart()).await;
 

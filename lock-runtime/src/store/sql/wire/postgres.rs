@@ -44,6 +44,8 @@ impl PostgresServer {
             let kept = is_kept.then(|| script.keeping_remote_apply());
             let script = kept.as_ref().unwrap_or(script);
             let listening = self.has_standbys.load(Ordering::Relaxed);
+            let warning = listening.then(|| script.with_warnings());
+            let script = warning.as_ref().unwrap_or(script);
             let detect: WarningDetector = match listening {
                 true => detect_warnings,
                 false => ignore_warnings,

@@ -19,6 +19,10 @@ const AT_LEAST_SYNCED: &str = "SELECT set_config('synchronous_commit',\
     CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,\
     true)";
 const UNSYNCED: &str = "SET LOCAL synchronous_commit=off";
+/// Stands before a confirmed commit. sqlx would log a warning that nobody listens for, on the thread
+/// that renews.
+const NO_WARNINGS: &str = "SET LOCAL client_min_messages=error";
+const WARNINGS: &str = "SET LOCAL client_min_messages=warning";
 
 /// Statements that run in order, up to the first that fails. Each sees all that was committed before
 /// it began, and commits by itself unless it is part of [`atomically`](Self::atomically).
@@ -171,6 +175,11 @@ impl Script {
         self.rewritten(|statement| (statement == SYNCED).then(|| AT_LEAST_SYNCED.to_owned()))
     }
 
+    /// The same script, with the warnings of its confirmed commit turned on.
+    pub(super) fn with_warnings(&self) -> Self {
+        self.rewritten(|statement| (statement == NO_WARNINGS).then(|| WARNINGS.to_owned()))
+    }
+
     /// The same MySQL script, with these statements before and after it. Its slots fit the reply
     /// once the outcome of `first` has been removed.
     pub(super) fn between(&self, first: Option<&str>, last: Option<&str>) -> Cow<'_, Self> {
@@ -242,7 +251,7 @@ impl Script {
         self.rely_on(Reliance::Confirmation);
         if self.dialect == Dialect::Postgres {
             let standbys = self.push("SHOW synchronous_standby_names");
-            self.push("SET LOCAL client_min_messages=warning");
+            self.push(NO_WARNINGS);
             let commit = Slot(self.statements);
             self.confirmation = Some(Confirmation { standbys, commit });
         }
