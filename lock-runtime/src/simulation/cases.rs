@@ -376,3 +376,20 @@ fn callers_send_for_themselves_only_while_the_store_is_near() {
         assert!(caller_sends().await, "one quick answer is enough");
     });
 }
+
+#[test]
+fn a_single_try_behind_a_waiter_that_sleeps_until_its_next_poll_is_busy_at_once() {
+    play(USUAL, async |world| {
+        let lock = || world.clients[0].lock("a");
+        // The plain waiter is refused before the fair one holds, and `min_hold` then keeps it asleep.
+        let fair = lock().fair(true).min_hold(ms(2000)).run(work(ms(10)));
+        let plain = lock().run(async {});
+        let single_try = async {
+            sleep(ms(50)).await;
+            let outcome = timeout(ms(10), lock().wait(ms(0)).run(async {})).await;
+            assert_eq!(outcome.map(kind), Ok(Some(ErrorKind::Busy)));
+        };
+        let (fair, plain, ()) = tokio::join!(biased; fair, plain, single_try);
+        assert_eq!((kind(fair), kind(plain)), (None, None));
+    });
+}

@@ -210,7 +210,15 @@ impl KeyState {
 
     fn end_wait(&mut self, caller: CallerId, agenda: &mut Agenda) {
         if self.keeps_out(caller) || !self.queue().make_overdue(caller, agenda) {
-            self.give_up(caller, agenda);
+            return self.give_up(caller, agenda);
+        }
+        // The first plain waiter asks for all the plain ones, and its next poll may be far off.
+        let queue = self.queue();
+        if queue.plain.contains(caller)
+            && let Some(owner) = queue.plain.first().and_then(|it| queue.waiter(it).owner)
+            && let Step::Refused { .. } = self.owners.acquisition(owner).step
+        {
+            self.owners.ask_again(owner, Lane::Call, agenda);
         }
     }
 
