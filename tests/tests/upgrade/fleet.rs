@@ -4,7 +4,7 @@ use lock_tests::Deployment;
 
 use crate::facts::Facts;
 use crate::peer::Peer;
-use crate::protocol::{Mode, Version};
+use crate::protocol::{Command, Mode, Reply, Version};
 
 pub struct Fleet {
     pub facts: Facts,
@@ -28,6 +28,15 @@ impl Fleet {
         first.lock("first", Mode::Plain).await;
         first.release().await;
         fleet
+    }
+
+    /// Whether the release has readers, permits and leaders.
+    pub async fn release_has_modes(&self) -> bool {
+        let mut peer = self.peer(Version::Released).await;
+        match peer.ask(Command::HasModes).await {
+            Reply::HasModes(has) => has,
+            reply => panic!("the release does not say what it has: {reply:?}"),
+        }
     }
 
     /// A new process, which has connected.

@@ -55,8 +55,21 @@ async fn share_locks(form: Form) {
         in_mode(fleet.facts.shared, Mode::Shared),
         in_mode(fleet.facts.limit, Mode::Limited(3)),
         several::a_downgrade_keeps_a_queued_old_writer_out(fleet),
-        several::a_leader_and_an_old_holder_exclude_each_other(fleet),
+        several::a_leader_and_a_holder_exclude_each_other(fleet, Current, Released),
     );
+
+    if fleet.release_has_modes().await {
+        let together = async |is_honoured: bool, mode| {
+            if is_honoured {
+                several::holders_of_both_versions_share_a_key(fleet, mode).await;
+            }
+        };
+        tokio::join!(
+            together(fleet.facts.shared, Mode::Shared),
+            together(fleet.facts.limit, Mode::Limited(3)),
+            several::a_leader_and_a_holder_exclude_each_other(fleet, Released, Current),
+        );
+    }
 }
 
 macro_rules! both_versions_share_locks_on {

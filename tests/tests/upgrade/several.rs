@@ -1,5 +1,4 @@
-//! What must hold between the release, which has only the plain lock, and today's readers, permits
-//! and leaders.
+//! What must hold between two versions when one or both have readers, permits or leaders.
 
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use lock_tests::witness::assert_rising;
 use crate::fleet::Fleet;
 use crate::peer::Peer;
 use crate::protocol::Version::{Current, Released};
-use crate::protocol::{Command, Mode, Reply};
+use crate::protocol::{Command, Mode, Reply, Version};
 use crate::scenarios::LEASE;
 
 /// Long enough for a waiter to have queued, or to have entered if it wrongly could.
@@ -110,23 +109,53 @@ pub async fn a_downgrade_keeps_a_queued_old_writer_out(fleet: &Fleet) {
     writer.release().await;
 }
 
-pub async fn a_leader_and_an_old_holder_exclude_each_other(fleet: &Fleet) {
-    let key = "leader";
-    let (mut old, mut leader) = tokio::join!(fleet.peer(Released), fleet.peer(Current));
-    let first = old.lock(key, Mode::Plain).await;
+/// Two holders of the release and one of today's use up a limit of three.
+pub async fn holders_of_both_versions_share_a_key(fleet: &Fleet, mode: Mode) {
+    let key = &format!("both:{mode:?}");
+    let (mut holders, mut highest) = (Vec::new(), 0);
+    for version in [Released, Current, Released] {
+        let mut holder = fleet.peer(version).await;
+        holder.request_with_ttl(key, mode, LEASE);
+        highest = highest.max(holder.granted().await);
+        holders.push(holder);
+    }
+    let (mut old, mut writer) = tokio::join!(fleet.peer(Released), fleet.peer(Current));
+    if mode != Mode::Shared {
+        old.assert_kept_out(key, mode).await;
+        writer.assert_kept_out(key, mode).await;
+    }
+    writer.request(key, Mode::Plain);
+    writer.assert_waits_for(LEASE).await;
+    for mut holder in holders {
+        writer.assert_waits_for(MOMENT).await;
+        holder.release().await;
+    }
+    assert_rising(&[highest, writer.granted().await]);
+    old.assert_kept_out(key, mode).await;
+    writer.release().await;
+}
+
+pub async fn a_leader_and_a_holder_exclude_each_other(
+    fleet: &Fleet,
+    leader: Version,
+    holder: Version,
+) {
+    let key = &format!("leader:{leader:?}");
+    let (mut holder, mut leader) = tokio::join!(fleet.peer(holder), fleet.peer(leader));
+    let first = holder.lock(key, Mode::Plain).await;
     leader.send(Command::Lead {
         key: key.to_owned(),
         ttl: LEASE,
     });
     leader.assert_waits_for(MOMENT).await;
-    old.release().await;
+    holder.release().await;
     let term = leader.granted().await;
-    let seen = old.inspect(key).await.map(|lock| (lock.pid, lock.token));
+    let seen = holder.inspect(key).await.map(|lock| (lock.pid, lock.token));
     assert_eq!(seen, Some((Some(leader.pid()), Some(term))));
 
-    old.request(key, Mode::Plain);
-    old.assert_waits_for(LEASE + MOMENT).await;
+    holder.request(key, Mode::Plain);
+    holder.assert_waits_for(LEASE + MOMENT).await;
     drop(leader);
-    assert_rising(&[first, term, old.granted().await]);
-    old.release().await;
+    assert_rising(&[first, term, holder.granted().await]);
+    holder.release().await;
 }

@@ -49,6 +49,7 @@ async fn carry_out(
     guard: &mut Option<LockGuard>,
 ) -> Result<Reply, LockError> {
     Ok(match command {
+        Command::HasModes => Reply::HasModes(!cfg!(format_1)),
         Command::Lock {
             key,
             mode,

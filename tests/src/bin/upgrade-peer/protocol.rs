@@ -18,7 +18,7 @@ pub enum Mode {
     Plain,
     Fair,
     MinHold(Duration),
-    /// The release has neither this nor what follows.
+    /// Format 1 has neither this nor what follows.
     Shared,
     Limited(u32),
 }
@@ -26,6 +26,8 @@ pub enum Mode {
 /// A peer carries out one command at a time, and gives one [`Reply`] to each.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
+    /// The reply is `HasModes`.
+    HasModes,
     /// Takes the lock and keeps it. The reply is `Granted`.
     Lock {
         key: String,
@@ -61,6 +63,8 @@ pub enum Command {
 pub enum Reply {
     /// A peer's first line.
     Connected(Version),
+    /// Whether its library has readers, permits and leaders.
+    HasModes(bool),
     Granted {
         token: u64,
     },
