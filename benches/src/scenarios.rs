@@ -39,6 +39,8 @@ pub enum Scenario {
     Nested,
     /// Readers, permits and leaders.
     Modes,
+    /// A Redis that may evict, beside one that does not.
+    Eviction,
     /// Redlock with two of five nodes silent.
     Redlock,
     /// Every form of store.
@@ -77,6 +79,7 @@ impl Scenario {
             Self::Held => held,
             Self::Waiters => waiters,
             Self::Nested => nested,
+            Self::Eviction => eviction,
             Self::Modes => crate::modes::run,
         };
         on_redis(&Redis::start(&[]), race, report)
@@ -105,6 +108,20 @@ fn distinct(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         report.ratio(&work, ours, ("bare", bare), AtLeast(beside_bare));
         report.ratio(&work, ours, ("rslock", rslock), beside_rslock);
         report.chart.rates.push((tasks, rates));
+    }
+    Ok(())
+}
+
+fn eviction(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
+    let evicting = Redis::start(&["maxmemory-policy volatile-lru"]);
+    for (tasks, name) in [
+        (1, "One task, under `volatile-lru`"),
+        (256, "256 tasks, under `volatile-lru`"),
+    ] {
+        let work = Work::Cycles(Cycles { tasks, ..ALONE });
+        let entries = [&evicting, redis].map(|it| Entry::new(&it.url(), Ours, work));
+        let [ours, usual] = race.run(entries)?.map(rate);
+        report.ratio(name, ours, ("`noeviction`", usual), Target::None);
     }
     Ok(())
 }
