@@ -131,7 +131,9 @@ impl RedisCluster {
 /// The fields of `observer`'s line about `subject` in `CLUSTER NODES`.
 fn view(observer: &Redis, subject: &Redis) -> Option<Vec<String>> {
     let table: String = observer.try_command(&["CLUSTER", "NODES"]).ok()?;
-    let address = format!(":{}@", subject.port());
-    let line = table.lines().find(|line| line.contains(&address))?;
+    // The bus port names the node. Newer servers show a TLS-only node's own port as 0 to a
+    // connection without TLS, such as this one.
+    let bus = format!("@{}", subject.port() + BUS_OFFSET);
+    let line = table.lines().find(|line| line.contains(&bus))?;
     Some(line.split(' ').map(str::to_owned).collect())
 }
