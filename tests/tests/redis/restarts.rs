@@ -1,5 +1,7 @@
 //! Redlock's nodes, restarted or frozen one at a time.
 
+use std::time::Duration;
+
 use lock_runtime::ErrorKind::{Busy, Lost};
 use lock_runtime::LockClient;
 use lock_tests::Proxy;
@@ -11,7 +13,7 @@ use crate::redlock::{has_lock, url};
 use crate::{COUNTER, assert_fails, connect};
 
 /// No lease ends, and no renewal falls due, while a test lasts.
-const TTL: std::time::Duration = std::time::Duration::from_secs(3600);
+const TTL: Duration = Duration::from_secs(3600);
 
 /// Waits until every node has the lock, and not just a reservation.
 pub async fn await_everywhere(nodes: &[Redis]) {
@@ -167,6 +169,8 @@ async fn requests_do_not_pile_up_for_a_silent_node() {
     };
     proxy.set(Direction::Replies, Flow::Hold);
     let at_first = cycles(CYCLES).await;
+    // After a second, a grant also needs a new survey of the node.
+    tokio::time::sleep(Duration::from_millis(1100)).await;
     let later = cycles(CYCLES).await;
     assert!(later < at_first / 10, "{at_first} bytes, and then {later}");
 

@@ -50,6 +50,9 @@ pub(super) struct Surveys {
     turn: tokio::sync::Mutex<()>,
     /// Whether the node's last acquires were all refused, so that the next ones are likely polls.
     is_polled: AtomicBool,
+    /// Whether the last survey has had no answer. A call that fails at once abandons the survey that
+    /// went with it, so further ones would pile up for a silent node.
+    is_unanswered: AtomicBool,
     /// Whether the node was a primary when the client connected.
     is_original: AtomicBool,
 }
@@ -101,6 +104,7 @@ impl Router {
             if purpose == Purpose::Grant
                 && let Ok(node) = self.topology.primary(slot)
                 && !node.surveys.is_polled.load(Ordering::Relaxed)
+                && !node.surveys.is_unanswered.load(Ordering::Relaxed)
                 && !node.is_surveyed_within(FRESH_FOR)
             {
                 // If it fails, `delay_ends` tries again.
@@ -177,6 +181,7 @@ impl Router {
         let known_id = last.as_ref().map_or("", |last| &last.server_id);
 
         let sent = Instant::now();
+        node.surveys.is_unanswered.store(true, Ordering::Relaxed);
         let reply = tokio::select! {
             biased;
             reply = self.ask(node, known_id, is_replacement) => reply?,
@@ -185,6 +190,7 @@ impl Router {
                 return Err(error::silent(node.link.target(), sent.elapsed(), Failure::NotApplied));
             }
         };
+        node.surveys.is_unanswered.store(false, Ordering::Relaxed);
         let (id, age, role, policy, maxmemory): (String, i64, String, String, String) =
             node.link.read(reply)?;
         if role == "slave" {
