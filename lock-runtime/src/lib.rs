@@ -56,6 +56,8 @@
 mod api;
 mod call;
 mod client_id;
+mod connect;
+mod contract;
 mod credentials;
 mod engine;
 mod error;
@@ -68,8 +70,7 @@ mod report;
 mod retry;
 #[cfg(test)]
 mod simulation;
-mod store;
-mod url;
+mod stores;
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]

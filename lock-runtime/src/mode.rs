@@ -5,7 +5,7 @@ use crate::error::LockError;
 /// The highest `limit`.
 const HIGHEST_LIMIT: u32 = 65_536;
 
-/// A request's limit and weight. [`admission`](crate::store::admission) decides who may hold a key together.
+/// A request's limit and weight. [`admission`](crate::contract::admission) decides who may hold a key together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Mode {
     /// The plain lock, whose limit is 1.

@@ -1,6 +1,6 @@
 //! The library's own table of the cases of its admission rule, for the tests of the Lua and the SQL.
 
-#[path = "../../lock-runtime/src/store/admission/cases.rs"]
+#[path = "../../lock-runtime/src/contract/admission/cases.rs"]
 #[allow(missing_docs)]
 mod cases;
 

@@ -10,16 +10,16 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::LockClient;
+use crate::connect::login::{CredentialsCallback, CredentialsFn, LoginSource};
+use crate::connect::url::{StoreUrl, invisible_in};
+use crate::connect::{LazyStore, connect_within};
+use crate::contract::{Connector, Context, Owner, Store};
 use crate::credentials::Credentials;
 use crate::engine::{self, Clock, Settings, TokenOffset, background};
 use crate::error::{ErrorKind, LockError};
 use crate::limits;
 use crate::retry::Retry;
-use crate::store::{
-    self, Connector, Context, CredentialsCallback, CredentialsFn, Kind, LazyStore, LoginSource,
-    Owner, Store,
-};
-use crate::url::{StoreUrl, invisible_in};
+use crate::stores::{self, Kind};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -138,7 +138,7 @@ impl ClientBuilder {
     pub async fn connect(self) -> Result<LockClient, LockError> {
         let (connector, checked) = self.check()?;
         background::run_on(&checked.runtime.clone(), async move {
-            let store = store::connect_within(&*connector, checked.settings.timeout).await?;
+            let store = connect_within(&*connector, checked.settings.timeout).await?;
             let client = checked.start(store);
             // The store may have warned of a risky setting.
             client.0.engine.flush_reports().await;
@@ -192,14 +192,14 @@ impl ClientBuilder {
             let message = format!("can't start the credentials callback's thread: {error}");
             LockError::new(ErrorKind::Unavailable, message)
         })?;
-        let (mut context, wakes) = Context::new(prefix, timeout);
-        context.login = Arc::new(LoginSource::new(&url, callback)?);
+        let (context, wakes) = Context::new(prefix, timeout);
+        let login = LoginSource::new(&url, callback)?;
 
-        let connector = store::connector(kind, &url, context)?;
+        let connector = stores::connector(kind, &url, login, context)?;
         let (runtime, clock) = runtime_and_clock(&url)?;
         let checked = Checked {
             settings: Settings {
-                kind,
+                store_name: kind.name(),
                 abilities: connector.abilities(),
                 timeout,
                 unavailable_after,
@@ -229,7 +229,7 @@ impl Checked {
     fn start(self, store: Arc<dyn Store>) -> LockClient {
         let _runtime = self.runtime.enter();
         let engine = engine::start(store, self.wakes, self.settings, self.clock);
-        LockClient::new(engine, self.settings.kind, self.url, self.retry)
+        LockClient::new(engine, self.url, self.retry)
     }
 }
 

@@ -8,14 +8,13 @@ use uuid::Uuid;
 
 use super::{Campaign, ClientBuilder, LockPages, LockRequest, Observer, default};
 use crate::call::{Keys, WaitingCalls};
+use crate::connect::url::StoreUrl;
 use crate::engine::Engine;
 use crate::error::LockError;
 use crate::info::LockInfo;
 use crate::key::{Key, PING_PREFIX};
 use crate::report::{LEADER, MANUAL, PING};
 use crate::retry::Retry;
-use crate::store::Kind;
-use crate::url::StoreUrl;
 
 /// A connection to a store of locks.
 ///
@@ -40,7 +39,6 @@ pub struct LockClient(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub engine: Arc<Engine>,
     pub waiting: Arc<WaitingCalls>,
-    pub kind: Kind,
     pub url: StoreUrl,
     pub retry: Option<Retry>,
 }
@@ -52,16 +50,10 @@ impl Drop for Shared {
 }
 
 impl LockClient {
-    pub(crate) fn new(
-        engine: Arc<Engine>,
-        kind: Kind,
-        url: StoreUrl,
-        retry: Option<Retry>,
-    ) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, url: StoreUrl, retry: Option<Retry>) -> Self {
         Self(Arc::new(Shared {
             engine,
             waiting: Arc::default(),
-            kind,
             url,
             retry,
         }))
@@ -200,7 +192,7 @@ impl LockClient {
 
     /// The kind of store, as spans and metrics name it, such as `"redis"` or `"etcd"`.
     pub fn store_name(&self) -> &'static str {
-        self.0.kind.name()
+        self.0.engine.store_name
     }
 
     /// Shuts down this client and its clones.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::LockClient;
+use crate::connect::url::StoreUrl;
 use crate::error::{ErrorKind, LockError};
 use crate::process::PerProcess;
-use crate::url::StoreUrl;
 
 static INSTALLED: PerProcess<RwLock<Option<LockClient>>> = PerProcess::new();
 

@@ -11,10 +11,10 @@ use super::nesting;
 use super::plan::{KeyGuards, Plan};
 use super::stack;
 use super::unpolled::{WaitingCalls, Watched};
+use crate::contract::Priority;
 use crate::engine::{Engine, Start, Terms, Wait};
 use crate::error::LockError;
 use crate::report;
-use crate::store::Priority;
 
 /// A checked request for locks.
 pub(crate) struct Call<'a> {

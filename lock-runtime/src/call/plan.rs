@@ -14,9 +14,9 @@ use smallvec::SmallVec;
 use super::key_guard::KeyGuard;
 use super::keys::Keys;
 use super::scope::ScopeKey;
+use crate::contract::Priority;
 use crate::engine::{Engine, Moment, Start, Terms, Wait};
 use crate::error::{ErrorKind, LockError};
-use crate::store::Priority;
 
 /// A guard for each of a call's keys, in their sorted order.
 pub(super) type KeyGuards = SmallVec<[KeyGuard; 1]>;

@@ -16,7 +16,7 @@ use super::sending::send;
 use super::settings::Settings;
 use super::shell::Engine;
 use super::state::Next;
-use crate::store::{Owner, Store};
+use crate::contract::{Owner, Store};
 
 const WAKES_PER_TICK: usize = 1024;
 

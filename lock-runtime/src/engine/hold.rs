@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use tokio::sync::Notify;
 
 use super::clock::{Clock, Moment};
+use crate::contract::Owner;
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
 use crate::mode::Mode;
-use crate::store::Owner;
 
 /// Why a hold is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

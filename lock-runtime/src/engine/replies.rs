@@ -12,9 +12,9 @@ use super::hold::Hold;
 use super::id_map::{self, IdMap};
 use super::state::{CallerId, Effect};
 use super::wait::Refusal;
+use crate::contract::StoreError;
 use crate::error::LockError;
 use crate::report::Trouble;
-use crate::store::StoreError;
 
 /// Whether a waiter got its key.
 pub(super) type Admission = Result<Arc<Hold>, Refusal>;

@@ -11,8 +11,8 @@ use super::background::contain;
 use super::clock::Moment;
 use super::shell::Engine;
 use super::state::{Answer, Exchange, State, Work};
+use crate::contract::{Calls, Failure, Request, Store, StoreError, inline};
 use crate::report;
-use crate::store::{Calls, Failure, Request, Store, StoreError, inline};
 
 /// Lets the next requests go when it drops.
 struct Sending<'a>(&'a Engine);

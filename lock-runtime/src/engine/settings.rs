@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::token_offset::TokenOffset;
-use crate::store::{Abilities, Kind};
+use crate::contract::Abilities;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
-    pub kind: Kind,
+    /// The store's name in spans and metrics.
+    pub store_name: &'static str,
     pub abilities: Abilities,
     /// The bound on each request to the store.
     pub timeout: Duration,

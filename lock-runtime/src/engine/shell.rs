@@ -22,12 +22,12 @@ use super::state::{CallerId, Life, Renewal, State, Usage};
 use super::terms::Terms;
 use super::token_offset::TokenOffset;
 use super::wait::Wait;
+use crate::contract::{Abilities, Store, StoreError, inline};
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
 use crate::mode::Mode;
 use crate::process::Origin;
 use crate::report::{self, Labels, Reporter, Trouble};
-use crate::store::{Abilities, Store, StoreError, inline};
 
 /// One client's locks.
 pub(crate) struct Engine {
@@ -51,7 +51,7 @@ pub(crate) struct Engine {
     closing: watch::Sender<bool>,
     /// Has a receiver for each [`Candidacy`].
     candidacies: watch::Sender<()>,
-    store_name: &'static str,
+    pub store_name: &'static str,
     reporter: Reporter,
     origin: Origin,
 }
@@ -79,7 +79,7 @@ impl Receipt {
 impl Engine {
     pub(super) fn new(store: Arc<dyn Store>, settings: Settings, clock: Clock) -> Self {
         let Settings {
-            kind,
+            store_name,
             abilities,
             timeout,
             unavailable_after,
@@ -99,7 +99,7 @@ impl Engine {
             changed: Notify::new(),
             closing: watch::Sender::new(false),
             candidacies: watch::Sender::new(()),
-            store_name: kind.name(),
+            store_name,
             reporter: Reporter::new(),
             origin: Origin::here(),
         }

@@ -1,8 +1,8 @@
 //! `?token_offset=N`: the difference between the tokens that a store has and those that users see.
 
+use crate::connect::url::{StoreUrl, UrlError};
+use crate::contract::StoreError;
 use crate::info::LockInfo;
-use crate::store::StoreError;
-use crate::url::{StoreUrl, UrlError};
 
 const MAX_TOKEN: u64 = (1 << 53) - 1;
 

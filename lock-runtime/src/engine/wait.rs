@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::clock::Moment;
+use crate::contract::{Priority, StoreError};
 use crate::error::{ErrorKind, LockError};
 use crate::info::Holder;
-use crate::store::{Priority, StoreError};
 
 /// What the engine knows of a call that waits, besides its [`Terms`](super::Terms).
 #[derive(Clone, Copy, Debug)]

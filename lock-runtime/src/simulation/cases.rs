@@ -12,8 +12,8 @@ use super::faults::{Fate, Flaw, Verb};
 use super::setup::Setup;
 use super::time::{self, elapsed, ms};
 use super::world::{World, simulate};
+use crate::contract::{Abilities, Failure, Owner};
 use crate::engine::Moment;
-use crate::store::{Abilities, Failure, Owner};
 use crate::{ErrorKind, LockError};
 
 /// Two clients, 1 ms from a store that is like Redis.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::random::{one_in, pick};
 use super::time::{self, ms};
+use crate::contract::Failure;
 use crate::engine::Moment;
-use crate::store::Failure;
 
 /// The longest that a message is held up.
 pub(super) const LONGEST_DELAY: Duration = ms(1500);

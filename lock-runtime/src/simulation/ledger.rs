@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::journal::{Rule, require, saw};
 use super::time::{self, ms};
 use crate::LockHandle;
+use crate::contract::admission::Load;
+use crate::contract::{Acquire, Grant, Owner};
 use crate::engine::Moment;
 use crate::info::LockInfo;
 use crate::mode::Mode;
-use crate::store::admission::Load;
-use crate::store::{Acquire, Grant, Owner};
 
 /// Time for a request to reach the store when nothing goes wrong, also from behind other requests.
 pub(super) const TRANSIT: Duration = ms(100);

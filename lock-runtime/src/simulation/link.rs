@@ -17,13 +17,14 @@ use super::protocol::Protocol;
 use super::server::Server;
 use super::setup::Setup;
 use super::time::ms;
+use crate::contract::{
+    Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew,
+    Renewed, Request, Store, StoreError, Taken,
+};
 use crate::info::LockInfo;
 use crate::key::Key;
 use crate::mode::Mode;
-use crate::store::{
-    Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew,
-    Renewed, Request, Store, StoreError, Table, Taken,
-};
+use crate::stores::Table;
 
 pub(super) struct Link {
     client: usize,

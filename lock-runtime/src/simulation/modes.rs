@@ -11,7 +11,7 @@ use super::faults::Fate;
 use super::setup::Setup;
 use super::time::{elapsed, ms};
 use crate::ErrorKind;
-use crate::store::{Abilities, Failure};
+use crate::contract::{Abilities, Failure};
 
 /// A store whose requests can overtake each other, like a database.
 const UNORDERED: Setup = Setup {

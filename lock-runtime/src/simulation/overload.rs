@@ -13,7 +13,7 @@ use super::faults::{Fate, Verb};
 use super::setup::Setup;
 use super::time::{elapsed, ms};
 use super::world::World;
-use crate::store::{Abilities, Failure};
+use crate::contract::{Abilities, Failure};
 use crate::{ErrorKind, LockGuard, Retry};
 
 /// A store that takes four requests of a kind at a time, 10 ms away.

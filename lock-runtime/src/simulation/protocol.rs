@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::faults::Verb;
 use super::journal::{Rule, require};
-use crate::store::Owner;
+use crate::contract::Owner;
 
 #[derive(Default)]
 pub(super) struct Protocol {

@@ -16,9 +16,9 @@ use super::random::{one_in, pick};
 use super::setup::Setup;
 use super::time::{self, ms};
 use super::world::{World, simulate};
+use crate::contract::Abilities;
 use crate::engine::Moment;
 use crate::mode::Mode;
-use crate::store::Abilities;
 
 const DEFAULT_SEEDS: u64 = 2000;
 

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use super::ledger::Ledger;
 use super::setup::Setup;
 use super::wire::Wire;
+use crate::contract::Context;
 use crate::info::LockInfo;
-use crate::store::{Context, Table};
+use crate::stores::Table;
 
 pub(super) struct Server {
     pub setup: Setup,

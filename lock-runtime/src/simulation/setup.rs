@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::faults::Flaw;
+use crate::contract::Abilities;
 use crate::engine::Moment;
-use crate::store::Abilities;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Setup {

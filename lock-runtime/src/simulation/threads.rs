@@ -9,9 +9,11 @@ use tokio::runtime::Builder;
 
 use super::random::one_in;
 use super::time::ms;
+use crate::connect::login::LoginSource;
+use crate::connect::url::StoreUrl;
+use crate::contract::Context;
 use crate::engine::{self, Clock, background};
-use crate::store::{self, Context, Kind};
-use crate::url::StoreUrl;
+use crate::stores::{self, Kind};
 use crate::{ErrorKind, LockClient};
 
 /// Far beyond what anything here takes, and short of the ttl, so that no expiry hides a stall.
@@ -24,9 +26,10 @@ fn callers_on_many_threads_take_turns_and_leave_nothing() {
     let url: StoreUrl = "memory://threads".parse().unwrap();
     let connect = async || {
         let (context, wakes) = Context::new("", PATIENCE);
-        let connector = store::connector(Kind::Memory, &url, context).unwrap();
+        let login = LoginSource::new(&url, None).unwrap();
+        let connector = stores::connector(Kind::Memory, &url, login, context).unwrap();
         let settings = engine::Settings {
-            kind: Kind::Memory,
+            store_name: "memory",
             abilities: connector.abilities(),
             timeout: PATIENCE,
             unavailable_after: None,
@@ -37,7 +40,7 @@ fn callers_on_many_threads_take_turns_and_leave_nothing() {
     };
     let background = background::runtime().unwrap();
     let engines = [(); 2].map(|()| background.block_on(connect()));
-    let clients = (engines.clone()).map(|it| LockClient::new(it, Kind::Memory, url.clone(), None));
+    let clients = (engines.clone()).map(|it| LockClient::new(it, url.clone(), None));
 
     let last_tokens = [AtomicU64::new(0), AtomicU64::new(0)];
     thread::scope(|threads| {

@@ -16,7 +16,6 @@ use super::setup::Setup;
 use super::time::{self, ms};
 use crate::LockClient;
 use crate::engine::{self, Engine};
-use crate::store::Kind;
 
 /// A scenario that takes longer than this is stuck.
 const HORIZON: Duration = ms(120_000);
@@ -64,7 +63,7 @@ impl World {
         for client in 0..setup.clients {
             let (link, wakes) = Link::new(client, server.clone());
             let settings = engine::Settings {
-                kind: Kind::Memory,
+                store_name: "memory",
                 abilities: setup.abilities,
                 timeout: setup.timeout,
                 unavailable_after: setup.unavailable_after,
@@ -72,7 +71,7 @@ impl World {
             };
             let engine = engine::start(Arc::new(link.clone()), wakes, settings, time::clock());
             let url = "memory://".parse().unwrap();
-            clients.push(LockClient::new(engine.clone(), Kind::Memory, url, None));
+            clients.push(LockClient::new(engine.clone(), url, None));
             links.push(link);
             engines.push(engine);
         }

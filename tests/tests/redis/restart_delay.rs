@@ -128,7 +128,7 @@ async fn a_new_client_without_info_notices_a_promotion() {
 
 #[test]
 fn a_new_prefix_on_a_server_that_has_run_for_ten_minutes_need_not_wait() {
-    let survey = include_str!("../../../lock-runtime/src/store/redis/lua/survey.lua");
+    let survey = include_str!("../../../lock-runtime/src/stores/redis/lua/survey.lua");
     let script = redis::Script::new(&format!(
         "local real = redis
          local redis = {{call = real.call, sha1hex = real.sha1hex}}

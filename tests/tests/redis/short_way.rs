@@ -7,7 +7,7 @@ use redis::{Script, ScriptInvocation};
 macro_rules! lua {
     ($($file:literal),+) => {
         concat!($(include_str!(concat!(
-            "../../../lock-runtime/src/store/redis/lua/", $file, ".lua"
+            "../../../lock-runtime/src/stores/redis/lua/", $file, ".lua"
         ))),+)
     };
 }

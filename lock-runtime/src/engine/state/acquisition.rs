@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::agenda::Agenda;
 use super::event::CallerId;
 use super::outbox::Lane;
+use crate::contract::{Acquire, Acquired, Failure, Owner, StoreError, Taken};
 use crate::engine::clock::Moment;
 use crate::engine::terms::Terms;
 use crate::retry::Streak;
-use crate::store::{Acquire, Acquired, Failure, Owner, StoreError, Taken};
 
 pub(super) struct Acquisition {
     /// `None` if its waiter left while a request was in flight. The answer is then undone.

@@ -6,11 +6,11 @@ use super::event::{Effect, KeyId};
 use super::health::Health;
 use super::outbox::Outbox;
 use super::timers::Timers;
+use crate::contract::{Abilities, Owner};
 use crate::engine::clock::Moment;
 use crate::engine::id_map::IdMap;
 use crate::engine::settings::Settings;
 use crate::engine::token_offset::TokenOffset;
-use crate::store::{Abilities, Owner};
 
 /// A key's state machine reads the time and the settings here, and writes its output here.
 pub(super) struct Agenda {

@@ -5,13 +5,13 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::contract::{Acquire, Owner, Release, Renew, Request, StoreError};
 use crate::engine::clock::Moment;
 use crate::engine::hold::Hold;
 use crate::engine::terms::Terms;
 use crate::engine::wait::{Refusal, Wait};
 use crate::error::LockError;
 use crate::report::Trouble;
-use crate::store::{Acquire, Owner, Release, Renew, Request, StoreError};
 
 /// Someone who waits for a reply: to a request for a key, a release or a refresh. Ids rise, so they
 /// also give the order of arrival.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::event::Effect;
+use crate::contract::{Failure, StoreError};
 use crate::engine::clock::Moment;
-use crate::store::{Failure, StoreError};
 
 /// A shorter run of failures, such as a reconnection, is not worth a warning.
 const OUTAGE: Duration = Duration::from_secs(1);

@@ -239,10 +239,10 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::contract::{Abilities, Owner};
     use crate::engine::state::event::KeyId;
     use crate::engine::{Settings, TokenOffset};
     use crate::key::Key;
-    use crate::store::{Abilities, Kind, Owner};
 
     #[test]
     #[should_panic = "an invariant is broken: the holders are the live leases"]
@@ -262,7 +262,7 @@ mod tests {
             inline: None,
         };
         let settings = Settings {
-            kind: Kind::Memory,
+            store_name: "memory",
             abilities,
             timeout: Duration::ZERO,
             unavailable_after: None,

@@ -15,13 +15,15 @@ use super::owners::{Owners, Stage};
 use super::release::{PendingRelease, Purpose, Verdict};
 use super::small_map::{SmallMap, SmallSet};
 use super::wait_queue::{WaitQueue, Waiter};
+use crate::contract::{
+    Acquire, Acquired, Failure, Grant, Owner, Release, Renew, StoreError, Taken,
+};
 use crate::engine::clock::Moment;
 use crate::engine::hold::{End, Hold};
 use crate::engine::terms;
 use crate::engine::wait::Refusal;
 use crate::key::Key;
 use crate::retry::Streak;
-use crate::store::{Acquire, Acquired, Failure, Grant, Owner, Release, Renew, StoreError, Taken};
 
 pub(super) struct KeyState {
     pub key: Key,

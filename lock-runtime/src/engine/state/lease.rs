@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::event::{Answer, CallerId, Effect, Renewal};
+use crate::contract::{Grant, Owner, Renew, Renewed};
 use crate::engine::clock::{Moment, earliest};
 use crate::engine::hold::{End, Hold};
 use crate::engine::terms::{self, Terms};
@@ -15,7 +16,6 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::report::Trouble;
 use crate::retry::{Retry, Streak};
-use crate::store::{Grant, Owner, Renew, Renewed};
 
 /// How long after a grant it may still pass from one local caller to the next.
 const PASSES_ON_FOR: Duration = Duration::from_millis(5);

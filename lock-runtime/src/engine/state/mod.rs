@@ -45,8 +45,8 @@ use super::id_map;
 use super::settings::Settings;
 use super::terms::Terms;
 use super::wait::{Refusal, Wait};
+use crate::contract::{Acquire, Owner, Release, Renew, Request};
 use crate::key::Key;
-use crate::store::{Acquire, Owner, Release, Renew, Request};
 
 /// The most timers that one tick fires, so that callers soon get the mutex.
 const TIMERS_PER_TICK: usize = 1024;

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::renewals::Renewals;
 use super::unread::UnreadAnswers;
+use crate::contract::{Abilities, Owner};
 use crate::engine::clock::{Moment, earliest};
 use crate::engine::id_map::SPARE_CAPACITY;
 use crate::key::Key;
-use crate::store::{Abilities, Owner};
 
 /// The longest that a request waits for others to join its batch.
 const GATHERING: Duration = Duration::from_millis(1);
@@ -40,7 +40,7 @@ pub(super) struct Outbox {
     pub releases: Window,
     pub renewals: Renewals,
     pub unread: UnreadAnswers,
-    /// Owners to pass to [`Store::forget`](crate::store::Store::forget).
+    /// Owners to pass to [`Store::forget`](crate::contract::Store::forget).
     pub forgotten: Vec<(Key, Owner)>,
     /// When the last batch of releases and acquires went out.
     pub last_exchange: Moment,

@@ -14,8 +14,8 @@ use super::outbox::Lane;
 use super::release::PendingRelease;
 use super::small_map::SmallMap;
 use super::timers::Timer;
+use crate::contract::Owner;
 use crate::engine::clock::Moment;
-use crate::store::Owner;
 
 /// An owner goes through these in order. It skips `Holding` if it gets no grant, `Delaying` unless
 /// its body was cut off, and `Releasing` if it has left nothing in the store.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::agenda::Agenda;
 use super::event::{CallerId, Effect};
+use crate::contract::{Failure, Owner, Release, Released, StoreError};
 use crate::engine::clock::{Moment, earliest};
 use crate::engine::hold::{End, Hold};
 use crate::engine::terms::Terms;
@@ -11,7 +12,6 @@ use crate::error::LockError;
 use crate::key::Key;
 use crate::report::Trouble;
 use crate::retry::{Retry, Streak};
-use crate::store::{Failure, Owner, Release, Released, StoreError};
 
 /// With this many releases pending, an undo that fails is left to expire. Callers that come and go
 /// while the store is down then can't fill the memory.

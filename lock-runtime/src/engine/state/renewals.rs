@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
+use crate::contract::{Owner, Renew};
 use crate::engine::clock::Moment;
 use crate::engine::id_map::{self, IdMap, SPARE_CAPACITY};
-use crate::store::{Owner, Renew};
 
 /// The room beyond the window, as one part in this many of it.
 const RESERVE: usize = 8;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::event::{CallerId, KeyId};
+use crate::contract::Owner;
 use crate::engine::clock::Moment;
-use crate::store::Owner;
 
 /// Whose timer it is. Each waiter, owner and key has one at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

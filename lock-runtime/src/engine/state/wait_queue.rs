@@ -14,11 +14,11 @@ use super::agenda::Agenda;
 use super::event::{CallerId, KeyId};
 use super::small_map::{SmallMap, SmallSet};
 use super::timers::Timer;
+use crate::contract::Owner;
 use crate::engine::clock::Moment;
 use crate::engine::terms::Terms;
 use crate::engine::wait::{Refusal, Wait};
 use crate::mode::Mode;
-use crate::store::Owner;
 
 const FEW_TOKENS: u32 = 128;
 const MANY_TOKENS: u32 = 512;

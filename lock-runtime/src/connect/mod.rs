@@ -1,0 +1,38 @@
+//! The means of connecting that all stores share, in the order in which a connection needs them.
+//!
+//! | Module | Has |
+//! |---|---|
+//! | `url` | The parser of store URLs |
+//! | `lazy` | A client's first connection: awaited, or made in the background |
+//! | `dial` | One attempt to connect, shared by all who wait for it |
+//! | `race` | Asking several servers until one answers |
+//! | `login` | The user name and password for each new connection |
+//! | `socket` | Opening a TCP connection or a Unix socket |
+//! | `tls` | The TLS parameters, and the handshake |
+//! | `exposure` | What `diagnose` says of a password that others can get at |
+//! | `task` | Background work that ends with its connection |
+
+// Each store reads its own parts of a URL.
+#![cfg_attr(
+    not(all(
+        feature = "redis-tls",
+        feature = "mysql",
+        feature = "postgres",
+        feature = "zookeeper",
+        feature = "etcd"
+    )),
+    allow(dead_code, unused_imports)
+)]
+
+pub(crate) mod dial;
+pub(crate) mod exposure;
+mod lazy;
+pub(crate) mod login;
+pub(crate) mod race;
+#[cfg(feature = "_server")]
+pub(crate) mod socket;
+pub(crate) mod task;
+pub(crate) mod tls;
+pub(crate) mod url;
+
+pub(crate) use self::lazy::{LazyStore, connect_within};

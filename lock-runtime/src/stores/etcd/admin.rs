@@ -1,0 +1,208 @@
+//! The operator's calls: inspecting, listing and freeing locks, and diagnosing the cluster.
+
+use std::time::Duration;
+
+use etcd_client::{
+    Compare, CompareOp, GetOptions, GetResponse, KeyValue, StatusResponse, Txn, TxnOp,
+};
+use futures_util::future::try_join_all;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+use super::error::Refusal;
+use super::layout;
+use super::link::Link;
+use crate::contract::{Context, Failure, Page, StoreError};
+use crate::info::{HolderInfo, LockInfo};
+use crate::stores::queue::{self, format};
+
+/// A history of this many revisions should have been compacted.
+const LONG_HISTORY: i64 = 10_000;
+
+/// Each holder's time left takes a request, so it is not read for a lock with more holders than this.
+const MOST_LEASES_READ: usize = 64;
+
+/// The oldest major and minor version that the locks are known to work on.
+const OLDEST_VERSION: [u32; 2] = [3, 4];
+
+/// Refuses a member that says that it is too old.
+pub(super) async fn check_version(link: &Link) -> Result<(), StoreError> {
+    let Some(status) = status(link).await? else {
+        return Ok(());
+    };
+    let mut numbers = status.version().split('.').map(str::parse);
+    match (numbers.next(), numbers.next(), OLDEST_VERSION) {
+        (Some(Ok(major)), Some(Ok(minor)), oldest) if [major, minor] < oldest => {
+            Err(StoreError::config(format!(
+                "etcd {major}.{minor} is too old: locks need {}.{} or later",
+                oldest[0], oldest[1]
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// It is `None` if the member will not say. Newer versions tell only an administrator.
+async fn status(link: &Link) -> Result<Option<StatusResponse>, StoreError> {
+    match link
+        .call(|| async { link.maintenance().status().await })
+        .await
+    {
+        Ok(status) => Ok(Some(status)),
+        Err(fault) if matches!(fault.refusal, Some(Refusal::Denied | Refusal::Other)) => Ok(None),
+        Err(fault) => Err(fault.error),
+    }
+}
+
+/// Checks the rights that locks need. etcd checks them even for a branch that is not taken.
+pub(super) async fn check_rights(link: &Link, context: &Context) -> Result<(), StoreError> {
+    let key = layout::queue(context, "check");
+    let (first, end) = layout::range(&context.prefix);
+    let never = Compare::version(&*key, CompareOp::Less, 0);
+    let read = TxnOp::get(first, Some(GetOptions::new().with_range(end)));
+    let txn = Txn::new()
+        .when([never])
+        .and_then([read, TxnOp::put(key, "", None)]);
+    // A full cluster refuses this, and an operator must still be able to connect and look.
+    Refusal::Exhausted.to_none(link.txn(txn).await)?;
+    Ok(())
+}
+
+/// The entries that hold the lock, and how many wait.
+async fn holders(link: &Link, queue: &str) -> Result<(Vec<KeyValue>, usize), StoreError> {
+    let listing = |read: &GetResponse| {
+        Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry)))
+    };
+    let mut read = link.get(queue, Some(layout::oldest(1))).await?;
+    if read.more() && !listing(&read).iter().any(|it| it.mode.is_exclusive()) {
+        read = link.get(queue, Some(layout::all())).await?;
+    }
+    let holding = queue::holding(&listing(&read)).len();
+    let all = usize::try_from(read.count()).unwrap_or_default();
+    Ok((read.kvs()[..holding].to_vec(), all.saturating_sub(holding)))
+}
+
+pub(super) async fn inspect(
+    link: &Link,
+    context: &Context,
+    key: &str,
+) -> Result<Option<LockInfo>, StoreError> {
+    let queue = layout::queue(context, key);
+    let (entries, waiters) = holders(link, &queue).await?;
+    if entries.is_empty() {
+        return Ok(None);
+    }
+    let lease_left = async |entry: &KeyValue| {
+        if entry.lease() == 0 || entries.len() > MOST_LEASES_READ {
+            return Ok::<_, StoreError>(None);
+        }
+        let lease = link.call(|| async { link.leases().time_to_live(entry.lease(), None).await });
+        Ok(Some(Duration::from_secs(
+            lease.await?.ttl().try_into().unwrap_or(0),
+        )))
+    };
+    let leases = try_join_all(Vec::from_iter(entries.iter().map(lease_left))).await?;
+    let describe = |(entry, lease_left): (_, &Option<Duration>)| {
+        Some(HolderInfo {
+            lease_left: *lease_left,
+            ..layout::holder_info(&queue, entry)?
+        })
+    };
+    let holders = entries.iter().zip(&leases).filter_map(describe);
+    let mut info = LockInfo::new(key, holders.collect(), Some(waiters));
+    // It is known for another program's entry too.
+    info.lease_left = leases.into_iter().max().flatten();
+    Ok(Some(info))
+}
+
+/// The cursor is the etcd key to start from, percent-encoded.
+pub(super) async fn list(
+    link: &Link,
+    context: &Context,
+    prefix: &str,
+    cursor: Option<&str>,
+) -> Result<Page, StoreError> {
+    let (first, end) = layout::range(&format!("{}{}", context.prefix, format::escape(prefix)));
+    let first = cursor.map_or(first, |cursor| percent_decode_str(cursor).collect());
+    let options = GetOptions::new().with_range(end).with_keys_only();
+    let read = link
+        .get(first, Some(options.with_limit(queue::PAGE as i64)))
+        .await?;
+
+    let entries = read.kvs().iter();
+    let mut keys: Vec<_> = entries
+        .filter_map(|entry| layout::key(context, entry.key()))
+        .collect();
+    keys.dedup();
+    let locks = try_join_all(keys.iter().map(|key| inspect(link, context, key))).await?;
+
+    let next = read.kvs().last().filter(|_| read.more()).map(|last| {
+        match layout::key(context, last.key()) {
+            Some(key) => layout::range(&layout::queue(context, &key)).1,
+            None => [last.key(), &[0]].concat(),
+        }
+    });
+    Ok(Page {
+        locks: locks.into_iter().flatten().collect(),
+        next: next.map(|next| percent_encode(&next, NON_ALPHANUMERIC).to_string()),
+    })
+}
+
+pub(super) async fn force_release(
+    link: &Link,
+    context: &Context,
+    key: &str,
+) -> Result<bool, StoreError> {
+    let queue = layout::queue(context, key);
+    let (entries, _) = holders(link, &queue).await?;
+    if (entries.iter()).any(|entry| layout::holder(&queue, entry).is_none()) {
+        return Err(format::unknown_holder());
+    }
+    // Each etcd key names one owner, so this can't delete a later holder's entry.
+    let delete = |entry: &KeyValue| {
+        let name = entry.key().to_vec();
+        link.call(move || {
+            let name = name.clone();
+            async move { link.kv().delete(name, None).await }
+        })
+    };
+    for some in entries.chunks(queue::PAGE) {
+        try_join_all(Vec::from_iter(some.iter().map(delete))).await?;
+    }
+    Ok(!entries.is_empty())
+}
+
+pub(super) async fn diagnose(link: &Link, context: &Context) -> Result<Vec<String>, StoreError> {
+    match check_rights(link, context).await {
+        Err(error) if error.failure == Failure::Config => return Ok(vec![error.to_string()]),
+        other => other?,
+    }
+    server_findings(link, context).await
+}
+
+/// What only the cluster's owner can mend.
+pub(super) async fn server_findings(
+    link: &Link,
+    context: &Context,
+) -> Result<Vec<String>, StoreError> {
+    let mut findings = Vec::new();
+    let status = status(link).await?;
+    for alarm in status.iter().flat_map(|status| status.errors()) {
+        findings.push(format!(
+            "etcd reports `{}`, and may refuse locks: mend the cause, then run `etcdctl alarm disarm`",
+            alarm.trim().escape_debug()
+        ));
+    }
+    let (key, first) = (
+        layout::queue(context, "check"),
+        GetOptions::new().with_revision(1),
+    );
+    let oldest = Refusal::Compacted.to_none(link.get(key, Some(first)).await)?;
+    if oldest.and_then(|read| Some(read.header()?.revision())) >= Some(LONG_HISTORY) {
+        findings.push(
+            "etcd has never compacted its history, which grows with every lock until the \
+             cluster is full: start it with `--auto-compaction-retention=1h`"
+                .to_owned(),
+        );
+    }
+    Ok(findings)
+}

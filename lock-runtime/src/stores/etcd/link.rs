@@ -1,0 +1,251 @@
+//! The connection to one member, and the requests that go over it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use etcd_client::{
+    Error, GetOptions, GetResponse, KvClient, LeaseClient, LeaseGrantOptions, MaintenanceClient,
+    ResponseHeader, Txn, TxnOp, TxnOpResponse, TxnResponse, WatchClient,
+};
+use futures_util::TryFutureExt;
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::batch::Gathered;
+use super::error::{Fault, Refusal};
+use super::health::{Health, RequestKind};
+use super::keep_alive;
+use super::session::Session;
+use crate::contract::{Failure, StoreError};
+use crate::stores::queue::{History, Position};
+
+/// The most reads to make in one transaction. etcd allows 128 by default.
+pub(super) const MOST_READS: usize = 64;
+
+/// An etcd key, and how to read it.
+pub(super) type Read = (Vec<u8>, Option<GetOptions>);
+
+/// A connection to one member.
+pub(super) struct Link {
+    session: Session,
+    /// Its index among the URL's addresses.
+    pub member: usize,
+    /// A key that we may read.
+    probe: Arc<str>,
+    pub gathered: Gathered,
+    health: Mutex<Health>,
+    /// Fails the requests that are in flight.
+    abandoned: Notify,
+    is_replaced: watch::Sender<bool>,
+    /// The Raft term of the last read that a majority confirmed. It changes with the leader.
+    term: AtomicU64,
+    history: Arc<History>,
+}
+
+impl Link {
+    pub(super) fn new(
+        session: Session,
+        member: usize,
+        probe: Arc<str>,
+        history: Arc<History>,
+    ) -> Self {
+        Self {
+            session,
+            member,
+            probe,
+            gathered: Gathered::default(),
+            health: Mutex::default(),
+            abandoned: Notify::new(),
+            is_replaced: watch::Sender::new(false),
+            term: AtomicU64::new(0),
+            history,
+        }
+    }
+
+    /// Sends a request, and notes whether the member answered.
+    pub(super) async fn call<T, F>(&self, request: impl Fn() -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.call_as(RequestKind::Other, request).await
+    }
+
+    async fn call_as<T, F>(&self, kind: RequestKind, request: impl Fn() -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let abandoned = self.abandoned.notified();
+        self.health.lock().asked(kind, Instant::now());
+        let outcome = tokio::select! {
+            biased;
+            // The client crate's futures take kilobytes, and every caller's would hold a copy.
+            outcome = Box::pin(self.session.call(request)) => outcome,
+            () = abandoned => {
+                let message = "etcd's member stopped answering, or its leader changed";
+                return Err(Fault { refusal: None, error: StoreError::new(Failure::Unknown, message) });
+            }
+        };
+        match &outcome {
+            Err(Fault { refusal: None, .. }) => self.health.lock().fail(),
+            _ => self.health.lock().answered(kind),
+        }
+        outcome
+    }
+
+    /// Makes a lease and gives its length, or `None` if an earlier try made it.
+    pub(super) async fn grant_lease(
+        &self,
+        id: i64,
+        ttl: Duration,
+    ) -> Result<Option<Duration>, Fault> {
+        let seconds = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
+        let options = || Some(LeaseGrantOptions::new().with_id(id));
+        let granted = self.call(|| async { self.leases().grant(seconds, options()).await });
+        let granted = Refusal::LeaseExists.to_none(granted.await)?;
+        Ok(granted.map(|lease| Duration::from_secs(lease.ttl().try_into().unwrap_or(0))))
+    }
+
+    /// Ends a lease, if it exists, and so deletes its keys.
+    pub(super) async fn revoke_lease(&self, id: i64) -> Result<(), Fault> {
+        let revoked = self.call(|| async { self.leases().revoke(id).await });
+        Refusal::NoLease.to_none(revoked.await).map(drop)
+    }
+
+    /// Starts leases afresh, and gives those that were there.
+    pub(super) async fn keep_alive(&self, leases: &[i64]) -> Result<Vec<i64>, Fault> {
+        let send = || keep_alive::send(self.session.channel.clone(), leases).err_into();
+        self.call_as(RequestKind::KeepAlive, send).await
+    }
+
+    /// A read that a majority confirms.
+    pub(super) async fn get(
+        &self,
+        key: impl Into<Vec<u8>>,
+        options: Option<GetOptions>,
+    ) -> Result<GetResponse, Fault> {
+        let key = key.into();
+        let get = || async { self.kv().get(key.clone(), options.clone()).await };
+        let response = self.call(get).await?;
+        self.note_read(response.header());
+        Ok(response)
+    }
+
+    /// Several reads that a majority confirms, though not always at one revision.
+    pub(super) async fn get_all(&self, reads: &[Read]) -> Result<Vec<GetResponse>, StoreError> {
+        if reads.len() > 1 {
+            let operation = |(key, options): &Read| TxnOp::get(key.clone(), options.clone());
+            let txn = Txn::new().and_then(Vec::from_iter(reads.iter().map(operation)));
+            match self.txn(txn).await {
+                Ok(response) => {
+                    self.note_read(response.header());
+                    let answers = Some(reads_of(&response));
+                    return (answers.filter(|it| it.len() == reads.len())).ok_or_else(missing_read);
+                }
+                // A full etcd 3.4 refuses even a transaction that only reads, but not a single read.
+                Err(Fault {
+                    refusal: Some(Refusal::Exhausted | Refusal::TooManyOps),
+                    ..
+                }) => {}
+                Err(fault) => return Err(fault.error),
+            }
+        }
+        let get = |(key, options): &Read| self.get(key.clone(), options.clone());
+        Ok(try_join_all(Vec::from_iter(reads.iter().map(get))).await?)
+    }
+
+    pub(super) async fn txn(&self, txn: Txn) -> Result<TxnResponse, Fault> {
+        self.call(|| async { self.kv().txn(txn.clone()).await })
+            .await
+    }
+
+    /// Checks that the member serves. A learner does not, nor does a member without a majority.
+    pub(super) async fn probe(&self) -> Result<(), Fault> {
+        self.get(&*self.probe, None).await.map(drop)
+    }
+
+    pub(super) fn term(&self) -> u64 {
+        self.term.load(Ordering::Relaxed)
+    }
+
+    fn note_read(&self, header: Option<&ResponseHeader>) {
+        let term = header.map_or(0, ResponseHeader::raft_term);
+        self.term.store(term, Ordering::Relaxed);
+        let revision = header.map_or(0, ResponseHeader::revision);
+        self.history.note(Position(revision));
+    }
+
+    /// A batch of reads of queues with long keys can pass tonic's default limit of 4 MB.
+    pub(super) fn kv(&self) -> KvClient {
+        (self.session.client.kv_client()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(super) fn leases(&self) -> LeaseClient {
+        self.session.client.lease_client()
+    }
+
+    pub(super) fn maintenance(&self) -> MaintenanceClient {
+        self.session.client.maintenance_client()
+    }
+
+    pub(super) fn watches(&self) -> WatchClient {
+        self.session.client.watch_client()
+    }
+
+    /// Whether the link is worth another request. It is not once a request has failed, or an answer
+    /// is overdue by `patience`, until it passes a [`recheck`](Self::recheck).
+    pub(super) fn check_health(&self, patience: Duration) -> bool {
+        let mut health = self.health.lock();
+        health.fail_if_silent(patience, Instant::now());
+        !health.has_failed()
+    }
+
+    /// Says whether a link that had failed works again. Unless it does, and under the same leader,
+    /// its requests are abandoned: etcd leaves those that went to a former leader unanswered.
+    pub(super) async fn recheck(&self) -> bool {
+        let term = self.term();
+        let works = self.probe().await.is_ok();
+        if !works || self.term() != term {
+            self.abandon_requests();
+        }
+        if works {
+            *self.health.lock() = Health::default();
+        }
+        works
+    }
+
+    pub(super) fn abandon_requests(&self) {
+        self.abandoned.notify_waiters();
+    }
+
+    pub(super) fn mark_replaced(&self) {
+        self.is_replaced.send_replace(true);
+    }
+
+    /// Returns once new requests go to another link.
+    pub(super) async fn replacement(&self) {
+        let _ = self.is_replaced.subscribe().wait_for(|it| *it).await;
+    }
+}
+
+/// The answers to the reads in a transaction.
+pub(super) fn reads_of(response: &TxnResponse) -> Vec<GetResponse> {
+    let read = |answer| match answer {
+        TxnOpResponse::Get(read) => Some(read),
+        _ => None,
+    };
+    response
+        .op_responses()
+        .into_iter()
+        .filter_map(read)
+        .collect()
+}
+
+pub(super) fn missing_read() -> StoreError {
+    StoreError::new(
+        Failure::Unknown,
+        "etcd's answer to a transaction lacks a read",
+    )
+}

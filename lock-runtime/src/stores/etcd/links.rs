@@ -1,0 +1,129 @@
+//! Choosing the member to talk to: one at a time, until it fails or stops answering.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::backoff::Backoff;
+use super::link::Link;
+use super::members::Members;
+use crate::connect::dial::SharedDial;
+use crate::contract::StoreError;
+
+/// Gives out the current link, and replaces it.
+pub(super) struct Links {
+    choice: Arc<Choice>,
+    dial: SharedDial,
+}
+
+struct Choice {
+    members: Arc<Members>,
+    current: Mutex<Arc<Link>>,
+    backoff: Backoff,
+    /// How long a member may leave all requests unanswered before new requests go elsewhere.
+    patience: Duration,
+}
+
+impl Links {
+    pub(super) fn new(members: Arc<Members>, link: Arc<Link>, timeout: Duration) -> Self {
+        let choice = Choice {
+            members,
+            current: Mutex::new(link),
+            backoff: Backoff::default(),
+            patience: timeout / 5,
+        };
+        Self {
+            choice: Arc::new(choice),
+            dial: SharedDial::default(),
+        }
+    }
+
+    /// A link that is worth trying. `unanswered_for` is as in [`Renew`](crate::contract::Renew).
+    pub(super) async fn get(
+        &self,
+        unanswered_for: Option<Duration>,
+    ) -> Result<Arc<Link>, StoreError> {
+        let healthy = |patience| Some(self.choice.current()).filter(|it| it.check_health(patience));
+        let patience = self.choice.patience;
+        // Only half counts: that renewal may have gone out late, or had part of its answer.
+        let silence = unanswered_for.map_or(Duration::MAX, |time| time / 2);
+        if let Some(link) = healthy(patience.min(silence)) {
+            return Ok(link);
+        }
+        let replace = || {
+            let choice = self.choice.clone();
+            async move { choice.backoff.run(choice.replace()).await }
+        };
+        self.dial.get(|| healthy(patience), replace).await
+    }
+
+    /// Runs requests on a link, and replaces it meanwhile if it falls silent. No later request can
+    /// be counted on to notice that: they may all be waiting for the room that these take.
+    pub(super) async fn run<T, F>(
+        &self,
+        unanswered_for: Option<Duration>,
+        requests: impl FnOnce(Arc<Link>) -> F,
+    ) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let link = self.get(unanswered_for).await?;
+        let supervise = async {
+            loop {
+                sleep(self.choice.patience / 4).await;
+                let _ = self.get(None).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = requests(link) => outcome,
+            never = supervise => never,
+        }
+    }
+}
+
+impl Choice {
+    fn current(&self) -> Arc<Link> {
+        self.current.lock().clone()
+    }
+
+    /// Makes a new link, or keeps the old one if that works again first. So a member that was only
+    /// slow serves on, even if no new connection or login can be had.
+    async fn replace(&self) -> Result<(), StoreError> {
+        let old = self.current();
+        let recovery = async {
+            sleep(self.members.round()).await;
+            old.recheck().await
+        };
+        let dialed = tokio::select! {
+            dialed = Box::pin(self.members.dial_after(&old)) => dialed,
+            true = recovery => return Ok(()),
+        };
+        match dialed {
+            Ok(new) => {
+                *self.current.lock() = new.clone();
+                old.mark_replaced();
+                tokio::spawn(retire(old.clone(), new, self.patience));
+                Ok(())
+            }
+            Err(_) if timeout(self.patience, old.recheck()).await == Ok(true) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Lets the requests on the old link finish if it is about as quick as the new one. Otherwise they
+/// fail now, and the engine repeats them on the new link without waiting for their time-out.
+async fn retire(old: Arc<Link>, new: Arc<Link>, patience: Duration) {
+    let outpaced = async {
+        let began = Instant::now();
+        let _ = timeout(patience * 5, new.probe()).await;
+        sleep(began.elapsed() + patience / 2).await;
+    };
+    tokio::select! {
+        _ = old.recheck() => {}
+        () = outpaced => old.abandon_requests(),
+    }
+}

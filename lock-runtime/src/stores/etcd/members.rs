@@ -1,0 +1,142 @@
+//! The members that the URL names, and connecting to the first of them that serves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::link::Link;
+use super::session::{Logins, Session, User};
+use super::{layout, transport};
+use crate::connect::exposure::Exposure;
+use crate::connect::login::LoginSource;
+use crate::connect::race::Race;
+use crate::connect::tls::Tls;
+use crate::connect::tls::TlsSettings;
+use crate::connect::url::{Address, StoreUrl};
+use crate::contract::{Context, Failure, StoreError, timeouts};
+use crate::stores::queue::History;
+
+const DEFAULT_PORT: u16 = 2379;
+
+/// How long one member gets to answer a new connection before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+pub(super) struct Members {
+    addresses: Vec<Address>,
+    tls: Option<TlsSettings>,
+    logins: Arc<Logins>,
+    exposure: Exposure,
+    /// A key that we may read.
+    probe: Arc<str>,
+    dial_limit: Duration,
+    pub history: Arc<History>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dial {
+    First,
+    /// The URL has worked, so its user needs no hints about TLS.
+    Again,
+}
+
+impl Members {
+    pub(super) fn new(
+        url: &StoreUrl,
+        login: LoginSource,
+        context: &Context,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            addresses: url.addresses(DEFAULT_PORT)?,
+            tls: url.tls()?,
+            logins: Arc::new(Logins::new(login, context)?),
+            exposure: Exposure::default(),
+            probe: layout::queue(context, "check").into(),
+            dial_limit: timeouts::dial_limit(context.timeout),
+            history: Arc::default(),
+        })
+    }
+
+    pub(super) fn tls_finding(&self) -> Option<String> {
+        self.exposure.finding(self.tls.as_ref())
+    }
+
+    /// How long a dial takes to get round to every member.
+    pub(super) fn round(&self) -> Duration {
+        HEAD_START * self.addresses.len() as u32
+    }
+
+    pub(super) async fn dial_first(&self) -> Result<Arc<Link>, StoreError> {
+        (self.dial(fastrand::usize(..self.addresses.len()), Dial::First)).await
+    }
+
+    /// Tries the member of the `failed` link last.
+    pub(super) async fn dial_after(&self, failed: &Link) -> Result<Arc<Link>, StoreError> {
+        self.dial(failed.member + 1, Dial::Again).await
+    }
+
+    /// Connects to the first member that answers, trying them from `first` on.
+    async fn dial(&self, first: usize, dial: Dial) -> Result<Arc<Link>, StoreError> {
+        let tls = self.load_tls().await.map_err(StoreError::at_login)?;
+        let user = self.logins.fetch().await?;
+        if user.is_some() {
+            for address in &self.addresses {
+                self.exposure.note(&address.host);
+            }
+        }
+        let count = self.addresses.len();
+        let open = |index| self.open((first + index) % count, tls.as_ref(), user.clone(), dial);
+        let mut race = Race::new(count, HEAD_START, open).repeating();
+        if let Ok(Some(link)) = timeout(self.dial_limit, race.next_success()).await {
+            return Ok(Arc::new(link));
+        }
+        let problem =
+            (race.into_failure()).unwrap_or_else(|| StoreError::timed_out(self.dial_limit));
+        if problem.needs_mending() {
+            return Err(problem);
+        }
+        let hint = match (dial, &tls) {
+            (Dial::Again, _) => "",
+            (Dial::First, None) => "; if the server expects TLS, add `tls=true`",
+            (Dial::First, Some(_)) => {
+                "; check that the port speaks TLS, and whether it needs `tls_cert` and `tls_key`"
+            }
+        };
+        let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
+        let addresses = addresses.join(",");
+        let message = format!("can't connect to etcd at {addresses}: {problem}{hint}");
+        Err(StoreError::new(Failure::NotApplied, message))
+    }
+
+    async fn load_tls(&self) -> Result<Option<Tls>, StoreError> {
+        match &self.tls {
+            Some(settings) => Ok(Some(settings.load().await?)),
+            None => Ok(None),
+        }
+    }
+
+    async fn open(
+        &self,
+        member: usize,
+        tls: Option<&Tls>,
+        user: Option<User>,
+        dial: Dial,
+    ) -> Result<Link, StoreError> {
+        let address = &self.addresses[member];
+        let open = async {
+            let connection = transport::connect(address, tls).await;
+            let connection = connection.map_err(StoreError::at_login)?;
+            let session = Session::open(connection, self.logins.clone(), user).await?;
+            let link = Link::new(session, member, self.probe.clone(), self.history.clone());
+            link.probe().await?;
+            Ok::<_, StoreError>(link)
+        };
+        match (open.await, tls) {
+            (Err(error), Some(tls)) if dial == Dial::First && !error.needs_mending() => {
+                let refusal = transport::refusal_of_certificate(address, tls).await;
+                Err(refusal.unwrap_or(error))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+}

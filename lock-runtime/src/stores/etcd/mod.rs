@@ -1,0 +1,127 @@
+//! Locks on etcd: a key and a lease for each owner, in the order of their revisions.
+//!
+//! | Modules | Do |
+//! |---|---|
+//! | `entry`, `queue`, `layout` | One owner's key, and finding what is ahead of it |
+//! | `watches`, `batch`, `keep_alive` | Serve many entries with few requests |
+//! | `links`, `members`, `link`, `health` | Choose the member to talk to, and leave one that fails |
+//! | `transport`, `session` | Make a connection, and log in on it |
+
+mod admin;
+mod backoff;
+mod batch;
+mod entry;
+mod error;
+mod health;
+mod keep_alive;
+mod layout;
+mod link;
+mod links;
+mod members;
+mod queue;
+mod session;
+mod transport;
+mod watches;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::entry::{EtcdEntry, Shared};
+use self::links::Links;
+use self::members::Members;
+use super::queue::{Backend, QueueStore};
+use crate::connect::login::LoginSource;
+use crate::connect::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
+use crate::contract::{Abilities, Acquire, Admin, Connector, Context, Page, Store, StoreError};
+use crate::info::LockInfo;
+use crate::key::Key;
+use crate::report;
+
+struct Etcd {
+    shared: Arc<Shared>,
+    tls_finding: Option<String>,
+}
+
+pub(super) struct EtcdConnector {
+    members: Arc<Members>,
+    context: Arc<Context>,
+}
+
+impl EtcdConnector {
+    pub(super) fn new(
+        url: &StoreUrl,
+        login: LoginSource,
+        context: Context,
+    ) -> Result<Self, StoreError> {
+        url.allow_only(&[SERVER_PARAMETERS])?;
+        if !url.path.is_empty() {
+            let problem = "etcd:// takes no path; to keep locks apart, use `?prefix=`";
+            return Err(UrlError::new(problem).into());
+        }
+        Ok(Self {
+            members: Arc::new(Members::new(url, login, &context)?),
+            context: Arc::new(context),
+        })
+    }
+}
+
+#[async_trait]
+impl Connector for EtcdConnector {
+    fn abilities(&self) -> Abilities {
+        QueueStore::<Etcd>::ABILITIES
+    }
+
+    async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
+        let link = self.members.dial_first().await?;
+        admin::check_version(&link).await?;
+        admin::check_rights(&link, &self.context).await?;
+        // These are only advice, so a failure to learn them must not fail the connection.
+        let findings = admin::server_findings(&link, &self.context).await;
+        findings.into_iter().flatten().for_each(report::warning);
+        let links = Links::new(self.members.clone(), link, self.context.timeout);
+        let etcd = Etcd {
+            shared: Arc::new(Shared::new(self.context.clone(), links)),
+            tls_finding: self.members.tls_finding(),
+        };
+        let (context, history) = (self.context.clone(), self.members.history.clone());
+        Ok(Arc::new(QueueStore::new(etcd, context, history)))
+    }
+}
+
+#[async_trait]
+impl Backend for Etcd {
+    type Entry = EtcdEntry;
+
+    const MIN_HOLD: bool = true;
+
+    async fn prepare(&self, request: &Acquire) -> Result<EtcdEntry, StoreError> {
+        self.shared.links.get(None).await?;
+        Ok(EtcdEntry::new(self.shared.clone(), request))
+    }
+}
+
+#[async_trait]
+impl Admin for Etcd {
+    async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
+        let Shared { links, context, .. } = &*self.shared;
+        admin::inspect(&*links.get(None).await?, context, key).await
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        let Shared { links, context, .. } = &*self.shared;
+        admin::list(&*links.get(None).await?, context, prefix, cursor).await
+    }
+
+    async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
+        let Shared { links, context, .. } = &*self.shared;
+        admin::force_release(&*links.get(None).await?, context, key).await
+    }
+
+    async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
+        let Shared { links, context, .. } = &*self.shared;
+        let mut findings = admin::diagnose(&*links.get(None).await?, context).await?;
+        findings.extend(self.tls_finding.clone());
+        Ok(findings)
+    }
+}

@@ -1,0 +1,180 @@
+//! Logging in, and keeping a valid token on one connection.
+//!
+//! A token ends when its time is up, when the member restarts, and when the password changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcd_client::{AuthClient, Client, ConnectOptions, Error};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::http::{HeaderValue, Request, Response};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt};
+
+use super::backoff::Backoff;
+use super::error::{Fault, Refusal};
+use crate::connect::dial::SharedDial;
+use crate::connect::login::{Login, LoginSource};
+use crate::contract::{Context, Failure, StoreError, timeouts};
+
+/// A connection on which each request carries the present token.
+pub(super) type Channel = BoxCloneSyncService<Request<Body>, Response<Body>, Status>;
+
+/// A user's name and password.
+pub(super) type User = (String, String);
+
+/// The source of one client's logins.
+pub(super) struct Logins {
+    source: LoginSource,
+    limit: Duration,
+}
+
+pub(super) struct Session {
+    pub client: Client,
+    pub channel: Channel,
+    authenticator: Arc<Authenticator>,
+    renewal: SharedDial,
+}
+
+struct Authenticator {
+    logins: Arc<Logins>,
+    /// Its requests carry no token. etcd would refuse a login that came with an invalid one.
+    client: AuthClient,
+    token: Arc<Mutex<Token>>,
+    backoff: Backoff,
+}
+
+#[derive(Default)]
+struct Token {
+    value: Option<HeaderValue>,
+    /// Counts the logins on this connection.
+    number: u64,
+}
+
+impl Logins {
+    pub(super) fn new(source: LoginSource, context: &Context) -> Result<Self, StoreError> {
+        match &source {
+            LoginSource::Fixed(login) => drop(user_of(login.clone())?),
+            LoginSource::File { user: None, .. } => return Err(half_a_login()),
+            LoginSource::File { .. } | LoginSource::Callback(_) => {}
+        }
+        Ok(Self {
+            source,
+            limit: timeouts::dial_limit(context.timeout),
+        })
+    }
+
+    pub(super) async fn fetch(&self) -> Result<Option<User>, StoreError> {
+        let login = timeout(self.limit, self.source.fetch()).await;
+        let login = login.unwrap_or_else(|_| {
+            let (source, limit) = ("the credentials callback or `password_file`", self.limit);
+            let message = format!("{source} gave no answer within {limit:?}");
+            Err(StoreError::new(Failure::NotApplied, message))
+        });
+        login.and_then(user_of).map_err(StoreError::at_login)
+    }
+}
+
+impl Session {
+    pub(super) async fn open(
+        connection: tonic::transport::Channel,
+        logins: Arc<Logins>,
+        user: Option<User>,
+    ) -> Result<Self, StoreError> {
+        let options = Some(ConnectOptions::new().with_require_leader(true));
+        let plain = Client::from_channel(etcd_client::Channel::Tonic(connection.clone()), options);
+        let authenticator = Arc::new(Authenticator {
+            logins,
+            client: plain.await?.auth_client(),
+            token: Arc::default(),
+            backoff: Backoff::default(),
+        });
+        authenticator.log_in(user).await?;
+
+        let token = authenticator.token.clone();
+        let add_headers = move |mut request: Request<Body>| {
+            let headers = request.headers_mut();
+            // A member without a leader then refuses the request at once, and ends its streams.
+            headers.insert("hasleader", HeaderValue::from_static("true"));
+            if let Some(token) = token.lock().value.clone() {
+                headers.insert("token", token);
+            }
+            request
+        };
+        let status = |error| Status::from_error(Box::new(error));
+        let channel = Channel::new(connection.map_request(add_headers).map_err(status));
+        let boxed = BoxCloneSyncService::new(channel.clone().map_err(BoxError::from));
+        let client = Client::from_channel(etcd_client::Channel::Custom(boxed), None);
+        Ok(Self {
+            client: client.await?,
+            channel,
+            authenticator,
+            renewal: SharedDial::default(),
+        })
+    }
+
+    /// Makes a request. If etcd refuses its token, it logs in again and repeats it once.
+    pub(super) async fn call<T, F>(&self, request: impl Fn() -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let used = self.token_number();
+        match request().await.map_err(Fault::from) {
+            Err(fault) if fault.refusal == Some(Refusal::NeedsLogin) => {}
+            outcome => return outcome,
+        }
+        let newer = || (self.token_number() != used).then_some(());
+        let renew = || self.authenticator.clone().log_in_again();
+        let renewed = self.renewal.get(newer, renew).await;
+        renewed.map_err(|error| Fault {
+            refusal: Some(Refusal::NeedsLogin),
+            error,
+        })?;
+        Ok(request().await?)
+    }
+
+    fn token_number(&self) -> u64 {
+        self.authenticator.token.lock().number
+    }
+}
+
+impl Authenticator {
+    async fn log_in_again(self: Arc<Self>) -> Result<(), StoreError> {
+        let attempt = async {
+            let (user, limit) = (self.logins.fetch().await?, self.logins.limit);
+            let outcome = timeout(limit, self.log_in(user)).await;
+            outcome.unwrap_or_else(|_| Err(StoreError::timed_out(limit)))
+        };
+        self.backoff.run(attempt).await
+    }
+
+    async fn log_in(&self, user: Option<User>) -> Result<(), StoreError> {
+        let mut value = None;
+        if let Some((name, password)) = user {
+            let answer = self.client.clone().authenticate(name, password).await;
+            let answer = answer.map_err(|error| StoreError::from(error).at_login())?;
+            let mut token = HeaderValue::from_str(answer.token())
+                .map_err(|_| StoreError::new(Failure::NotApplied, "etcd gave a malformed token"))?;
+            token.set_sensitive(true);
+            value = Some(token);
+        }
+        let mut token = self.token.lock();
+        (token.value, token.number) = (value, token.number + 1);
+        Ok(())
+    }
+}
+
+fn user_of(login: Login) -> Result<Option<User>, StoreError> {
+    match (login.user, login.password) {
+        (Some(user), Some(password)) => Ok(Some((user, password))),
+        (None, None) => Ok(None),
+        _ => Err(half_a_login()),
+    }
+}
+
+fn half_a_login() -> StoreError {
+    StoreError::config("etcd needs both a user and a password, as in etcd://user:password@host")
+}

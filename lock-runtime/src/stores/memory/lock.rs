@@ -1,0 +1,247 @@
+//! One key of the in-process store: its holders and its queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use crate::contract::admission::{self, Tally};
+use crate::contract::{Context, Owner, Taken};
+use crate::info::{HolderInfo, LockInfo};
+use crate::mode::Mode;
+
+/// How often a waiter asks again.
+const POLL: Duration = Duration::from_millis(500);
+/// How long a client's places last after its latest acquire on their key.
+const PLACE_LASTS: Duration = Duration::from_secs(2);
+/// How long room is reserved for a waiter whose turn has come. Any acquire keeps all of its client's
+/// places alive, so without this limit a place that the client has forgotten would block the queue.
+const RESERVATION_LASTS: Duration = Duration::from_secs(1);
+
+/// Records and places are numbered in order of arrival.
+#[derive(Default)]
+pub(super) struct Lock {
+    records: BTreeMap<u64, Record>,
+    record_numbers: HashMap<OwnerId, u64>,
+    expiries: BTreeSet<(Instant, u64)>,
+    tally: Tally,
+    queue: BTreeMap<u64, Asker>,
+    place_numbers: HashMap<OwnerId, u64>,
+    last_number: u64,
+    /// When each client with places in the queue was last heard from.
+    heard: HashMap<Arc<str>, Instant>,
+}
+
+/// An owner with the id of its client.
+pub(super) type OwnerId = (Arc<str>, Owner);
+
+/// An owner, and what it asks for.
+#[derive(Clone)]
+pub(super) struct Asker {
+    pub context: Arc<Context>,
+    pub owner: Owner,
+    pub mode: Mode,
+    pub value: Option<Arc<str>>,
+}
+
+/// An owner that takes up room.
+pub(super) struct Record {
+    pub asker: Asker,
+    pub state: State,
+    pub expires: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    /// Its turn has come, and it has yet to ask.
+    Reserved,
+    /// With its token.
+    Held(u64),
+    /// Released, but kept for `min_hold`.
+    Kept(u64),
+}
+
+impl Asker {
+    pub(super) fn id(&self) -> OwnerId {
+        (self.context.client.clone(), self.owner)
+    }
+
+    fn wake(&self) {
+        self.context.wake(self.owner);
+    }
+}
+
+impl Record {
+    fn token(&self) -> Option<u64> {
+        match self.state {
+            State::Reserved => None,
+            State::Held(token) | State::Kept(token) => Some(token),
+        }
+    }
+}
+
+impl Lock {
+    pub(super) fn record(&self, id: &OwnerId) -> Option<&Record> {
+        self.records.get(self.record_numbers.get(id)?)
+    }
+
+    #[cfg(test)]
+    pub(super) fn reserved(&self) -> impl Iterator<Item = &Asker> {
+        let reserved = self
+            .records
+            .values()
+            .filter(|it| it.state == State::Reserved);
+        reserved.map(|record| &record.asker)
+    }
+
+    /// Changes an owner's record, if it has one.
+    pub(super) fn change(&mut self, id: &OwnerId, change: impl FnOnce(&mut Record)) {
+        if let Some(&number) = self.record_numbers.get(id)
+            && let Some(mut record) = self.remove(id)
+        {
+            change(&mut record);
+            self.insert(number, record);
+        }
+    }
+
+    /// Adds a record, in place of the owner's reservation and its place in the queue.
+    pub(super) fn add(&mut self, record: Record) {
+        self.leave(&record.asker.id());
+        self.remove(&record.asker.id());
+        self.last_number += 1;
+        self.insert(self.last_number, record);
+    }
+
+    fn insert(&mut self, number: u64, record: Record) {
+        self.tally.add(record.asker.mode);
+        self.expiries.insert((record.expires, number));
+        self.record_numbers.insert(record.asker.id(), number);
+        self.records.insert(number, record);
+    }
+
+    pub(super) fn remove(&mut self, id: &OwnerId) -> Option<Record> {
+        let number = self.record_numbers.remove(id)?;
+        let record = self.records.remove(&number)?;
+        self.expiries.remove(&(record.expires, number));
+        self.tally.remove(record.asker.mode);
+        Some(record)
+    }
+
+    /// Removes and wakes every holder, and says whether there was one.
+    pub(super) fn remove_holders(&mut self) -> bool {
+        let held = self.records.values().filter(|it| it.token().is_some());
+        let holders = Vec::from_iter(held.map(|record| record.asker.clone()));
+        for holder in &holders {
+            self.remove(&holder.id());
+            holder.wake();
+        }
+        !holders.is_empty()
+    }
+
+    /// Drops the records that have expired, and the waiters at the front whose client is silent. It
+    /// wakes those that have lost their turn, because only a client's oldest waiter polls.
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some((_, number)) = self.expiries.first().filter(|(at, _)| *at <= now) {
+            let record = self.remove(&self.records[number].asker.id());
+            if let Some(record) = record.filter(|it| it.state == State::Reserved) {
+                record.asker.wake();
+            }
+        }
+        while let Some(first) = self.queue.values().next()
+            && self.alive_until(first).is_none_or(|until| until <= now)
+        {
+            first.wake();
+            self.leave(&first.id());
+        }
+    }
+
+    fn alive_until(&self, waiter: &Asker) -> Option<Instant> {
+        Some(*self.heard.get(&waiter.context.client)? + PLACE_LASTS)
+    }
+
+    /// Applies the admission rule to an owner that has no record.
+    pub(super) fn admits(&self, asker: &Asker, now: Instant) -> bool {
+        let own = self.place_numbers.get(&asker.id()).unwrap_or(&u64::MAX);
+        let ahead = self.queue.range(..own).map(|(_, waiter)| waiter);
+        let live = ahead.filter(|waiter| self.alive_until(waiter) > Some(now));
+        admission::admits(asker.mode, self.tally.load(), live.map(|it| it.mode))
+    }
+
+    /// Reserves room for each waiter whose turn has come, and wakes it.
+    pub(super) fn admit_waiters(&mut self, now: Instant) {
+        while let Some(first) = self.queue.values().next().cloned()
+            && self.admits(&first, now)
+        {
+            let alive_until = self.alive_until(&first).unwrap_or(now);
+            self.leave(&first.id());
+            // Only a late copy of an acquire can have queued for an owner that has a record.
+            if self.record(&first.id()).is_none() {
+                first.wake();
+                self.add(Record {
+                    asker: first,
+                    state: State::Reserved,
+                    expires: alive_until.min(now + RESERVATION_LASTS),
+                });
+            }
+            self.expire(now);
+        }
+    }
+
+    /// Keeps the client's places alive, if it has any.
+    pub(super) fn hear_from(&mut self, context: &Context, now: Instant) {
+        if let Some(heard) = self.heard.get_mut(&context.client) {
+            *heard = now;
+        }
+    }
+
+    /// Takes a place at the back of the queue, unless the owner has one.
+    pub(super) fn join(&mut self, asker: Asker, now: Instant) {
+        self.heard.insert(asker.context.client.clone(), now);
+        self.place_numbers.entry(asker.id()).or_insert_with(|| {
+            self.last_number += 1;
+            self.queue.insert(self.last_number, asker);
+            self.last_number
+        });
+    }
+
+    pub(super) fn leave(&mut self, id: &OwnerId) {
+        if let Some(place) = self.place_numbers.remove(id) {
+            self.queue.remove(&place);
+        }
+    }
+
+    pub(super) fn forget_silent_clients(&mut self, now: Instant) {
+        self.heard.retain(|_, heard| *heard + PLACE_LASTS > now);
+    }
+
+    pub(super) fn refusal(&self, now: Instant) -> Taken {
+        let oldest = self.records.values().next();
+        let holder = oldest.filter(|record| record.token().is_some());
+        Taken {
+            holder: holder.map(|record| record.asker.context.holder.clone()),
+            pushed: true,
+            ask_within: (self.expiries.first()).map_or(POLL, |(at, _)| POLL.min(*at - now)),
+        }
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.records.is_empty() && self.queue.is_empty()
+    }
+
+    pub(super) fn info(&self, key: &str, now: Instant) -> Option<LockInfo> {
+        let live = self.records.values().filter(|record| record.expires > now);
+        let describe = |record: &Record| {
+            Some(HolderInfo {
+                token: Some(record.token()?),
+                process: Some(record.asker.context.holder.clone()),
+                lease_left: Some(record.expires - now),
+                mode: record.asker.mode,
+                value: record.asker.value.clone(),
+            })
+        };
+        let holders = Vec::from_iter(live.filter_map(describe));
+        (!holders.is_empty()).then(|| LockInfo::new(key, holders, Some(self.queue.len())))
+    }
+}

@@ -1,0 +1,202 @@
+//! What the queue store needs from a kind of server.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::contract::admission::{self, Load};
+use crate::contract::{Acquire, Admin, StoreError};
+use crate::info::Holder;
+use crate::mode::Mode;
+
+/// One client's connection to a kind of server.
+#[async_trait]
+pub(crate) trait Backend: Admin {
+    type Entry: Entry;
+
+    /// Whether an entry can outlast its holder by a set time. See [`Leaver::Holder`].
+    const MIN_HOLD: bool;
+
+    /// Connects if need be, and prepares the owner's entry. It stores nothing on the server.
+    async fn prepare(&self, request: &Acquire) -> Result<Self::Entry, StoreError>;
+}
+
+/// One owner's entry in one key's queue, and the lease that it lives on.
+///
+/// Any call may fail or be dropped midway, and must then be safe to repeat. A call that finds the
+/// entry or its lease gone fails with [`Failure::Void`](crate::contract::Failure::Void).
+#[async_trait]
+pub(crate) trait Entry: Send + Sync + 'static {
+    /// Creates the entry at the back of the queue, or finds the one that an earlier call created.
+    async fn enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError>;
+
+    /// Its name as a listing has it, once it has entered.
+    fn name(&self) -> Option<Vec<u8>>;
+
+    /// Reads what is ahead of an exclusive entry, and keeps its lease alive.
+    ///
+    /// The read may be stale, provided that it misses no older entry that still exists. `watched`
+    /// is the older entry that the owner watches, if that watch has not fired.
+    async fn ahead(&self, own: Position, watched: Option<&[u8]>) -> Result<Ahead, StoreError>;
+
+    /// Reads the whole queue, for an entry that is not exclusive.
+    ///
+    /// The read may be stale, provided that with any entry it has every older one that still exists.
+    async fn list(&self) -> Result<Snapshot, StoreError>;
+
+    /// Returns when what it waits for may have happened to `older`, also if that was before this
+    /// call. It fails if the watch is lost.
+    async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError>;
+
+    /// Returns when this entry, which holds the lock, may be gone, as after a forced release.
+    /// Without it the holder finds out at its next renewal.
+    async fn removal(&self, _own: Position) -> Result<(), StoreError> {
+        std::future::pending().await
+    }
+
+    /// Has a majority of the servers confirm the entry, and gives the lease to grant. It gives
+    /// `None` if too little of the lease is certain for now.
+    async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError>;
+
+    /// Marks the data of this exclusive entry, which holds the lock, as that of a shared one.
+    async fn downgrade(&self, own: Position) -> Result<(), StoreError>;
+
+    /// Entries with the same id share a lease, and are renewed together.
+    fn lease_id(&self) -> i64;
+
+    /// Extends this entry's lease, as a majority confirms, and then looks for each of `entries`,
+    /// which all live on it. `unanswered_for` is as in [`Renew`](crate::contract::Renew).
+    async fn renew(
+        &self,
+        entries: &[&Self],
+        unanswered_for: Option<Duration>,
+    ) -> Result<Renewal, StoreError>;
+
+    /// Removes the entry, also if it is unknown whether `enter` created it. For a holder, it says
+    /// whether the entry was still there.
+    async fn leave(&self, leaver: Leaver) -> Result<bool, StoreError>;
+
+    /// Sees to it that the entry goes, however long that takes. Nothing renews its lease any more,
+    /// which is enough if no other entry shares it.
+    async fn abandon(&self) {}
+}
+
+/// When an entry was created, in the server's history of all changes. Later entries have higher
+/// positions, so it also serves as the fencing token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position(pub i64);
+
+impl Position {
+    /// The fencing token, if it fits 53 bits.
+    pub(crate) fn token(self) -> Option<u64> {
+        (u64::try_from(self.0).ok()).filter(|token| (1..1 << 53).contains(token))
+    }
+}
+
+/// What an exclusive owner does if the queue is not empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IfTaken {
+    Wait,
+    /// The backend may then save itself the creation of the entry.
+    GiveUp,
+}
+
+/// The outcome of [`Entry::enter`].
+pub(crate) enum Entered {
+    /// With what is ahead of the entry, if the same request showed that.
+    At(Position, Option<Ahead>),
+    /// The queue is not empty, so no entry was made. Only after [`IfTaken::GiveUp`].
+    GaveUp { holder: Option<Holder> },
+}
+
+/// What is ahead of an entry.
+#[derive(Default)]
+pub(crate) struct Ahead {
+    /// The older entry for the owner to watch: the nearest that is known. It is `None` only if there
+    /// is surely none.
+    pub older: Option<Older>,
+    /// The lock's holder, if the read showed it.
+    pub holder: Option<Holder>,
+    /// The lease to grant, if this read also did the work of [`Entry::confirm`].
+    pub confirmed: Option<Duration>,
+}
+
+/// An entry that an owner may have to wait for.
+#[derive(Clone)]
+pub(crate) struct Older {
+    pub name: Vec<u8>,
+    /// Its position, where a name alone could mean a later entry too.
+    pub seen_at: Option<Position>,
+}
+
+/// A whole queue.
+pub(crate) struct Snapshot {
+    /// The oldest first.
+    pub entries: Vec<Listed>,
+    /// No entry with a higher position is among them, whatever their names.
+    pub as_of: Option<Position>,
+}
+
+/// An entry in a listing.
+pub(crate) struct Listed {
+    pub entry: Older,
+    /// It is shared after a downgrade, and exclusive in an unknown format.
+    pub mode: Mode,
+}
+
+/// The entries at the front of a listing that hold the lock.
+pub(crate) fn holding(listing: &[Listed]) -> &[Listed] {
+    &listing[..admission::admitted(Load::NONE, listing.iter().map(|listed| listed.mode))]
+}
+
+/// What a watch waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Until {
+    Gone,
+    GoneOrDowngraded,
+}
+
+/// How a watch has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Seen {
+    /// The entry is certain to be gone.
+    Gone,
+    /// It is worth another look.
+    Change,
+}
+
+/// The outcome of [`Entry::renew`].
+pub(crate) struct Renewal {
+    /// Counted as in [`Grant::lease`](crate::contract::Grant::lease).
+    pub lease: Duration,
+    /// The position of each entry that was asked about, or `None` if it is gone. One that was
+    /// deleted and made again has a new position.
+    pub found: Vec<Option<Position>>,
+}
+
+/// Who leaves a queue.
+#[derive(Clone, Copy)]
+pub(crate) enum Leaver {
+    /// An owner that was never granted the lock.
+    Waiter,
+    /// With `keep`, the entry must stay for that long, whatever becomes of its own lease.
+    Holder {
+        own: Position,
+        keep: Option<Duration>,
+    },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Position;
+
+    #[test]
+    fn a_token_fits_53_bits() {
+        let token = |position| Position(position).token();
+        let last_epoch = (1 << 21) - 1;
+        assert_eq!(token(last_epoch << 32 | 0xffff_ffff), Some((1 << 53) - 1));
+        assert_eq!(token((last_epoch + 1) << 32), None);
+        assert_eq!(token(0), None);
+        assert_eq!(token(-1), None);
+    }
+}

@@ -1,0 +1,255 @@
+//! The engine's requests, carried out on the places of one client.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::future::{join, join_all};
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+
+use super::backend::{Backend, Entry, IfTaken, Position};
+use super::front::Front;
+use super::heartbeat::Heartbeat;
+use super::history::History;
+use super::place::{Outcome, POLL_EVERY, Place};
+use super::renewal;
+use super::young_holds::YoungHolds;
+use crate::contract::{
+    Abilities, Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released,
+    Renew, Renewed, Store, StoreError, Taken,
+};
+use crate::info::LockInfo;
+use crate::key::Key;
+
+/// How soon an owner asks again after [`Outcome::LeaseTooShort`].
+const SHORT_LEASE_POLL: Duration = Duration::from_millis(100);
+
+pub(crate) struct QueueStore<B: Backend> {
+    backend: B,
+    context: Arc<Context>,
+    history: Arc<History>,
+    keys: Mutex<HashMap<Key, KeyPlaces<B::Entry>>>,
+    young_holds: YoungHolds<B::Entry>,
+}
+
+/// This client's places on one key: at least one.
+struct KeyPlaces<E> {
+    places: BTreeMap<Owner, Arc<Place<E>>>,
+    heartbeat: Heartbeat,
+    /// It is made by the first owner that is not exclusive.
+    front: Option<Arc<Front<E>>>,
+}
+
+/// A holder's place and position, and the index of its renewal.
+type Held<E> = (Arc<Place<E>>, Position, usize);
+
+impl<B: Backend> QueueStore<B> {
+    pub(crate) const ABILITIES: Abilities = Abilities {
+        fair: true,
+        min_hold: B::MIN_HOLD,
+        shared: true,
+        limit: true,
+        check: false,
+        most_held: None,
+        batch: 128,
+        window: 256,
+        polls: 64,
+        renewals: 512,
+        ordered: false,
+        inline: None,
+    };
+
+    pub(crate) fn new(backend: B, context: Arc<Context>, history: Arc<History>) -> Self {
+        Self {
+            backend,
+            young_holds: YoungHolds::start(context.clone()),
+            context,
+            history,
+            keys: Mutex::default(),
+        }
+    }
+
+    async fn acquire(&self, request: &Acquire) -> Result<Acquired, StoreError> {
+        if let Some(KeyPlaces {
+            places, heartbeat, ..
+        }) = self.keys.lock().get_mut(&request.key)
+        {
+            heartbeat.beat(&self.context, request.owner, places.values());
+        }
+        let (holder, ask_within) = loop {
+            let place = match self.place(&request.key, request.owner) {
+                Some(place) => place,
+                None => self.add_place(request).await?,
+            };
+            let outcome = self.acquire_with(&place, request).await;
+            match outcome.map_err(maybe_applied)? {
+                Outcome::Granted(grant) => {
+                    self.young_holds.add(&place);
+                    return Ok(Acquired::Granted(grant));
+                }
+                Outcome::Refused(holder) => break (holder, POLL_EVERY),
+                Outcome::LeaseTooShort if request.queue => break (None, SHORT_LEASE_POLL),
+                // The lock is free, so a caller's only try goes on, with a new entry and lease.
+                Outcome::LeaseTooShort => {}
+            }
+        };
+        Ok(Acquired::Taken(Taken {
+            holder,
+            pushed: true,
+            ask_within,
+        }))
+    }
+
+    /// Asks with one place, and gives that up if the owner neither gets the lock nor waits.
+    async fn acquire_with(
+        &self,
+        place: &Place<B::Entry>,
+        request: &Acquire,
+    ) -> Result<Outcome, StoreError> {
+        if request.queue {
+            return place.acquire(&self.context, IfTaken::Wait).await;
+        }
+        let outcome = place.acquire(&self.context, IfTaken::GiveUp).await?;
+        if !matches!(outcome, Outcome::Granted(_)) {
+            place.leave(None).await?;
+            self.remove_place(&request.key, request.owner);
+        }
+        Ok(outcome)
+    }
+
+    async fn release(&self, request: &Release) -> Result<Released, StoreError> {
+        let Some(place) = self.place(&request.key, request.owner) else {
+            return Ok(Released::NotOwner);
+        };
+        let released = place.leave(request.keep).await?;
+        self.remove_place(&request.key, request.owner);
+        Ok(released)
+    }
+
+    /// Renews the leases of holders, each of which comes with the index of its request.
+    async fn renew_held(
+        &self,
+        held: &[Held<B::Entry>],
+        renewals: &Calls<Renew>,
+        renewed: fn(Duration) -> Renewed,
+    ) {
+        let entries = held.iter();
+        let groups =
+            renewal::by_lease(entries.map(|(place, own, index)| (&*place.entry, *own, *index)));
+        let mut running = FuturesUnordered::new();
+        for group in &groups {
+            let silences = group.labels().map(|index| renewals[index].unanswered_for);
+            running.push(group.renew(silences.flatten().min(), renewed));
+        }
+        while let Some(answers) = running.next().await {
+            renewals.answer(answers);
+        }
+    }
+
+    async fn downgrade(&self, held: Held<B::Entry>, renewals: &Calls<Renew>) {
+        let (place, own, index) = &held;
+        let renewed = match place.entry.downgrade(*own).await {
+            Ok(()) => Renewed::For,
+            Err(error) if error.failure == Failure::Config => {
+                return renewals.answer([(*index, Err(error))]);
+            }
+            // A server that is full still renews. If the entry has gone, the renewal says so.
+            Err(_) => Renewed::StillExclusive,
+        };
+        self.renew_held(&[held], renewals, renewed).await;
+    }
+
+    fn place(&self, key: &Key, owner: Owner) -> Option<Arc<Place<B::Entry>>> {
+        self.keys.lock().get(key)?.places.get(&owner).cloned()
+    }
+
+    async fn add_place(&self, request: &Acquire) -> Result<Arc<Place<B::Entry>>, StoreError> {
+        let entry = self.backend.prepare(request).await?;
+        let mut keys = self.keys.lock();
+        let on_key = keys.entry(request.key.clone()).or_insert(KeyPlaces {
+            places: BTreeMap::new(),
+            heartbeat: Heartbeat::default(),
+            front: None,
+        });
+        let new_front = || Arc::new(Front::new(self.context.clone()));
+        let front = (!request.mode.is_exclusive())
+            .then(|| on_key.front.get_or_insert_with(new_front).clone());
+        let place = Arc::new(Place::new(request, entry, front, self.history.clone()));
+        on_key.places.insert(request.owner, place.clone());
+        Ok(place)
+    }
+
+    fn remove_place(&self, key: &Key, owner: Owner) -> Option<Arc<Place<B::Entry>>> {
+        let mut keys = self.keys.lock();
+        let places = &mut keys.get_mut(key)?.places;
+        let place = places.remove(&owner);
+        if places.is_empty() {
+            keys.remove(key);
+        }
+        place
+    }
+}
+
+/// An acquire takes several requests. One that was not sent says nothing about those before it.
+fn maybe_applied(mut error: StoreError) -> StoreError {
+    if error.failure == Failure::NotApplied {
+        error.failure = Failure::Unknown;
+    }
+    error
+}
+
+#[async_trait]
+impl<B: Backend> Store for QueueStore<B> {
+    async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
+        let releases = releases.each(|request| self.release(request));
+        join(releases, acquires.each(|request| self.acquire(request))).await;
+    }
+
+    async fn renew(&self, renewals: &Calls<Renew>) {
+        let (mut held, mut downgrades) = (Vec::new(), Vec::new());
+        for (index, request) in renewals.iter().enumerate() {
+            let place = self.place(&request.key, request.owner);
+            match place.and_then(|place| Some((place.held_with(request.token)?, place))) {
+                Some((own, place)) if request.downgrade => {
+                    downgrades.push(self.downgrade((place, own, index), renewals));
+                }
+                Some((own, place)) => held.push((place, own, index)),
+                None => renewals.answer([(index, Ok(Renewed::NotOwner))]),
+            }
+        }
+        let others = self.renew_held(&held, renewals, Renewed::For);
+        join(others, join_all(downgrades)).await;
+    }
+
+    fn forget(&self, key: &Key, owner: Owner) {
+        if let Some(place) = self.remove_place(key, owner) {
+            place.stop_waiting();
+            let entry = place.entry.clone();
+            tokio::spawn(async move { entry.abandon().await });
+        }
+    }
+}
+
+#[async_trait]
+impl<B: Backend> Admin for QueueStore<B> {
+    async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
+        self.backend.inspect(key).await
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        self.backend.list(prefix, cursor).await
+    }
+
+    async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
+        self.backend.force_release(key).await
+    }
+
+    async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
+        let mut findings = self.backend.diagnose().await?;
+        findings.extend(self.history.check().err().map(|fault| fault.to_string()));
+        Ok(findings)
+    }
+}

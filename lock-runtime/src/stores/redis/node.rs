@@ -1,0 +1,199 @@
+//! The connections to one primary.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{Cmd, Pipeline, Value};
+
+use super::confirmer::{Confirmer, Reply};
+use super::connection::Message;
+use super::dialer::Dialer;
+use super::error;
+use super::gate::{self, Gate};
+use super::link::Link;
+use super::role::Role;
+use super::survey::Surveys;
+use crate::connect::socket::Target;
+use crate::contract::StoreError;
+use crate::contract::inline::poll_in_turn;
+
+/// The most acquires and releases in flight to one server of several: a quarter of the engine's
+/// window.
+const MOST_CALLS: u32 = 1024;
+/// The same for renewals. It is an eighth of a cluster's window, so several shards can be silent.
+const MOST_RENEWALS: u32 = 256;
+
+pub(super) struct Node {
+    pub link: Link,
+    pub surveys: Surveys,
+    confirmer: Option<Confirmer>,
+    gates: Option<Gates>,
+}
+
+/// Renewals have a gate of their own, so that they never wait behind calls.
+struct Gates {
+    calls: Arc<Gate>,
+    /// It is replaced together with a silent connection, whose requests keep their room in the old one.
+    renewals: Mutex<Arc<Gate>>,
+    limit: Duration,
+}
+
+impl Gates {
+    fn new(limit: Duration) -> Self {
+        Self {
+            calls: Arc::new(Gate::new(MOST_CALLS, limit)),
+            renewals: Mutex::new(Arc::new(Gate::new(MOST_RENEWALS, limit))),
+            limit,
+        }
+    }
+
+    fn of(&self, purpose: Purpose) -> Arc<Gate> {
+        match purpose {
+            Purpose::Renewal => self.renewals.lock().clone(),
+            Purpose::Grant | Purpose::Other => self.calls.clone(),
+        }
+    }
+}
+
+/// Makes the nodes of one store.
+#[derive(Clone)]
+pub(super) struct NodeMaker {
+    pub dialer: Dialer,
+    pub replicas: Option<NonZeroU16>,
+    /// Whether other nodes go on working while one is silent.
+    pub has_peers: bool,
+}
+
+impl NodeMaker {
+    /// It connects on first use.
+    pub(super) fn node(&self, target: Target, expects: Role) -> Arc<Node> {
+        let link = || Link::new(target.clone(), &self.dialer, expects);
+        let confirmer = self
+            .replicas
+            .map(|count| Confirmer::start(link(), count, self.dialer.limit));
+        Arc::new(Node {
+            link: link(),
+            surveys: Surveys::default(),
+            confirmer,
+            gates: self.has_peers.then(|| Gates::new(self.dialer.limit)),
+        })
+    }
+}
+
+/// How a script call travels.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery {
+    /// It follows a cluster's `ASK` to a node that is importing its slot.
+    pub asking: bool,
+    pub purpose: Purpose,
+    /// How many requests it carries.
+    pub requests: usize,
+}
+
+impl Delivery {
+    /// To the primary that the topology names.
+    pub(super) fn direct(purpose: Purpose, requests: usize) -> Self {
+        Self {
+            asking: false,
+            purpose,
+            requests,
+        }
+    }
+}
+
+/// What a script call is for. That decides which proof its reply needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It may grant, so the server must be the primary. Where replicas must confirm, a renewal
+    /// follows each grant, and gives that proof.
+    Grant,
+    /// The server must be the primary, and its replicas must confirm if the URL asks for that.
+    Renewal,
+    /// No holder relies on it.
+    Other,
+}
+
+impl Node {
+    pub(super) async fn call(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
+        let Some(gates) = &self.gates else {
+            return self.send(script, delivery).await;
+        };
+        let gate = gates.of(delivery.purpose);
+        let Some((_room, turn)) = gate.enter(delivery.requests).await else {
+            // The renewals that fill the gate may have long leases, and be in no hurry to find out
+            // that their connection is dead.
+            if delivery.purpose == Purpose::Renewal {
+                self.discard_if_silent(gate::PATIENCE);
+            }
+            return Err(error::backed_up(self.link.target()));
+        };
+        // Boxed, or it would double the size of every call, also on a server without gates.
+        let mut reply = Box::pin(self.send(script, delivery));
+        let reply = match poll_in_turn(turn, reply.as_mut()).await {
+            Some(reply) => reply?,
+            None => reply.await?,
+        };
+        gate.note_answer();
+        Ok(reply)
+    }
+
+    async fn send(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
+        let asking = delivery.asking.then(|| redis::cmd("ASKING"));
+        let value = match (&self.confirmer, asking) {
+            (Some(confirmer), asking) if delivery.purpose == Purpose::Renewal => {
+                return confirmer
+                    .run(asking.into_iter().chain([script]).collect())
+                    .await;
+            }
+            (None, None) if delivery.purpose != Purpose::Other => {
+                self.link.send(Message::OnPrimary(&script)).await?
+            }
+            (_, None) => self.link.send(Message::One(&script)).await?,
+            (_, Some(asking)) => {
+                let mut both = Pipeline::new();
+                both.add_command(asking).add_command(script);
+                let replies = self.link.send(Message::Many(&both)).await?.into_sequence();
+                replies
+                    .ok()
+                    .and_then(|mut replies| replies.pop())
+                    .unwrap_or(Value::Nil)
+            }
+        };
+        Ok(Reply {
+            value,
+            confirmed: Ok(()),
+        })
+    }
+
+    /// Gives up on both connections, if the one that carries surveys has been silent for this long.
+    /// Says whether it did.
+    pub(super) fn discard_all_if_silent(&self, period: Duration) -> bool {
+        let is_discarded = self.link.discard_if_silent(period);
+        if is_discarded {
+            if let Some(confirmer) = &self.confirmer {
+                confirmer.discard_if_silent(Duration::ZERO);
+            }
+            self.replace_renewals_gate();
+        }
+        is_discarded
+    }
+
+    /// Gives up on the connection that carries renewals, if it has been silent for this long.
+    pub(super) fn discard_if_silent(&self, period: Duration) {
+        let is_discarded = match &self.confirmer {
+            Some(confirmer) => confirmer.discard_if_silent(period),
+            None => self.link.discard_if_silent(period),
+        };
+        if is_discarded {
+            self.replace_renewals_gate();
+        }
+    }
+
+    fn replace_renewals_gate(&self) {
+        if let Some(gates) = &self.gates {
+            *gates.renewals.lock() = Arc::new(Gate::new(MOST_RENEWALS, gates.limit));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! One node of a Redlock group, and bringing it up to date after it has been away.
+//!
+//! A node with persistence comes back with locks whose releases it missed. A node without comes
+//! back with none. Either way a rolling restart would soon leave no majority that agrees.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::connect::task::Task;
+use crate::contract::{Failure, Owner, StoreError};
+use crate::stores::redis::router::Router;
+use crate::stores::redis::script::{Action, Op, Outcome};
+
+/// The most releases that are kept for one node.
+const BACKLOG: usize = 16_384;
+const BATCH: usize = 256;
+/// The pause between two attempts to reach a node that is away.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// The owners of this client that hold a lock, or are confirming one.
+pub(super) type Holders = Arc<Mutex<HashSet<Owner>>>;
+
+pub(super) struct Member {
+    pub router: Arc<Router>,
+    missed: Arc<MissedReleases>,
+    holders: Holders,
+    _caretaker: Task,
+}
+
+/// The releases that a node has not confirmed. The engine does not repeat them, since it stops once
+/// a majority has a release.
+#[derive(Default)]
+struct MissedReleases {
+    /// A request of each owner's, and until when `min_hold` keeps its lock.
+    releases: Mutex<BTreeMap<Owner, (Op, Instant)>>,
+    added: Notify,
+}
+
+impl Member {
+    pub(super) fn new(
+        router: Router,
+        interruptions: watch::Receiver<()>,
+        holders: &Holders,
+    ) -> Self {
+        let (router, missed) = (Arc::new(router), Arc::<MissedReleases>::default());
+        let tend = tend(
+            router.clone(),
+            missed.clone(),
+            interruptions,
+            holders.clone(),
+        );
+        Self {
+            router,
+            missed,
+            holders: holders.clone(),
+            _caretaker: Task::spawn(tend),
+        }
+    }
+
+    /// Runs the requests, and remembers the releases that the node still needs.
+    pub(super) async fn run(&self, ops: &[Op]) -> Vec<Result<Outcome, StoreError>> {
+        let scripts_missed = self.router.scripts_missed();
+        let outcomes = self.router.run_all(ops).await;
+        let was_sent_again = self.router.scripts_missed() != scripts_missed;
+        let is_released = |op: &Op| !self.holders.lock().contains(&op.owner);
+        for (op, outcome) in ops.iter().zip(&outcomes) {
+            match op.action {
+                Action::Release { keep } if is_worth_repeating(outcome) => {
+                    self.missed.add(op, keep);
+                }
+                // These put the lock on the node, and its release may have overtaken them. A slow
+                // node often confirms after the release was sent, but normally keeps their order.
+                Action::Restore { lease: Some(_), .. } if is_released(op) => {
+                    self.missed.add(op, None);
+                }
+                Action::Confirm { .. } if was_sent_again && is_released(op) => {
+                    self.missed.add(op, None);
+                }
+                _ => {}
+            }
+        }
+        outcomes
+    }
+}
+
+fn is_worth_repeating(outcome: &Result<Outcome, StoreError>) -> bool {
+    (outcome.as_ref()).is_err_and(|error| error.failure != Failure::Config)
+}
+
+/// Whenever the node has been away, waits for it and sends it the releases that it missed. Then it
+/// has every holder renew, which restores the locks that the node has lost.
+async fn tend(
+    router: Arc<Router>,
+    missed: Arc<MissedReleases>,
+    mut interruptions: watch::Receiver<()>,
+    holders: Holders,
+) {
+    loop {
+        let was_interrupted = tokio::select! {
+            Ok(()) = interruptions.changed() => true,
+            () = missed.added.notified() => false,
+        };
+        while !(router.takes_writes().await && missed.deliver(&router).await) {
+            sleep(PAUSE).await;
+        }
+        let was_interrupted_since = interruptions.borrow_and_update().has_changed();
+        if was_interrupted || was_interrupted_since {
+            for owner in holders.lock().iter() {
+                router.context.wake(*owner);
+            }
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+impl MissedReleases {
+    /// When there are too many, those of the newest owners go: their locks were granted while the
+    /// node was away, so it never had them.
+    fn add(&self, op: &Op, keep: Option<Duration>) {
+        let kept_until = Instant::now() + keep.unwrap_or_default();
+        let mut releases = self.releases.lock();
+        let (noted, until) = (releases.entry(op.owner)).or_insert_with(|| (op.clone(), kept_until));
+        // After a downgrade, only the release of a shared holder fits whichever the node has.
+        if !op.mode.is_exclusive() {
+            noted.mode = op.mode;
+        }
+        *until = kept_until.max(*until);
+        if releases.len() > BACKLOG {
+            releases.pop_last();
+        }
+        self.added.notify_one();
+    }
+
+    /// Says whether the node has them all now.
+    async fn deliver(&self, router: &Router) -> bool {
+        loop {
+            let batch = self.oldest();
+            if batch.is_empty() {
+                return true;
+            }
+            let outcomes = router.run_all(&batch).await;
+            for (op, outcome) in batch.iter().zip(&outcomes) {
+                if !is_worth_repeating(outcome) {
+                    self.releases.lock().remove(&op.owner);
+                }
+            }
+            if outcomes.iter().any(is_worth_repeating) {
+                return false;
+            }
+        }
+    }
+
+    fn oldest(&self) -> Vec<Op> {
+        let now = Instant::now();
+        let release = |(op, kept_until): &(Op, Instant)| {
+            let keep = (*kept_until > now).then(|| *kept_until - now);
+            op.clone().then(Action::Release { keep })
+        };
+        let releases = self.releases.lock();
+        releases.values().take(BATCH).map(release).collect()
+    }
+}

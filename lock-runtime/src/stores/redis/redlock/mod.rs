@@ -1,0 +1,228 @@
+//! Redlock: a lock is held when a majority of independent servers have it.
+
+mod acquire;
+mod member;
+mod quorum;
+mod restore;
+mod votes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+
+use self::acquire::Acquirer;
+use self::member::{Holders, Member};
+use self::quorum::{AwaitRest, Quorum};
+use self::votes::{Votes, is_done, is_not_owner, is_taken};
+use super::entry::TakenLock;
+use super::health::merge_findings;
+use super::node::NodeMaker;
+use super::requests::{Cursor, unexpected};
+use super::role::Role;
+use super::router::Router;
+use super::script::{Action, Op, Outcome};
+use super::settings::Settings;
+use super::topology::Topology;
+use crate::connect::socket::Target;
+use crate::connect::url::Address;
+use crate::contract::{
+    Acquire, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew, Renewed, Store,
+    StoreError,
+};
+use crate::info::LockInfo;
+use crate::key::Key;
+
+pub(super) struct RedlockStore {
+    quorum: Quorum,
+    acquirer: Acquirer,
+}
+
+impl RedlockStore {
+    pub(super) async fn connect(
+        nodes: &[Address],
+        maker: &NodeMaker,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<Self, StoreError> {
+        let holders = Holders::default();
+        let member = |address: &Address| {
+            let node = maker.node(Target::Tcp(address.clone()), Role::Primary);
+            let interruptions = node.link.interruptions();
+            let router = Router::new(Topology::Single(node), settings, context);
+            Arc::new(Member::new(router, interruptions, &holders))
+        };
+        let quorum = Quorum {
+            nodes: nodes.iter().map(member).collect(),
+            holders,
+            last_token: Arc::default(),
+        };
+        quorum.check().await?;
+        Ok(Self {
+            acquirer: Acquirer::new(quorum.clone(), context),
+            quorum,
+        })
+    }
+
+    /// One request that acts for no owner, answered by a majority at least.
+    async fn ask(&self, key: &Key, action: Action) -> Result<Votes, StoreError> {
+        let mut ballots = self
+            .quorum
+            .vote(vec![Op::unowned(key, action)], AwaitRest::Briefly)
+            .until(|_| false)
+            .await;
+        let votes = ballots.pop().ok_or_else(unexpected)?;
+        if votes.majority_answered() {
+            Ok(votes)
+        } else {
+            Err(votes.failure())
+        }
+    }
+}
+
+/// The lock as the nodes describe it, unless a majority has it free.
+fn info(key: &str, votes: &Votes) -> Option<LockInfo> {
+    let locks = || votes.outcomes().filter_map(Outcome::taken);
+    let mut holders = BTreeMap::new();
+    for (id, holder) in locks().flat_map(|lock| &lock.holders) {
+        let lacks = |outcome: &Outcome| {
+            outcome
+                .taken()
+                .is_none_or(|it| !it.holders.contains_key(id))
+        };
+        // Where the nodes differ on a holder's mode, some have missed its downgrade.
+        let is_news = !holders.contains_key(id) || !holder.mode.is_exclusive();
+        if is_news && !votes.rule_out_majority(lacks) {
+            holders.insert(id.clone(), holder.clone());
+        }
+    }
+    // While a node is silent, one that has missed a release can't be outvoted.
+    let latest = holders.iter().max_by_key(|(_, holder)| holder.token);
+    let latest = latest.map(|(id, holder)| (id.clone(), holder.mode.is_exclusive()));
+    if let Some((latest, is_alone)) = &latest {
+        holders.retain(|id, holder| id == latest || !is_alone && !holder.mode.is_exclusive());
+    }
+    let has_latest = |lock: &&TakenLock| latest.iter().all(|(id, _)| lock.holders.contains_key(id));
+    let lock = TakenLock {
+        holders,
+        ..locks().find(has_latest)?.clone()
+    };
+    (!votes.have_majority(is_done)).then(|| lock.info(key))
+}
+
+#[async_trait]
+impl Store for RedlockStore {
+    async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
+        releases
+            .iter()
+            .for_each(|release| self.forget(&release.key, release.owner));
+        let released = |index, votes: &Votes| {
+            let answer = if votes.rule_out_majority(is_not_owner) {
+                Ok(Released::NotOwner)
+            } else if votes.majority_answered() {
+                Ok(Released::Freed)
+            } else {
+                Err(votes.failure())
+            };
+            (index, answer)
+        };
+        let mut round = self
+            .quorum
+            .vote(releases.iter().map(Op::from).collect(), AwaitRest::Briefly);
+        tokio::join!(
+            round.answer(releases, released),
+            self.acquirer.acquire(acquires)
+        );
+    }
+
+    async fn renew(&self, renewals: &Calls<Renew>) {
+        for node in self.quorum.nodes.iter() {
+            node.router.note_unanswered(renewals);
+        }
+        let renewed = |index: usize, votes: &Votes| {
+            let answer = if votes.have_majority(is_done) {
+                Ok(Renewed::For(renewals[index].lease))
+            } else if votes.rule_out_majority(is_not_owner) {
+                Ok(Renewed::NotOwner)
+            } else {
+                Err(votes.failure())
+            };
+            (index, answer)
+        };
+        let mut round = self.quorum.vote(
+            renewals.iter().map(Op::from).collect(),
+            AwaitRest::UntilAnswered,
+        );
+        round.answer(renewals, renewed).await;
+        self.quorum.restore_after(round);
+    }
+
+    fn forget(&self, key: &Key, owner: Owner) {
+        self.acquirer.forget(key, owner);
+    }
+}
+
+#[async_trait]
+impl Admin for RedlockStore {
+    async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
+        Ok(info(key, &self.ask(key, Action::Inspect).await?))
+    }
+
+    /// Reads one node after another, and lists each lock with the first node that has it.
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        let cursor = Cursor::parse(cursor);
+        let Some(Member { router, .. }) = self.quorum.nodes.get(cursor.server).map(|it| &**it)
+        else {
+            return Ok(Page::default());
+        };
+        let (scan, ops) = match router
+            .scan(&*router.topology.primary(0)?, prefix, cursor)
+            .await
+        {
+            Err(error) if error.failure != Failure::Config => {
+                // A node may be skipped as long as a majority answers.
+                let any_key = Key::new("?").map_err(|_| error)?;
+                self.ask(&any_key, Action::Inspect)
+                    .await
+                    .map(|_| (0, Vec::new()))?
+            }
+            found => found?,
+        };
+        let ballots = self
+            .quorum
+            .vote(ops.clone(), AwaitRest::Briefly)
+            .until(|_| false)
+            .await;
+        let mut locks = Vec::new();
+        for (op, votes) in ops.iter().zip(ballots) {
+            if !votes.majority_answered() {
+                return Err(votes.failure());
+            }
+            let listed = (0..cursor.server).any(|node| votes.of(node).is_some_and(is_taken));
+            locks.extend(info(&op.key, &votes).filter(|_| !listed));
+        }
+        Ok(Page {
+            locks,
+            next: cursor.next(scan, self.quorum.nodes.len()),
+        })
+    }
+
+    async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
+        let votes = self.ask(key, Action::Force).await?;
+        let forced: Vec<_> = votes
+            .outcomes()
+            .map(Outcome::was_forced)
+            .collect::<Result<_, _>>()?;
+        Ok(forced.contains(&true))
+    }
+
+    async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
+        // No replica of a node is ever promoted, so `diagnose` need not ask for `replicas=N`.
+        let routers = || self.quorum.nodes.iter().map(|node| &node.router);
+        let diagnoses: Vec<_> = routers().map(|router| router.diagnose(u16::MAX)).collect();
+        let mut findings = merge_findings(join_all(diagnoses).await)?;
+        findings.extend(routers().find_map(|router| router.dialer.finding()));
+        Ok(findings)
+    }
+}

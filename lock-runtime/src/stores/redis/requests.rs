@@ -1,0 +1,161 @@
+//! Turning the engine's requests into the scripts' actions, and their outcomes into its answers.
+
+use super::entry::TakenLock;
+use super::node::Node;
+use super::router::Router;
+use super::script::{Action, Op, Outcome};
+use crate::contract::{Acquire, Failure, Owner, Release, Renew, StoreError};
+use crate::key::Key;
+use crate::mode::Mode;
+
+impl Op {
+    /// An operator's request, which has no owner.
+    pub(super) fn unowned(key: &Key, action: Action) -> Self {
+        Self {
+            key: key.clone(),
+            owner: Owner(0),
+            mode: Mode::Exclusive,
+            value: None,
+            action,
+        }
+    }
+
+    /// Another request of the same owner's.
+    pub(super) fn then(self, action: Action) -> Self {
+        Self { action, ..self }
+    }
+}
+
+/// The [`Op`] for a request of the engine's.
+macro_rules! op {
+    ($request:ident, $action:expr) => {
+        Op {
+            key: $request.key.clone(),
+            owner: $request.owner,
+            mode: $request.mode,
+            value: $request.value.clone(),
+            action: $action,
+        }
+    };
+}
+
+impl From<&Acquire> for Op {
+    fn from(request: &Acquire) -> Self {
+        let action = Action::Acquire {
+            lease: request.lease,
+            tokens: request.tokens,
+            queue: request.queue,
+        };
+        op!(request, action)
+    }
+}
+
+impl From<&Release> for Op {
+    fn from(request: &Release) -> Self {
+        op!(request, Action::Release { keep: request.keep })
+    }
+}
+
+impl From<&Renew> for Op {
+    fn from(request: &Renew) -> Self {
+        let action = Action::Renew {
+            token: request.token,
+            lease: request.lease,
+            downgrade: request.downgrade,
+        };
+        op!(request, action)
+    }
+}
+
+impl Outcome {
+    pub(super) fn taken(&self) -> Option<&TakenLock> {
+        if let Self::Taken(taken) = self {
+            Some(taken)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the server has given the owner the lock, or on Redlock its vote.
+    pub(super) fn is_grant(&self) -> bool {
+        matches!(self, Self::Granted { .. } | Self::Reserved { .. })
+    }
+
+    /// After `Force`: whether the lock was held.
+    pub(super) fn was_forced(&self) -> Result<bool, StoreError> {
+        match self {
+            Self::Taken(_) => Err(StoreError::config(
+                "it is held by another library or a newer format, whose value is never altered",
+            )),
+            outcome => Ok(*outcome == Self::Done),
+        }
+    }
+}
+
+pub(super) fn unexpected() -> StoreError {
+    StoreError::new(
+        Failure::Unknown,
+        "a script gave an outcome that its request can't have",
+    )
+}
+
+/// Where a listing stands: which server it is reading, and that server's `SCAN` cursor.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cursor {
+    pub server: usize,
+    scan: u64,
+}
+
+impl Cursor {
+    pub(super) fn parse(text: Option<&str>) -> Self {
+        let parse = || {
+            let (server, scan) = text?.split_once(':')?;
+            Some(Self {
+                server: server.parse().ok()?,
+                scan: scan.parse().ok()?,
+            })
+        };
+        parse().unwrap_or_default()
+    }
+
+    /// The cursor after a `SCAN` that returned `scan`, unless that was the last of all `servers`.
+    pub(super) fn next(self, scan: u64, servers: usize) -> Option<String> {
+        let server = self.server + usize::from(scan == 0);
+        (server < servers).then(|| format!("{server}:{scan}"))
+    }
+}
+
+impl Router {
+    /// Drops the connections on which the earlier tries of these renewals have gone unanswered.
+    pub(super) fn note_unanswered(&self, renewals: &[Renew]) {
+        for renewal in renewals {
+            if let Some(period) = renewal.unanswered_for {
+                self.note_silence(&renewal.key, period);
+            }
+        }
+    }
+
+    /// One step of a `SCAN`: its next cursor, and a request to inspect each lock that it found.
+    pub(super) async fn scan(
+        &self,
+        node: &Node,
+        start: &str,
+        cursor: Cursor,
+    ) -> Result<(u64, Vec<Op>), StoreError> {
+        let mut names = self.names();
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(cursor.scan)
+            .arg("MATCH")
+            .arg(names.pattern(start))
+            .arg("COUNT")
+            .arg(500);
+        let (next, found): (u64, Vec<Vec<u8>>) = node.link.ask(&scan).await?;
+        let keys = found
+            .iter()
+            .filter_map(|name| Key::new(names.key_in(name)?).ok());
+        Ok((
+            next,
+            keys.map(|key| Op::unowned(&key, Action::Inspect)).collect(),
+        ))
+    }
+}

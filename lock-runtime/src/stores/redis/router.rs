@@ -1,0 +1,374 @@
+//! Gets each request to the primary that has its key, in as few script calls as that allows.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use redis::{Cmd, Value};
+use tokio::time::Instant;
+
+use super::confirmer::Reply;
+use super::dialer::Dialer;
+use super::error;
+use super::holders::Holders;
+use super::layout::Names;
+use super::node::{Delivery, Node, Purpose};
+use super::outcomes::{self, Outcomes};
+use super::refusal::Refusal;
+use super::script::{Action, Encoder, Form, KeyScope, Op, Outcome};
+use super::settings::Settings;
+use super::subscription::{Status, Subscription};
+use super::survey::Precautions;
+use super::topology::Topology;
+use crate::contract::{Context, Failure, StoreError};
+
+/// The most times that one call follows a cluster's redirections or sends a script's source.
+const MAX_SENDS: usize = 6;
+
+pub(super) struct Router {
+    pub topology: Topology,
+    pub context: Context,
+    pub wakeups: Subscription,
+    pub precautions: Precautions,
+    /// It stays empty on Redlock, which looks after its holders itself.
+    pub holders: Holders,
+    pub dialer: Dialer,
+    encoder: Mutex<Encoder>,
+    /// Whether each call must keep to one slot, as on a cluster or behind a proxy that has refused
+    /// keys of several slots.
+    by_slot: AtomicBool,
+    /// Whether the scripts keep records of the holders, because some server may evict a lock. That never
+    /// ends, or a release would leave its record behind.
+    is_recording: AtomicBool,
+    /// The last slot for which a cluster said `ASK`, and the node that it is moving to.
+    moving: Mutex<Option<(u16, Weak<Node>)>>,
+    scripts_missed: AtomicU64,
+}
+
+/// The requests of one call, by their indices.
+struct Group {
+    indices: Vec<usize>,
+    scope: KeyScope,
+    slot: u16,
+}
+
+/// What became of one call's requests.
+pub(super) struct CallResult {
+    indices: Vec<usize>,
+    outcomes: Result<Outcomes, StoreError>,
+    /// Whether the replicas have the call's writes, where it waited for them.
+    confirmed: Result<(), StoreError>,
+    /// If the call has granted within its server's restart delay, when that ends.
+    pub delay_ends: Option<Instant>,
+}
+
+impl CallResult {
+    /// Each request's index and outcome. A write that the replicas have not confirmed counts as a
+    /// failure.
+    pub(super) fn into_outcomes(
+        self,
+    ) -> impl Iterator<Item = (usize, Result<Outcome, StoreError>)> {
+        let Self {
+            indices,
+            outcomes,
+            confirmed,
+            ..
+        } = self;
+        let mut outcomes = outcomes.map(Vec::into_iter);
+        indices.into_iter().filter_map(move |index| {
+            let outcome = match outcomes.as_mut().map(Iterator::next) {
+                Ok(Some(Ok(Outcome::Done))) => confirmed.clone().map(|()| Outcome::Done),
+                Ok(outcome) => outcome?,
+                Err(error) => Err(error.clone()),
+            };
+            Some((index, outcome))
+        })
+    }
+}
+
+/// A call that must be made again in smaller pieces.
+struct Split(Vec<Group>);
+
+impl Router {
+    pub(super) fn new(topology: Topology, settings: &Settings, context: &Context) -> Self {
+        let dialer = &settings.dialer;
+        for (_, node) in topology.primaries() {
+            node.surveys.mark_original();
+        }
+        let channel = [
+            Names::new(&context.prefix).channels(),
+            context.client.as_bytes(),
+        ]
+        .concat();
+        let woken = context.clone();
+        let wake = move |id: &[u8]| woken.wake_by_id(id);
+        Self {
+            wakeups: Subscription::start(topology.subscription_target(), dialer, channel, wake),
+            dialer: dialer.clone(),
+            by_slot: AtomicBool::new(matches!(topology, Topology::Cluster(_))),
+            precautions: settings.precautions,
+            holders: Holders::default(),
+            is_recording: AtomicBool::new(false),
+            moving: Mutex::default(),
+            scripts_missed: AtomicU64::new(0),
+            encoder: Mutex::new(Encoder::new(context)),
+            context: context.clone(),
+            topology,
+        }
+    }
+
+    pub(super) fn names(&self) -> Names {
+        Names::new(&self.context.prefix)
+    }
+
+    pub(super) fn receives_wakeups(&self) -> bool {
+        self.wakeups.status() == Status::Live
+    }
+
+    /// How many calls were sent again because a server lacked their script. Later calls can overtake
+    /// such a call.
+    pub(super) fn scripts_missed(&self) -> u64 {
+        self.scripts_missed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn keep_to_one_slot(&self) {
+        self.by_slot.store(true, Ordering::Relaxed);
+    }
+
+    /// Has the scripts keep records from now on, and says whether that is new.
+    pub(super) fn begin_recording(&self) -> bool {
+        !self.is_recording.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.is_recording.load(Ordering::Relaxed)
+    }
+
+    /// A renewal of `key` has gone unanswered for this long.
+    pub(super) fn note_silence(&self, key: &str, period: Duration) {
+        let slot = self.names().slot(key);
+        let moving = self.moving.lock().clone().filter(|(it, _)| *it == slot);
+        let target = moving.and_then(|(_, node)| node.upgrade());
+        for node in self.topology.primary(slot).into_iter().chain(target) {
+            node.discard_if_silent(period);
+        }
+        self.topology.recheck();
+    }
+
+    /// Runs the requests, and hands over each call's outcomes as they come.
+    pub(super) async fn run(&self, ops: &[Op], mut deliver: impl FnMut(CallResult)) {
+        let mut groups = self.groups(ops);
+        if groups.len() == 1
+            && let Some(only) = groups.pop()
+        {
+            match self.run_group(ops, only).await {
+                Ok(result) => return deliver(result),
+                Err(Split(pieces)) => groups = pieces,
+            }
+        }
+        let mut calls: FuturesUnordered<_> =
+            groups.into_iter().map(|g| self.run_group(ops, g)).collect();
+        while let Some(call) = calls.next().await {
+            match call {
+                Ok(result) => deliver(result),
+                Err(Split(pieces)) => {
+                    calls.extend(pieces.into_iter().map(|g| self.run_group(ops, g)))
+                }
+            }
+        }
+    }
+
+    /// Runs the requests, and returns all their outcomes in order.
+    pub(super) async fn run_all(&self, ops: &[Op]) -> Vec<Result<Outcome, StoreError>> {
+        let mut outcomes = Vec::with_capacity(ops.len());
+        self.run(ops, |result| outcomes.extend(result.into_outcomes()))
+            .await;
+        outcomes.sort_by_key(|(index, _)| *index);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+
+    fn groups(&self, ops: &[Op]) -> Vec<Group> {
+        if !ops.is_empty() && !self.by_slot.load(Ordering::Relaxed) {
+            let indices = (0..ops.len()).collect();
+            return vec![Group {
+                indices,
+                scope: KeyScope::Server,
+                slot: 0,
+            }];
+        }
+        let mut names = self.names();
+        let mut slots = BTreeMap::<_, Vec<_>>::new();
+        for (index, op) in ops.iter().enumerate() {
+            slots.entry(names.slot(&op.key)).or_default().push(index);
+        }
+        let group = |(slot, indices)| Group {
+            indices,
+            scope: KeyScope::Slot(slot),
+            slot,
+        };
+        slots.into_iter().map(group).collect()
+    }
+
+    async fn run_group(&self, ops: &[Op], group: Group) -> Result<CallResult, Split> {
+        let members = || group.indices.iter().map(|index| &ops[*index]);
+        let is_recording = self.is_recording();
+        let encode = |form| {
+            self.encoder
+                .lock()
+                .encode(members(), group.scope, is_recording, form)
+        };
+        // Acquires come last in a call.
+        let purpose = match members().next_back().map(|op| op.action) {
+            Some(Action::Acquire { .. } | Action::Reserve { .. } | Action::Confirm { .. }) => {
+                Purpose::Grant
+            }
+            Some(Action::Renew { .. }) => Purpose::Renewal,
+            _ => Purpose::Other,
+        };
+
+        let delivery = Delivery::direct(purpose, group.indices.len());
+        let call = self.call(group.slot, delivery, Form::Hash, encode);
+        let mut delay_ends = None;
+        let (outcomes, confirmed) = match self.with_survey(group.slot, purpose, call).await {
+            Ok((node, Reply { value, confirmed })) => match Refusal::in_reply(&value) {
+                Some(refusal) => {
+                    if let Some(pieces) = self.split(ops, &group, refusal) {
+                        return Err(Split(pieces));
+                    }
+                    (Err(self.refused(&node, refusal)), Ok(()))
+                }
+                None => {
+                    let wake = |id: &[u8]| self.context.wake_by_id(id);
+                    let explain = |op: &Op, refusal: Refusal<'_>| {
+                        self.explain(&node, op, group.scope, refusal)
+                    };
+                    let mut outcomes = outcomes::decode(members(), &value, wake, explain);
+                    if let (Ok(outcomes), Purpose::Grant) = (&mut outcomes, purpose) {
+                        delay_ends = self.vet_grants(&node, is_recording, outcomes).await;
+                    }
+                    (outcomes, confirmed)
+                }
+            },
+            Err(error) => (Err(error), Ok(())),
+        };
+        if outcomes.is_err() || confirmed.is_err() {
+            self.topology.recheck();
+        }
+        Ok(CallResult {
+            indices: group.indices,
+            outcomes,
+            confirmed,
+            delay_ends,
+        })
+    }
+
+    /// Calls a script, and follows redirections. It sends a call again only after a reply that shows
+    /// that the call did not run.
+    pub(super) async fn call(
+        &self,
+        slot: u16,
+        mut delivery: Delivery,
+        mut form: Form,
+        encode: impl Fn(Form) -> Cmd,
+    ) -> Result<(Arc<Node>, Reply), StoreError> {
+        let mut node = self.topology.primary(slot)?;
+        for _ in 0..MAX_SENDS {
+            let reply = node.call(encode(form), delivery).await?;
+            let Value::ServerError(refusal) = &reply.value else {
+                return Ok((node, reply));
+            };
+            match (refusal.code(), &self.topology) {
+                ("NOSCRIPT", _) => {
+                    self.scripts_missed.fetch_add(1, Ordering::Relaxed);
+                    form = Form::Source;
+                }
+                (code @ ("MOVED" | "ASK"), Topology::Cluster(cluster)) => {
+                    delivery.asking = code == "ASK";
+                    if !delivery.asking {
+                        self.topology.recheck();
+                    }
+                    match cluster.redirect(&node, refusal.details().unwrap_or_default()) {
+                        Some(next) => node = next,
+                        None => return Ok((node, reply)),
+                    }
+                    if delivery.asking {
+                        *self.moving.lock() = Some((slot, Arc::downgrade(&node)));
+                    }
+                }
+                _ => return Ok((node, reply)),
+            }
+        }
+        let message = format!("the nodes of the cluster disagree on who serves slot {slot}");
+        Err(StoreError::new(Failure::NotApplied, message))
+    }
+
+    /// Smaller calls that the server may accept, if it has refused this one for its keys.
+    fn split(&self, ops: &[Op], group: &Group, refusal: Refusal<'_>) -> Option<Vec<Group>> {
+        let (slot, is_moving) = (group.slot, refusal.code == "TRYAGAIN");
+        // A lock must not change without its holders' records, which are in another key.
+        let works_alone = |action: Action| match self.is_recording() {
+            true => matches!(action, Action::Inspect),
+            false => !action.needs_counter(),
+        };
+        match (group.scope, &*group.indices) {
+            (KeyScope::Server, _) if refusal.is_about_slots() => {
+                self.keep_to_one_slot();
+                Some(self.groups(ops))
+            }
+            // A slot that is moving accepts several keys only if one node has them all. And a key
+            // that the user has no right to must not fail the others in its call.
+            (scope, indices @ [_, _, ..]) if is_moving || refusal.is_about_key_rights() => Some(
+                indices
+                    .iter()
+                    .map(|i| Group {
+                        indices: vec![*i],
+                        scope,
+                        slot,
+                    })
+                    .collect(),
+            ),
+            (KeyScope::Slot(_), &[only]) if is_moving && works_alone(ops[only].action) => {
+                Some(vec![Group {
+                    indices: vec![only],
+                    scope: KeyScope::LockAlone,
+                    slot,
+                }])
+            }
+            _ => None,
+        }
+    }
+
+    /// An error that one request of a call has met.
+    fn explain(&self, node: &Node, op: &Op, scope: KeyScope, refusal: Refusal<'_>) -> StoreError {
+        let (server, mut names) = (node.link.target(), self.names());
+        let counter = names.counter(scope.slot()).escape_ascii().to_string();
+        if refusal.code == "NOTOKEN" {
+            return StoreError::config(format!(
+                "on Redis at {server}, the token counter `{counter}` has used up the 53 bits of a token"
+            ));
+        }
+        if !refusal.is_about_damage() {
+            return self.refused(node, refusal);
+        }
+        let lock = names.lock(&op.key).escape_ascii().to_string();
+        let queue = names.queue(&op.key).escape_ascii();
+        StoreError::config(format!(
+            "on Redis at {server}, the lock `{lock}`, its queue `{queue}` or the token counter \
+             `{counter}` has been overwritten with something else: delete that key"
+        ))
+    }
+
+    pub(super) fn refused(&self, node: &Node, refusal: Refusal<'_>) -> StoreError {
+        let server = node.link.target();
+        if refusal.code == "MOVED" && !matches!(self.topology, Topology::Cluster(_)) {
+            return StoreError::config(format!(
+                "Redis at {server} is a node of a cluster: use redis+cluster://"
+            ));
+        }
+        error::refused(server, refusal)
+    }
+}

@@ -1,0 +1,386 @@
+//! The Lua scripts, and how requests become a call.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::Cmd;
+use smallvec::SmallVec;
+
+use super::entry::{self, TakenLock};
+use super::layout::Names;
+use crate::contract::{Context, Owner};
+use crate::key::Key;
+use crate::mode::Mode;
+
+pub(super) struct Script {
+    source: &'static str,
+    hash: LazyLock<String>,
+}
+
+/// A script that acts on locks, and the same inside `records.lua`.
+struct LockScript {
+    plain: Script,
+    recording: Script,
+}
+
+macro_rules! lua {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("lua/", $file, ".lua"))),+)
+    };
+}
+
+macro_rules! script {
+    ($($part:expr),+) => {{
+        const SOURCE: &str = concat!($($part),+);
+        Script {
+            source: SOURCE,
+            hash: LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string()),
+        }
+    }};
+}
+
+macro_rules! lock_script {
+    ($($file:literal),+) => {
+        LockScript {
+            plain: script!(lua!("header", $($file),+)),
+            recording: script!(
+                lua!("header"),
+                "local function serve()\n",
+                lua!($($file),+),
+                "end\n",
+                lua!("records")
+            ),
+        }
+    };
+}
+
+static EXCHANGE: LockScript = lock_script!(
+    "uncontended",
+    "format",
+    "queue",
+    "exclusive",
+    "entries",
+    "admission",
+    "release",
+    "acquire",
+    "contended"
+);
+static RENEW: LockScript = lock_script!(
+    "renew",
+    "format",
+    "queue",
+    "entries",
+    "admission",
+    "renew_rest"
+);
+static VOTE: LockScript = lock_script!(
+    "format",
+    "queue",
+    "vote_alone",
+    "entries",
+    "admission",
+    "vote"
+);
+static FORCE: LockScript = lock_script!("format", "queue", "entries", "admission", "force");
+static INSPECT: Script = script!(lua!("header", "format", "inspect"));
+pub(super) static MARKER: Script = script!(lua!("marker"));
+pub(super) static PROBE: Script = script!(lua!("probe"));
+pub(super) static SURVEY: Script = script!(lua!("survey"));
+
+/// How a script is named to the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Hash,
+    /// For a server that does not know it yet.
+    Source,
+}
+
+impl Script {
+    pub(super) fn command(&self, form: Form, requests: usize) -> Cmd {
+        let mut command = Cmd::with_capacity(12 + 4 * requests, 256 + 96 * requests);
+        match form {
+            Form::Hash => command.arg("EVALSHA").arg(&*self.hash),
+            Form::Source => command.arg("EVAL").arg(self.source),
+        };
+        command
+    }
+}
+
+/// One request to a script.
+#[derive(Clone, Debug)]
+pub(super) struct Op {
+    pub key: Key,
+    pub owner: Owner,
+    pub mode: Mode,
+    /// A leader's.
+    pub value: Option<Arc<str>>,
+    pub action: Action,
+}
+
+/// What a request asks for. The actions of one call all belong to one script, and releases come before acquires.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Action {
+    Release {
+        keep: Option<Duration>,
+    },
+    Acquire {
+        lease: Duration,
+        tokens: u32,
+        queue: bool,
+    },
+    Renew {
+        token: u64,
+        lease: Duration,
+        downgrade: bool,
+    },
+    Reserve {
+        queue: bool,
+        ticket: Option<u64>,
+    },
+    Confirm {
+        lease: Duration,
+        token: u64,
+        tokens: u32,
+    },
+    Withdraw {
+        queue: bool,
+        ticket: Option<u64>,
+    },
+    /// Puts a lock that a majority has on a node that lacks it.
+    Restore {
+        token: u64,
+        /// `None` once the lock has been released: only an older value is removed then.
+        lease: Option<Duration>,
+        /// No lower than the last token that the grant covers.
+        last_token: u64,
+    },
+    Inspect,
+    Force,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// The action has had its effect. For `Inspect`, the lock is free.
+    Done,
+    NotOwner,
+    Granted {
+        token: u64,
+        tokens: u32,
+    },
+    Reserved {
+        offer: u64,
+        server_time: u64,
+    },
+    Taken(Box<TakenLock>),
+}
+
+/// Which keys a call names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum KeyScope {
+    /// Keys of any slot.
+    Server,
+    Slot(u16),
+    /// One lock, without its queue: all that a slot accepts while it moves.
+    LockAlone,
+}
+
+impl KeyScope {
+    pub(super) fn slot(self) -> Option<u16> {
+        match self {
+            Self::Slot(slot) => Some(slot),
+            Self::Server | Self::LockAlone => None,
+        }
+    }
+}
+
+impl Action {
+    fn script(self, records: bool) -> &'static Script {
+        let script = match self {
+            Self::Release { .. } | Self::Acquire { .. } => &EXCHANGE,
+            Self::Renew { .. } => &RENEW,
+            Self::Reserve { .. }
+            | Self::Confirm { .. }
+            | Self::Withdraw { .. }
+            | Self::Restore { .. } => &VOTE,
+            Self::Force => &FORCE,
+            Self::Inspect => return &INSPECT,
+        };
+        if records {
+            &script.recording
+        } else {
+            &script.plain
+        }
+    }
+
+    /// What `records.lua` does for it: a verb, and its time.
+    fn on_records(self) -> (&'static str, Duration) {
+        match self {
+            Self::Acquire { lease, .. }
+            | Self::Renew { lease, .. }
+            | Self::Confirm { lease, .. }
+            | Self::Restore {
+                lease: Some(lease), ..
+            } if !lease.is_zero() => ("hold", lease),
+            Self::Renew { .. } => ("check", Duration::ZERO),
+            Self::Release { keep } => ("release", keep.unwrap_or_default()),
+            Self::Force => ("force", Duration::ZERO),
+            _ => ("look", Duration::ZERO),
+        }
+    }
+
+    fn needs_queue(self) -> bool {
+        !matches!(
+            self,
+            Self::Renew {
+                downgrade: false,
+                ..
+            }
+        )
+    }
+
+    pub(super) fn needs_counter(self) -> bool {
+        !matches!(
+            self,
+            Self::Release { .. } | Self::Renew { .. } | Self::Inspect | Self::Force
+        )
+    }
+}
+
+/// Rounds up, so that the store never keeps a lock for less than its holder counts on.
+fn millis(duration: Duration) -> u64 {
+    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
+}
+
+/// Turns requests into script calls, for one client.
+pub(super) struct Encoder {
+    names: Names,
+    /// The arguments that every script takes after the number of requests.
+    identity: [Vec<u8>; 3],
+}
+
+impl Encoder {
+    pub(super) fn new(context: &Context) -> Self {
+        let mut names = Names::new(&context.prefix);
+        let (client, holder) = (context.client.as_bytes(), context.holder.to_string());
+        let identity = [
+            client.to_vec(),
+            names.channels().to_vec(),
+            holder.into_bytes(),
+        ];
+        Self { names, identity }
+    }
+
+    /// `is_recording` says whether this client keeps records of its holders.
+    pub(super) fn encode<'a>(
+        &mut self,
+        ops: impl ExactSizeIterator<Item = &'a Op> + Clone,
+        scope: KeyScope,
+        is_recording: bool,
+        form: Form,
+    ) -> Cmd {
+        let (count, last) = (ops.len(), ops.clone().last().map(|op| op.action));
+        let queues = scope != KeyScope::LockAlone && ops.clone().any(|op| op.action.needs_queue());
+        let counter = last.is_some_and(Action::needs_counter);
+        let records = match last {
+            Some(Action::Inspect) => false,
+            // The holder's client may keep records even if the operator's does not.
+            Some(Action::Force) => scope != KeyScope::LockAlone,
+            _ => is_recording && scope != KeyScope::LockAlone,
+        };
+        let script = last.map_or(&EXCHANGE.plain, |action| action.script(records));
+        let mut command = script.command(form, count);
+        let slot = scope.slot();
+        // While a slot moves, a node starts a script only if it has all the keys, and aborts it at
+        // any command on a key that the script has deleted. A key that never exists keeps a script
+        // that may do so from starting.
+        let must_not_move = slot.filter(|_| queues && !matches!(last, Some(Action::Inspect)));
+        let extra_keys =
+            usize::from(counter) + usize::from(must_not_move.is_some()) + usize::from(records);
+        command.arg(count * (1 + usize::from(queues)) + extra_keys);
+
+        let (mut releases, mut most_tokens) = (0, 0);
+        for op in ops.clone() {
+            command.arg(self.names.lock(&op.key));
+            match op.action {
+                Action::Release { .. } => releases += 1,
+                Action::Acquire { tokens, .. } => most_tokens = tokens.max(most_tokens),
+                _ => {}
+            }
+        }
+        for op in ops.clone().filter(|_| queues) {
+            command.arg(self.names.queue(&op.key));
+        }
+        if counter {
+            command.arg(self.names.counter(slot));
+        }
+        if let Some(slot) = must_not_move {
+            command.arg(self.names.absent(slot));
+        }
+        if records {
+            command.arg(self.names.records(slot));
+        }
+
+        command
+            .arg(count)
+            .arg(&self.identity[..])
+            .arg(releases)
+            .arg(most_tokens);
+        ops.clone().for_each(|op| add_arguments(&mut command, op));
+        for op in ops.filter(|_| records) {
+            let (verb, time) = op.action.on_records();
+            command.arg((op.owner.0, self.names.score(&op.key), verb, millis(time)));
+        }
+        command
+    }
+}
+
+/// An argument that mostly needs no allocation.
+type Text = SmallVec<[u8; 64]>;
+
+fn add_arguments(command: &mut Cmd, op: &Op) {
+    let mut text = Text::from_slice(itoa::Buffer::new().format(op.owner.0).as_bytes());
+    if op.value.is_some() || !op.mode.is_exclusive() {
+        text.extend(entry::suffix(op.mode, op.value.as_deref()).bytes());
+    }
+    let number = &*text;
+    let mut phase = |phase: &str, queue: bool, ticket: Option<u64>| {
+        command.arg((number, phase, u8::from(queue), ticket.unwrap_or(0), 0));
+    };
+    match op.action {
+        Action::Reserve { queue, ticket } => phase("reserve", queue, ticket),
+        Action::Withdraw { queue, ticket } => phase("withdraw", queue, ticket),
+        Action::Confirm {
+            lease,
+            token,
+            tokens,
+        } => {
+            command.arg((number, "confirm", millis(lease), token, tokens));
+        }
+        Action::Restore {
+            token,
+            lease,
+            last_token,
+        } => {
+            command.arg((
+                number,
+                "restore",
+                lease.map_or(0, millis),
+                token,
+                last_token,
+            ));
+        }
+        Action::Release { keep } => {
+            command.arg(number).arg(keep.map_or(0, millis));
+        }
+        Action::Acquire { lease, queue, .. } => {
+            command.arg((number, millis(lease), u8::from(queue)));
+        }
+        Action::Renew { token, lease, .. } => {
+            for part in [":", itoa::Buffer::new().format(token), ":"] {
+                text.extend_from_slice(part.as_bytes());
+            }
+            command.arg(&*text).arg(millis(lease));
+        }
+        Action::Inspect | Action::Force => {}
+    }
+}

@@ -1,0 +1,178 @@
+//! Server settings that put locks at risk.
+
+use std::collections::HashMap;
+
+use super::table::LeaseTable;
+use crate::contract::{Failure, StoreError};
+use crate::stores::sql::dialect::Dialect;
+use crate::stores::sql::schema::{LEASE_MODE, Table};
+
+/// A setting, the values that are risky, and what to say about them.
+type Risk = (&'static str, &'static [&'static str], &'static str);
+
+const MYSQL_RISKS: &[Risk] = &[
+    (
+        "innodb_flush_log_at_trx_commit",
+        &["0", "2"],
+        "a crash can lose a grant, and so admit a second holder; set it to 1",
+    ),
+    (
+        "wsrep_on",
+        &["ON"],
+        "Galera nodes share no row locks and no clock; send every client to the same node",
+    ),
+    (
+        "group_replication_single_primary_mode",
+        &["OFF"],
+        "the members share no row locks and no clock; send every client to the same member",
+    ),
+];
+
+const POSTGRES_RISKS: &[Risk] = &[
+    (
+        "fsync",
+        &["off"],
+        "a crash can lose a grant, and so admit a second holder; turn it on",
+    ),
+    (
+        "autovacuum",
+        &["off"],
+        "the lock tables grow with each grant and renewal; turn it on",
+    ),
+];
+
+/// The settings of either database that say how commits reach a replica.
+const REPLICATION: &[&str] = &[
+    "log_bin",
+    "sync_binlog",
+    "Rpl_semi_sync_master_status",
+    "Rpl_semi_sync_source_status",
+    "Slaves_connected",
+    "synchronous_standby_names",
+];
+
+impl LeaseTable {
+    pub(crate) async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
+        let mut findings = Vec::from_iter(self.missing_right(LEASE_MODE).await?);
+        findings.extend(finding(self.schema().refuse_subscriber().await)?);
+        findings.extend(self.schema().other_tables().await?);
+        findings.extend(self.pool.endpoint.findings());
+        findings.extend(self.server_risks().await?);
+        if self.dialect() == Dialect::Postgres && !self.wake_ups.are_known_to_arrive().await {
+            findings.push(
+                "notifications do not arrive, as behind a pooler of transactions, so waiters \
+                 poll; for quicker hand-offs, connect directly or pool by session"
+                    .to_owned(),
+            );
+        }
+        Ok(findings)
+    }
+
+    /// What only the server's owner can weigh. It is also logged at connect.
+    pub(super) async fn server_risks(&self) -> Result<Vec<String>, StoreError> {
+        let risks = match self.dialect() {
+            Dialect::MySql => MYSQL_RISKS,
+            Dialect::Postgres => POSTGRES_RISKS,
+        };
+        let names: Vec<_> = risks.iter().map(|(name, ..)| *name).collect();
+        let settings = self.settings(&[&names, REPLICATION].concat()).await?;
+        let mut findings = Vec::new();
+        for (name, risky, advice) in risks {
+            if let Some(value) = settings.get(*name).filter(|v| risky.contains(&v.as_str())) {
+                findings.push(format!("{name} is {value}: {advice}"));
+            }
+        }
+        findings.extend(self.replication_risks(&settings).await?);
+        #[cfg(feature = "postgres")]
+        if let Some(server) = self.pool.endpoint.postgres() {
+            findings.extend(server.finding());
+        }
+        Ok(findings)
+    }
+
+    /// What could make a replica lack a commit when it takes over.
+    async fn replication_risks(
+        &self,
+        settings: &HashMap<String, String>,
+    ) -> Result<Vec<String>, StoreError> {
+        let value = |name: &str| settings.get(name).map_or("", String::as_str);
+        let mut findings = Vec::new();
+        if value("log_bin") == "ON" && value("sync_binlog") != "1" {
+            findings.push(format!(
+                "sync_binlog is {}: a crash can lose a grant from the binary log, and so admit a \
+                 second holder; set it to 1",
+                value("sync_binlog")
+            ));
+        }
+
+        let (replicas, waits_for_one, fix) = match self.dialect() {
+            // A user without the right PROCESS sees only its own threads.
+            Dialect::MySql => (
+                "information_schema.processlist WHERE command LIKE 'Binlog Dump%'",
+                [
+                    value("Rpl_semi_sync_master_status"),
+                    value("Rpl_semi_sync_source_status"),
+                ]
+                .contains(&"ON"),
+                "turn semi-synchronous replication on",
+            ),
+            // A sender that is connected to a database feeds a logical subscriber.
+            Dialect::Postgres => (
+                "pg_stat_replication r JOIN pg_stat_activity a USING (pid) \
+                 WHERE a.datid IS NULL AND r.application_name<>'pg_basebackup'",
+                !value("synchronous_standby_names").is_empty(),
+                "set synchronous_standby_names",
+            ),
+        };
+        let mut script = self.script();
+        let replicas = script.plain(&format!("SELECT 1 FROM {replicas}"));
+        let reply = self.pool.run(&script, self.attempt()).await?;
+        // MariaDB gives every user the count.
+        let is_counted = !matches!(value("Slaves_connected"), "" | "0");
+        if !waits_for_one && (is_counted || !reply[replicas].rows.is_empty()) {
+            findings.push(format!(
+                "the server has only asynchronous standbys: a fail-over to one can lose a grant, \
+                 and so admit a second holder; {fix}"
+            ));
+        }
+        Ok(findings)
+    }
+
+    pub(crate) async fn missing_right(
+        &self,
+        tables: &[Table],
+    ) -> Result<Option<String>, StoreError> {
+        finding(self.schema().check_rights(tables).await)
+    }
+
+    /// The values of those of these settings, and of MySQL's status variables, that the server has.
+    pub(crate) async fn settings(
+        &self,
+        names: &[&str],
+    ) -> Result<HashMap<String, String>, StoreError> {
+        let names = names.join("','");
+        let mut script = self.script();
+        let slots = match self.dialect() {
+            Dialect::MySql => ["VARIABLES", "STATUS"]
+                .map(|kind| format!("SHOW GLOBAL {kind} WHERE Variable_name IN ('{names}')"))
+                .map(|show| script.plain(&show))
+                .into(),
+            Dialect::Postgres => vec![script.plain(&format!(
+                "SELECT name,setting FROM pg_settings WHERE name IN ('{names}')"
+            ))],
+        };
+        let reply = self.pool.run(&script, self.attempt()).await?;
+        let rows = slots.into_iter().flat_map(|slot| &reply[slot].rows);
+        Ok(rows
+            .map(|row| (row.text(0).to_owned(), row.text(1).to_owned()))
+            .collect())
+    }
+}
+
+/// The reason, if a check has found something for which `connect` would fail.
+fn finding(checked: Result<(), StoreError>) -> Result<Option<String>, StoreError> {
+    match checked {
+        Err(error) if error.failure == Failure::Config => Ok(Some(error.to_string())),
+        checked => checked.map(|()| None),
+    }
+}

@@ -1,0 +1,398 @@
+//! The statements that take, queue for, renew and free leases, each for a batch of owners.
+//!
+//! Each is atomic and needs no transaction around it, so no row stays locked for a client that has frozen. Each
+//! locks its rows in the order of their primary key. None alters a row of another format, or
+//! writes on a server that is not the primary.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::places::PLACE_LEASE;
+use crate::contract::suffix;
+use crate::mode::Mode;
+use crate::stores::sql::dialect::{Dialect, commas};
+use crate::stores::sql::name::Name;
+
+/// The token floor, as an expression.
+pub(super) const FLOOR: &str = "COALESCE((SELECT token_floor FROM lock_sweeps WHERE format=1),0)";
+
+/// Identifies an owner's rows: its lease on a key, and its place in that key's queue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RowId {
+    pub name: Name,
+    /// As [`Context::owner_id`](crate::contract::Context::owner_id) gives it, and then its suffix. It
+    /// is new for each key.
+    pub owner: String,
+}
+
+impl RowId {
+    pub(super) fn mode(&self) -> Mode {
+        suffix::mode(&self.owner)
+    }
+
+    pub(super) fn class(&self) -> Class {
+        match suffix::split(&self.owner).1 {
+            "" => Class::Plain,
+            suffix::VALUE => Class::Leader,
+            _ => Class::Several,
+        }
+    }
+
+    /// The id that a shared holder had before its downgrade.
+    pub(super) fn as_exclusive(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            owner: suffix::split(&self.owner).0.to_owned(),
+        }
+    }
+}
+
+/// Which statements an owner needs. No batch mixes classes, so a plain lock never depends on
+/// `lock_holders`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Class {
+    Plain,
+    /// Exclusive, with a value.
+    Leader,
+    /// Shared or limited.
+    Several,
+}
+
+impl Class {
+    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Leader, Self::Several];
+}
+
+/// What an acquire asks for.
+#[derive(Clone, Copy)]
+pub(super) struct WantedGrant {
+    pub lease: Duration,
+    pub tokens: u32,
+}
+
+/// Whether a take still has to check that nobody is waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum QueueCheck {
+    /// It fails if the lease's row is marked as having a queue.
+    Needed,
+    /// A read of the queue has shown nobody ahead, so it ignores that mark.
+    Passed,
+}
+
+/// What a statement does about a row that another transaction has locked.
+#[derive(Clone, Copy)]
+pub(super) enum LockedRows {
+    Wait,
+    Skip,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Statements(pub Dialect);
+
+impl Statements {
+    /// Grants each lock that is free, and extends each that its owner holds already. Of several
+    /// owners on one lock, the first is tried.
+    pub(super) fn take(
+        self,
+        ids: &[(&RowId, WantedGrant)],
+        holder: &str,
+        check: QueueCheck,
+    ) -> String {
+        let Self(dialect) = self;
+        let mut ids = ids.to_vec();
+        ids.sort_by_key(|(id, _)| &id.name);
+        ids.dedup_by_key(|(id, _)| &id.name);
+        let grants = ids.iter().map(|(id, WantedGrant { lease, tokens })| {
+            (dialect.literal(&id.name), &id.owner, tokens, micros(*lease))
+        });
+        let now = dialect.now();
+        let next_token = capped_sum("lock_leases.token", "lock_leases.tokens");
+        let insert = "INSERT INTO lock_leases \
+                      (name,format,owner,holder,token,tokens,expires_at,queued_until)";
+
+        // The server parses this for every call, so each dialect has its shortest form. The new row's
+        // token is the time, so it also serves as the clock. An extension keeps the grant's tokens.
+        match dialect {
+            Dialect::MySql => {
+                let mut formats = formats(dialect);
+                let rows = commas(grants.map(|(name, owner, tokens, lease)| {
+                    let format = formats();
+                    format!("({name},{format},'{owner}','{holder}',{now},{tokens},token+{lease},0)")
+                }));
+                let next_owner = match check {
+                    QueueCheck::Needed => "IF(queued_until<=VALUES(token),VALUES(owner),'')",
+                    QueueCheck::Passed => "VALUES(owner)",
+                };
+                // MySQL assigns from left to right. So the owner is decided first, and the rest
+                // follows it. An expired owner is always replaced, or it could pass the queue.
+                let (expired, ours) = (
+                    "expires_at<=VALUES(token)",
+                    "format=1 AND owner=VALUES(owner)",
+                );
+                format!(
+                    "{insert} VALUES {rows} ON DUPLICATE KEY UPDATE \
+                     owner=IF(format=1 AND {expired},{next_owner},owner),\
+                     token=IF({ours} AND {expired},GREATEST({next_token},VALUES(token)),token),\
+                     tokens=IF({ours} AND {expired},VALUES(tokens),tokens),\
+                     holder=IF({ours},VALUES(holder),holder),\
+                     expires_at=IF({ours},GREATEST(expires_at,VALUES(expires_at)),expires_at)"
+                )
+            }
+            Dialect::Postgres => {
+                let rows = commas(grants.map(|(name, owner, tokens, lease)| {
+                    format!("({name},'{owner}',{tokens},{lease})")
+                }));
+                let no_queue = match check {
+                    QueueCheck::Needed => "lock_leases.queued_until<=excluded.token",
+                    QueueCheck::Passed => "TRUE",
+                };
+                let if_live = "CASE WHEN lock_leases.expires_at>excluded.token THEN";
+                format!(
+                    "{insert} SELECT name,1,owner,'{holder}',{now},tokens,{now}+lease,0 \
+                     FROM (VALUES {rows}) asked(name,owner,tokens,lease) \
+                     ON CONFLICT (name) DO UPDATE SET \
+                     token={if_live} lock_leases.token \
+                     ELSE GREATEST({next_token},excluded.token) END,\
+                     tokens={if_live} lock_leases.tokens ELSE excluded.tokens END,\
+                     holder=excluded.holder,owner=excluded.owner,\
+                     expires_at=GREATEST(lock_leases.expires_at,excluded.expires_at) \
+                     WHERE lock_leases.format=1 \
+                     AND {if_live} lock_leases.owner=excluded.owner ELSE {no_queue} END"
+                )
+            }
+        }
+    }
+
+    /// Moves the first token of each grant above `floor`, unless it is there already. It writes
+    /// the row in either case, so that its commit waits for a synchronous standby.
+    pub(super) fn raise_tokens(self, ids: &[&RowId], floor: i64) -> String {
+        let raised = format!("GREATEST({floor}+1,{})", self.0.now());
+        let token = format!("token=CASE WHEN token<={floor} THEN {raised} ELSE token END");
+        self.update_leases(&token, ids.len(), self.held_by(ids))
+    }
+
+    /// Extends the leases that are still held under the given tokens. PostgreSQL returns their owners.
+    pub(super) fn renew(self, renewals: &[(&RowId, u64, Duration)], locked: LockedRows) -> String {
+        let ids: Vec<_> = renewals.iter().map(|(id, ..)| *id).collect();
+        let tokens = per_owner(renewals.iter().map(|(c, token, _)| (*c, token.to_string())));
+        let leases = renewals
+            .iter()
+            .map(|(c, _, lease)| (*c, micros(*lease).to_string()));
+        let (now, leases) = (self.0.now(), per_owner(leases));
+        let filter = format!("{} AND token={tokens}", self.held_by(&ids));
+        let expiry = format!("expires_at=GREATEST(expires_at,{now}+{leases})");
+        let update = match locked {
+            LockedRows::Wait => self.update_leases(&expiry, ids.len(), filter),
+            LockedRows::Skip => self.update_unlocked_leases(&expiry, &filter),
+        };
+        match self.0 {
+            Dialect::MySql => update,
+            Dialect::Postgres => update + " RETURNING owner",
+        }
+    }
+
+    /// Changes the leases that match, but for those that another transaction has locked.
+    pub(super) fn update_unlocked_leases(self, changes: &str, filter: &str) -> String {
+        let (table, primary) = (self.0.by_key("lock_leases"), self.0.on_primary());
+        let rows = format!("SELECT name FROM {table} WHERE {primary} AND {filter}");
+        let rows = self.0.skip_locked(&rows);
+        match self.0 {
+            Dialect::MySql => format!(
+                "UPDATE ({rows}) free STRAIGHT_JOIN {table} ON lock_leases.name=free.name SET {changes}"
+            ),
+            Dialect::Postgres => {
+                format!("UPDATE lock_leases SET {changes} WHERE name=ANY(ARRAY({rows}))")
+            }
+        }
+    }
+
+    /// Frees the leases, each after the time that it is to be kept. The row stays, with its token.
+    pub(super) fn release(self, releases: &[(&RowId, Option<Duration>)]) -> String {
+        let ids: Vec<_> = releases.iter().map(|(id, _)| *id).collect();
+        let expiry = per_owner(releases.iter().map(|(id, keep)| match keep {
+            Some(keep) => (*id, format!("{}+{}", self.0.now(), micros(*keep))),
+            None => (*id, "0".to_owned()),
+        }));
+        let changes = format!("expires_at={expiry},owner=''");
+        self.update_leases(&changes, ids.len(), self.held_by(&ids))
+    }
+
+    /// The condition that a row is the live lease of one of these owners.
+    pub(super) fn held_by(self, ids: &[&RowId]) -> String {
+        format!("{} AND expires_at>{}", self.rows_of(ids), self.0.now())
+    }
+
+    /// Marks the locks as having a queue, so that a new owner reads the queue before it takes one.
+    pub(super) fn mark_queued(self, names: &BTreeSet<&Name>) -> String {
+        let filter = format!("{} AND format=1", self.0.among(names.iter().copied()));
+        let mark = format!("queued_until={}", self.after(PLACE_LEASE));
+        self.update_leases(&mark, names.len(), filter)
+    }
+
+    /// Gives each owner a place in its queue, in the order given, or extends the one that it has.
+    pub(super) fn join(self, ids: &[(&RowId, Duration)]) -> String {
+        let Self(dialect) = self;
+        let mut ids: Vec<_> = ids.iter().zip(0..).collect();
+        ids.sort();
+        ids.dedup_by_key(|((id, _), _)| *id);
+        let now = dialect.now();
+        let mut formats = formats(dialect);
+        let rows = commas(ids.iter().map(|((RowId { name, owner }, lease), rank)| {
+            let (name, format, expiry) = (dialect.literal(name), formats(), self.after(*lease));
+            format!("({name},'{owner}',{format},{now}+{rank},{expiry})")
+        }));
+        format!(
+            "INSERT INTO lock_waiters (name,owner,format,joined_at,expires_at) VALUES {rows} \
+             {} expires_at={}",
+            dialect.on_conflict("name,owner"),
+            dialect.offered("expires_at")
+        )
+    }
+
+    /// Extends places. It makes none, as their waiters may be leaving at this moment.
+    pub(super) fn keep_places(self, ids: &[&RowId], lease: Duration) -> String {
+        let filter = self.places(ids);
+        format!(
+            "UPDATE {} SET expires_at={} WHERE {filter}",
+            self.0.by_key("lock_waiters"),
+            self.after(lease)
+        )
+    }
+
+    /// Selects the owners, among these, that have a place.
+    pub(super) fn owners_with_place(self, ids: &[&RowId]) -> String {
+        format!(
+            "SELECT owner FROM lock_waiters WHERE {}",
+            self.places_of(ids)
+        )
+    }
+
+    pub(super) fn leave(self, ids: &[&RowId]) -> String {
+        self.delete("lock_waiters", &self.places(ids))
+    }
+
+    /// Deletes rows that are found by their primary key.
+    pub(super) fn delete(self, table: &str, filter: &str) -> String {
+        // MySQL takes the choice of an index only in this form of the statement.
+        let target = match self.0 {
+            Dialect::MySql => table,
+            Dialect::Postgres => "",
+        };
+        format!(
+            "DELETE {target} FROM {} WHERE {filter}",
+            self.0.by_key(table)
+        )
+    }
+
+    /// Removes the places of the owners that got their lock, and so have a row in this `table`.
+    pub(super) fn leave_if_granted(self, ids: &[&RowId], table: &str) -> String {
+        format!(
+            "{} AND EXISTS (SELECT 1 FROM {table} l \
+             WHERE l.name=lock_waiters.name AND l.owner=lock_waiters.owner)",
+            self.leave(ids)
+        )
+    }
+
+    /// The first live places in each queue, `most` at most: the name, the owner, the microseconds
+    /// that the place has left, and when it joined.
+    pub(super) fn fronts(self, names: &BTreeSet<&Name>, most: usize) -> String {
+        let (hex, now) = (self.0.hex_name(), self.0.now());
+        let head = |name: &str| {
+            format!(
+                "(SELECT {hex},owner,expires_at-{now},joined_at FROM lock_waiters \
+                 WHERE name={name} AND expires_at>{now} ORDER BY joined_at,owner LIMIT {most})"
+            )
+        };
+        let names = names.iter().map(|name| self.0.literal(name));
+        match self.0 {
+            Dialect::MySql => Vec::from_iter(names.map(|name| head(&name))).join(" UNION ALL "),
+            Dialect::Postgres => {
+                let (names, head) = (commas(names), head("queue"));
+                format!("SELECT head.* FROM unnest(ARRAY[{names}]) queue,LATERAL {head} head")
+            }
+        }
+    }
+
+    pub(super) fn update_leases(self, changes: &str, rows: usize, filter: String) -> String {
+        format!(
+            "UPDATE {} SET {changes} WHERE {}",
+            self.0.by_key("lock_leases"),
+            self.leases(rows, filter)
+        )
+    }
+
+    fn leases(self, rows: usize, filter: String) -> String {
+        let filter = self.0.in_order("lock_leases", "name", rows, filter);
+        format!("{} AND {filter}", self.0.on_primary())
+    }
+
+    fn places(self, ids: &[&RowId]) -> String {
+        let filter = self.places_of(ids);
+        let filter = self
+            .0
+            .in_order("lock_waiters", "name,owner", ids.len(), filter);
+        format!("{} AND {filter}", self.0.on_primary())
+    }
+
+    /// It pairs each name with its own owners. With two plain lists, the server would look up every
+    /// name with every owner.
+    pub(super) fn places_of(self, ids: &[&RowId]) -> String {
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for RowId { name, owner } in ids {
+            queues.entry(name).or_default().push(format!("'{owner}'"));
+        }
+        let queue = |(name, owners)| {
+            format!(
+                "name={} AND owner IN ({})",
+                self.0.literal(name),
+                commas(owners)
+            )
+        };
+        format!(
+            "({}) AND format=1",
+            Vec::from_iter(queues.into_iter().map(queue)).join(" OR ")
+        )
+    }
+
+    fn rows_of(self, ids: &[&RowId]) -> String {
+        let names: BTreeSet<_> = ids.iter().map(|id| &id.name).collect();
+        let owners = commas(ids.iter().map(|id| format!("'{}'", id.owner)));
+        format!(
+            "{} AND owner IN ({owners}) AND format=1",
+            self.0.among(names)
+        )
+    }
+
+    fn after(self, lease: Duration) -> String {
+        format!("{}+{}", self.0.now(), micros(lease))
+    }
+}
+
+/// Gives the `format` of each row of an `INSERT` in turn. One check of the server serves them all.
+fn formats(dialect: Dialect) -> impl FnMut() -> &'static str {
+    let mut first = Some(dialect.format_of_new_row());
+    move || first.take().unwrap_or("1")
+}
+
+/// An expression that gives each owner's row its own value.
+pub(super) fn per_owner<'a>(values: impl Iterator<Item = (&'a RowId, String)>) -> String {
+    let values: Vec<_> = values.collect();
+    if let Some((_, first)) = values.first()
+        && values.iter().all(|(_, value)| value == first)
+    {
+        return first.clone();
+    }
+    let cases = values.iter();
+    let cases = cases.map(|(id, value)| format!(" WHEN '{}' THEN {value}", id.owner));
+    format!("CASE owner{} END", cases.collect::<String>())
+}
+
+/// A sum of tokens that can't overflow upwards, which would fail all the keys of a batch for one damaged
+/// row. The `0.0` makes it a decimal. The cap is far above 53 bits, so such a key's grants still fail.
+pub(super) fn capped_sum(first: &str, second: &str) -> String {
+    format!("LEAST({first}+0.0+{second},{})", 1_i64 << 62)
+}
+
+/// Rounds up, so that no lease is shorter than was asked.
+pub(super) fn micros(duration: Duration) -> u128 {
+    duration.as_nanos().div_ceil(1000)
+}

@@ -1,0 +1,135 @@
+//! The row locks that one client holds, and how they are renewed and released with their leases.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Once};
+
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::blocked::BlockedOwners;
+use super::quota::ConnectionQuota;
+use super::recent::RecentKeys;
+use super::row_lock::RowLock;
+use crate::contract::{Calls, Owner, Release, Released, Renew, Renewed};
+use crate::key::Key;
+use crate::stores::sql::lease::LeaseTable;
+use crate::stores::sql::wire::{BATCH, Pool};
+
+pub(super) struct RowLocks {
+    pub leases: Arc<LeaseTable>,
+    /// The connections that lock rows. `quota` limits their number.
+    pub pool: Arc<Pool>,
+    pub quota: Mutex<ConnectionQuota>,
+    pub held: Mutex<HashMap<Owner, RowLock>>,
+    pub recent: Mutex<RecentKeys>,
+    pub blocked: BlockedOwners,
+    pub warn_of_limit: Once,
+}
+
+impl RowLocks {
+    pub(super) fn new(leases: Arc<LeaseTable>, pool: Arc<Pool>, limit: usize) -> Self {
+        Self {
+            blocked: BlockedOwners::new(&leases.context),
+            leases,
+            pool,
+            quota: Mutex::new(ConnectionQuota::new(limit)),
+            held: Mutex::default(),
+            recent: Mutex::new(RecentKeys::new()),
+            warn_of_limit: Once::new(),
+        }
+    }
+
+    /// Takes back the owner's permit for a connection, and wakes the owner that gets it.
+    pub(super) fn return_permit(&self, owner: Owner) {
+        let next = self.quota.lock().leave(owner);
+        if let Some(next) = next {
+            self.leases.context.wake(next);
+        }
+    }
+
+    pub(super) async fn release(&self, releases: &Calls<Release>) {
+        let unlock = async |release: &Release| {
+            let _permit = ReturnPermit(self, release.owner);
+            self.blocked.remove(&release.key, release.owner);
+            let row_lock = self.held.lock().remove(&release.owner);
+            match row_lock {
+                Some(row_lock) => row_lock.unlock().await,
+                None => true,
+            }
+        };
+        let unlocked = join_all(releases.iter().map(unlock));
+        let (released, mut answers) = mpsc::unbounded_channel();
+        let answer = async {
+            let unlocked = unlocked.await;
+            let both = |(index, released): (usize, Result<_, _>)| match unlocked[index] {
+                true => (index, released),
+                false => (index, released.and(Ok(Released::NotOwner))),
+            };
+            while let Some(answers) = answers.recv().await {
+                releases.answer(Vec::into_iter(answers).map(both));
+            }
+        };
+        let release = self
+            .leases
+            .release(releases, move |it| drop(released.send(it)));
+        tokio::join!(answer, release);
+    }
+
+    pub(super) async fn renew(&self, renewals: &Calls<Renew>) {
+        let pings = FuturesUnordered::new();
+        for (index, renewal) in renewals.iter().enumerate() {
+            let ping = self.held.lock().get(&renewal.owner).map(RowLock::ping);
+            match ping {
+                Some(ping) => pings.push(async move { (index, ping.await) }),
+                None => renewals.answer([(index, Ok(Renewed::NotOwner))]),
+            }
+        }
+        // The leases of the rows that have answered are renewed together, without waiting for a
+        // connection that is silent.
+        let renew = |pinged: Vec<(usize, bool)>| async move {
+            let (locked, lost): (Vec<_>, Vec<_>) =
+                pinged.into_iter().partition(|(_, locked)| *locked);
+            renewals.answer(
+                lost.into_iter()
+                    .map(|(index, _)| (index, Ok(Renewed::NotOwner))),
+            );
+            let indexes: Vec<_> = locked.into_iter().map(|(index, _)| index).collect();
+            let batch: Vec<_> = indexes
+                .iter()
+                .map(|index| renewals[*index].clone())
+                .collect();
+            let answer = |answers: Vec<(usize, _)>| {
+                renewals.answer(
+                    answers
+                        .into_iter()
+                        .map(|(at, answer)| (indexes[at], answer)),
+                );
+            };
+            self.leases.renew(&batch, answer).await;
+        };
+        pings
+            .ready_chunks(BATCH)
+            .for_each_concurrent(None, renew)
+            .boxed()
+            .await;
+    }
+
+    /// Closes the owner's connection, which unlocks its row.
+    pub(super) fn forget(&self, key: &Key, owner: Owner) {
+        self.held.lock().remove(&owner);
+        self.return_permit(owner);
+        self.blocked.remove(key, owner);
+    }
+}
+
+/// Returns an owner's permit when it is dropped, and so also if the release times out.
+struct ReturnPermit<'a>(&'a RowLocks, Owner);
+
+impl Drop for ReturnPermit<'_> {
+    fn drop(&mut self) {
+        self.0.return_permit(self.1);
+    }
+}

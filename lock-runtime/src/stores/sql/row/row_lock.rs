@@ -1,0 +1,163 @@
+//! A row lock, and the connection whose open transaction holds it.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::recent::Row;
+use crate::connect::task::Task;
+use crate::contract::{Failure, StoreError};
+use crate::stores::sql::dialect::Dialect;
+use crate::stores::sql::name::Name;
+use crate::stores::sql::wire::{Attempt, IDLE_SECONDS, Lane, Permit, Pool, Script, Slot};
+
+/// A locked row is tried again, since the sweep and the last holder's release each lock it
+/// for a moment.
+const PAUSES_BEFORE_TRIES: [Duration; 3] = [Duration::ZERO, BETWEEN_TRIES, BETWEEN_TRIES];
+const BETWEEN_TRIES: Duration = Duration::from_millis(5);
+
+/// A locked row. A task owns its connection, so that a renewal that times out does not close it.
+/// Dropping this closes the connection.
+pub(super) struct RowLock {
+    commands: mpsc::UnboundedSender<Command>,
+    _task: Task,
+}
+
+/// A command to the task. It replies only if the row was still locked.
+enum Command {
+    Ping(oneshot::Sender<()>),
+    Unlock(oneshot::Sender<()>),
+}
+
+impl RowLock {
+    /// Locks the row, or gives `None` if someone else has it locked. The server frees it once the
+    /// connection has been idle for `lease`, rounded up to seconds.
+    ///
+    /// Fails with [`Failure::Void`] if the lease is no longer `owner`'s under `token`: a later holder
+    /// may have come and gone.
+    pub(super) async fn take(
+        pool: &Pool,
+        attempt: Attempt,
+        (name, row): (&Name, Row),
+        owner: &str,
+        token: u64,
+        lease: Duration,
+    ) -> Result<Option<Self>, StoreError> {
+        let seconds = lease.as_nanos().div_ceil(1_000_000_000);
+        // A wrong guess finds no row to lock, and costs one more try.
+        let guess = (row == Row::LikelyThere).then_some((row, Duration::ZERO));
+        let tries = PAUSES_BEFORE_TRIES.map(|pause| (Row::MayBeMissing, pause));
+        for (row, pause) in guess.into_iter().chain(tries) {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+            let (lock, locked, leased) = lock(name, row, owner, seconds);
+            let connection = pool.permit(attempt.in_lane(Lane::Row)).await?;
+            let (connection, reply) = connection.run_and_keep(&lock).await?;
+            let leased = (reply[leased].rows.iter()).any(|row| row.number(0).ok() == Some(token));
+            if leased && !reply[locked].rows.is_empty() {
+                let (commands, queue) = mpsc::unbounded_channel();
+                let limit = Duration::from_secs(seconds.try_into().unwrap_or(u64::MAX));
+                let server = serve(connection, limit, queue);
+                let _task = Task::spawn(async {
+                    server.await;
+                });
+                return Ok(Some(Self { commands, _task }));
+            }
+            connection.run_once(&unlock()).await?.0.put_back();
+            if !leased {
+                let message = "the lease ended before its row could be locked";
+                return Err(StoreError::new(Failure::Void, message));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Restarts the server's idle timer, and says whether the row is still locked.
+    pub(super) fn ping(&self) -> impl Future<Output = bool> + use<> {
+        self.command(Command::Ping)
+    }
+
+    /// Says whether the row was locked until now.
+    pub(super) async fn unlock(self) -> bool {
+        self.command(Command::Unlock).await
+    }
+
+    fn command(
+        &self,
+        command: fn(oneshot::Sender<()>) -> Command,
+    ) -> impl Future<Output = bool> + use<> {
+        let (confirm, confirmed) = oneshot::channel();
+        // If the task has ended, this drops `confirm`.
+        let _ = self.commands.send(command(confirm));
+        async { confirmed.await.is_ok() }
+    }
+}
+
+/// The name of a user lock that the holding connection takes too, so that `force_release` can find
+/// that connection. Such names are global to the server, and have 64 characters at most.
+pub(super) fn label(name: &Name) -> String {
+    let name = Dialect::MySql.literal(name);
+    format!("CONCAT('lock:',SHA2(CONCAT(DATABASE(),':',LOWER(HEX({name}))),224))")
+}
+
+/// Gives the script, its statement that locks the row, and the one that reads the owner's token.
+fn lock(name: &Name, row: Row, owner: &str, idle_seconds: u128) -> (Script, Slot, Slot) {
+    let (literal, label) = (Dialect::MySql.literal(name), label(name));
+    let from_row = format!("FROM lock_rows WHERE name={literal}");
+    let primary = Dialect::MySql.on_primary();
+    let mut script = Script::new(Dialect::MySql);
+    script.plain(&format!("SET wait_timeout={idle_seconds}"));
+    // FOR UPDATE on a missing row excludes nobody. A plain INSERT would wait for a locked one.
+    if row == Row::MayBeMissing {
+        script.plain(&format!(
+            "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
+             WHERE NOT EXISTS (SELECT 1 {from_row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
+        ));
+    }
+    script.plain("START TRANSACTION");
+    let locked = script.plain(&format!(
+        "SELECT GET_LOCK({label},0) {from_row} AND format=1 FOR UPDATE SKIP LOCKED"
+    ));
+    let leased = script.plain(&format!(
+        "SELECT token FROM lock_leases \
+         WHERE {primary} AND name={literal} AND format=1 AND owner='{owner}'"
+    ));
+    script.recurs_for(name, owner);
+    (script, locked, leased)
+}
+
+fn unlock() -> Script {
+    let mut script = Script::new(Dialect::MySql);
+    script.plain("ROLLBACK");
+    script.plain(&format!(
+        "SET wait_timeout={IDLE_SECONDS},@unlocked=RELEASE_ALL_LOCKS()"
+    ));
+    script
+}
+
+/// Carries out commands until the row is unlocked, or the connection fails.
+async fn serve(
+    mut connection: Permit,
+    limit: Duration,
+    mut commands: mpsc::UnboundedReceiver<Command>,
+) -> Option<()> {
+    let mut ping = Script::new(Dialect::MySql);
+    ping.plain("DO 1");
+    loop {
+        match commands.recv().await? {
+            Command::Ping(confirm) => {
+                (connection, _) = timeout(limit, connection.run_once(&ping))
+                    .await
+                    .ok()?
+                    .ok()?;
+                let _ = confirm.send(());
+            }
+            Command::Unlock(confirm) => {
+                connection.run_once(&unlock()).await.ok()?.0.put_back();
+                return confirm.send(()).ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Deleting the rows that nobody has locked.
+
+use std::sync::Arc;
+
+use crate::connect::task::Task;
+use crate::stores::sql::lease::LeaseTable;
+use crate::stores::sql::lease::sweep::{Pages, Swept, at_connect, periodically};
+use crate::stores::sql::wire::{Pool, Script};
+
+/// Also closes the idle connections of `pool`.
+pub(super) async fn start(leases: Arc<LeaseTable>, pool: Arc<Pool>) -> Task {
+    at_connect(&leases, sweep(&leases, 1)).await;
+    Task::spawn(async move {
+        let sweep = || {
+            pool.trim();
+            sweep(&leases, usize::MAX)
+        };
+        periodically(sweep).await;
+    })
+}
+
+async fn sweep(leases: &LeaseTable, pages: usize) -> Swept {
+    let without_lease = Pages {
+        table: "lock_rows",
+        filter: "format=1 AND NOT EXISTS (SELECT 1 FROM lock_leases l WHERE l.name=lock_rows.name)",
+        value: "0",
+    };
+    let delete = |script: &mut Script, names: String, _| {
+        let filter = format!("{names} AND format=1");
+        script.write(
+            &leases
+                .dialect()
+                .delete_unlocked("lock_rows", &["name"], &filter),
+        );
+    };
+    leases.sweep_table(without_lease, pages, delete).await
+}

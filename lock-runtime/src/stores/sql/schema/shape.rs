@@ -1,0 +1,104 @@
+//! Whether a table that exists is one that we can lock in.
+
+use super::tables::Table;
+use crate::stores::sql::dialect::Dialect;
+use crate::stores::sql::wire::{Reply, Row, Script, Slot};
+
+/// The catalog's description of a table, once the script has run.
+pub(super) struct Shape {
+    /// Each column's name and type, and `1` if an `INSERT` must give it a value.
+    columns: Slot,
+    /// The columns of each unique index, with commas between them.
+    unique_keys: Slot,
+    /// The engine, or the kind of relation.
+    storage: Slot,
+}
+
+impl Shape {
+    pub(super) fn ask(script: &mut Script, dialect: Dialect, table: &Table) -> Self {
+        let name = table.name;
+        let [columns, unique_keys, storage] = match dialect {
+            Dialect::MySql => {
+                let this = format!("WHERE table_schema=DATABASE() AND table_name='{name}'");
+                [
+                    format!(
+                        "SELECT LOWER(column_name),\
+                         IF(column_type LIKE '%int(%)',data_type,column_type),\
+                         is_nullable='NO' AND column_default IS NULL AND extra='' \
+                         FROM information_schema.columns {this}"
+                    ),
+                    format!(
+                        "SELECT GROUP_CONCAT(LOWER(column_name),\
+                         IFNULL(CONCAT('(',sub_part,')'),'') ORDER BY seq_in_index) \
+                         FROM information_schema.statistics {this} AND non_unique=0 \
+                         GROUP BY index_name"
+                    ),
+                    format!("SELECT engine FROM information_schema.tables {this}"),
+                ]
+            }
+            Dialect::Postgres => {
+                let this = format!("to_regclass('{name}')");
+                [
+                    format!(
+                        "SELECT attname,format_type(atttypid,atttypmod),\
+                         (attnotnull AND NOT atthasdef AND attidentity='')::int FROM pg_attribute \
+                         WHERE attrelid={this} AND attnum>0 AND NOT attisdropped"
+                    ),
+                    format!(
+                        "SELECT (SELECT string_agg(pg_get_indexdef(indexrelid,n,true),',' \
+                         ORDER BY n) FROM generate_series(1,indnkeyatts) n) FROM pg_index \
+                         WHERE indrelid={this} AND indisunique"
+                    ),
+                    format!("SELECT relpersistence FROM pg_class WHERE oid={this}"),
+                ]
+            }
+        }
+        .map(|sql| script.plain(&sql));
+        Self {
+            columns,
+            unique_keys,
+            storage,
+        }
+    }
+
+    /// Whether all three queries saw the table. Another process may make it between two of them.
+    pub(super) fn exists(&self, reply: &Reply) -> bool {
+        !reply[self.columns].rows.is_empty() && !reply[self.storage].rows.is_empty()
+    }
+
+    /// The first thing that is wrong. It completes "the table …".
+    pub(super) fn flaw(&self, reply: &Reply, dialect: Dialect, table: &Table) -> Option<String> {
+        let columns = &reply[self.columns].rows;
+        for (name, kind) in table.columns {
+            let wanted = kind.spelling(dialect);
+            let found = columns.iter().find(|column| column.text(0) == *name);
+            match found.map(|column| column.text(1)) {
+                None => return Some(format!("has no column `{name}`")),
+                Some(found) if found != wanted => {
+                    return Some(format!("has `{name}` as {found}, not {wanted}"));
+                }
+                Some(_) => {}
+            }
+        }
+        let ours = |column: &Row| {
+            table
+                .columns
+                .iter()
+                .any(|(name, _)| *name == column.text(0))
+        };
+        if let Some(extra) = columns.iter().find(|c| !ours(c) && c.text(2) == "1") {
+            let name = extra.text(0).escape_debug();
+            return Some(format!("has an extra column `{name}` without a default"));
+        }
+        let key = table.primary_key.join(",");
+        let keys = &reply[self.unique_keys].rows;
+        if keys.is_empty() || keys.iter().any(|found| found.text(0) != key) {
+            return Some(format!("must have ({key}) as its only unique key"));
+        }
+        match (dialect, reply[self.storage].rows.first()?.text(0)) {
+            (Dialect::MySql, "InnoDB") | (Dialect::Postgres, "p") => None,
+            (Dialect::MySql, _) => Some("is not an InnoDB table".to_owned()),
+            (Dialect::Postgres, _) => Some("is unlogged, so a crash would empty it".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! A MySQL or MariaDB URL, with sqlx's parameters and the option names of `mysql` and `mariadb`.
+
+use std::time::Duration;
+
+use super::security::{Asked, Names};
+use super::{Mode, POOL_PARAMETERS, Place, Security, Server, Setting, host_name, refuse_nul};
+use crate::connect::url::{Address, SERVER_PARAMETERS, StoreUrl, UrlError};
+
+/// The options that are read here or by the login.
+const READ: &[&str] = &[
+    "connect-timeout",
+    "database",
+    "enable-cleartext-plugin",
+    "get-server-public-key",
+    "host",
+    "password",
+    "port",
+    "protocol",
+    "skip-ssl",
+    "socket",
+    "ssl",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-fips-mode",
+    "ssl-key",
+    "ssl-mode",
+    "ssl-verify-server-cert",
+    "sslaccept",
+    "sslca",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "tls-sni-servername",
+    "tls-version",
+    "user",
+];
+
+/// The options that do not concern locks. Each connection is set up as the statements need it, so
+/// `init-command` is not run, and the character set and the time zone are not applied.
+const IGNORED: &[&str] = &[
+    "character-sets-dir",
+    "charset",
+    "collation",
+    "compress",
+    "compression-algorithms",
+    "default-auth",
+    "default-character-set",
+    "init-command",
+    "local-infile",
+    "max-allowed-packet",
+    "net-buffer-length",
+    "plugin-dir",
+    "reconnect",
+    "secure-auth",
+    "time-zone",
+    "timezone",
+    "zstd-compression-level",
+];
+
+/// The options that can't be honoured, and what to do about each.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("bind-address", "remove it"),
+    ("defaults-extra-file", "put the file's options in the URL"),
+    ("defaults-file", "put the file's options in the URL"),
+    ("login-path", "put the file's options in the URL"),
+    ("server-public-key-path", "verify the server with `ssl-ca`"),
+    (
+        "ssl-capath",
+        "put the certificates in one file for `ssl-ca`",
+    ),
+    ("ssl-cipher", "limit the ciphers on the server"),
+    ("ssl-crl", "pin the server's certificate with `ssl-ca`"),
+    ("ssl-crlpath", "pin the server's certificate with `ssl-ca`"),
+    ("ssl-fp", "pin the server's certificate with `ssl-ca`"),
+    ("ssl-fplist", "pin the server's certificate with `ssl-ca`"),
+    ("sslidentity", "give PEM files as `ssl-cert` and `ssl-key`"),
+    ("tls-ciphersuites", "limit the ciphers on the server"),
+];
+
+const MODES: &[(&str, Mode)] = &[
+    ("DISABLED", Mode::Disable),
+    ("PREFERRED", Mode::Prefer),
+    ("REQUIRED", Mode::Require),
+    ("VERIFY_CA", Mode::VerifyCa),
+    ("VERIFY_IDENTITY", Mode::VerifyFull),
+];
+
+const NAMES: Names = &[
+    ("`tls_ca`", "`ssl-ca`"),
+    ("`tls_cert`", "`ssl-cert`"),
+    ("`tls_key`", "`ssl-key`"),
+    ("tls_verify=none", "ssl-mode=REQUIRED"),
+    ("tls_verify=ca", "ssl-mode=VERIFY_CA"),
+    ("tls_verify=full", "ssl-mode=VERIFY_IDENTITY"),
+];
+
+pub(crate) struct MySqlUrl {
+    pub server: Server,
+    pub database: String,
+    pub security: Security,
+    pub connect_timeout: Option<Duration>,
+    /// Whether `mysql_clear_password` may be used, over TLS or a socket.
+    pub allows_clear_text: bool,
+    /// Whether, over plain TCP, the password may be encrypted with a key that the server sends.
+    pub trusts_public_key: bool,
+}
+
+/// A URL's parameters as `mysql` reads its options, in whose names `_` is the same as `-`.
+struct Options<'a>(&'a StoreUrl);
+
+impl MySqlUrl {
+    pub(crate) fn new(url: &StoreUrl) -> Result<Self, UrlError> {
+        let ours = [&["mode", "connections", "accept"], SERVER_PARAMETERS].concat();
+        let is_known = |name: &str| {
+            let mut theirs = (READ.iter().chain(IGNORED).chain(POOL_PARAMETERS))
+                .chain(UNSUPPORTED.iter().map(|(name, _)| name));
+            ours.contains(&name) || theirs.any(|known| is_same_option(known, name))
+        };
+        let known = format!("{}, and those in docs/sql-urls.md", ours.join(", "));
+        url.allow_if(is_known, &known)?;
+        refuse_nul(url)?;
+        let options = Options(url);
+        for (name, instead) in UNSUPPORTED {
+            if let Some(setting) = options.get(name) {
+                return Err(setting.unsupported(instead));
+            }
+        }
+        let limit = options.get("connect-timeout").map(|it| it.time_limit());
+        Ok(Self {
+            server: options.server()?,
+            database: options.database()?,
+            security: Security::new(url, options.protection()?)?,
+            connect_timeout: limit.transpose()?.flatten(),
+            allows_clear_text: options.allows("enable-cleartext-plugin")?,
+            trusts_public_key: options.allows("get-server-public-key")?,
+        })
+    }
+}
+
+impl Options<'_> {
+    fn all(&self, option: &str) -> impl Iterator<Item = Setting> {
+        let found = (self.0.parameters()).filter(move |(name, _)| is_same_option(option, name));
+        found.map(|(name, value)| Setting::in_url(name, value))
+    }
+
+    fn get(&self, option: &str) -> Option<Setting> {
+        self.all(option).find(|setting| !setting.value.is_empty())
+    }
+
+    /// Whether no spelling of this switch turns it off.
+    fn allows(&self, switch: &str) -> Result<bool, UrlError> {
+        let mut settings = self.all(switch);
+        settings.try_fold(true, |allows, setting| Ok(setting.flag()? && allows))
+    }
+
+    fn server(&self) -> Result<Server, UrlError> {
+        let (mut host, mut port) = match &*self.0.hosts {
+            [] => (String::new(), 3306),
+            [host] => (host.name.clone(), host.port.unwrap_or(3306)),
+            _ => {
+                let scheme = &self.0.scheme;
+                return Err(UrlError::new(format!(
+                    "{scheme}:// takes one host, not a list"
+                )));
+            }
+        };
+        if let Some(setting) = self.get("host") {
+            host = host_name(&setting, &setting.value)?;
+        }
+        if let Some(setting) = self.get("port") {
+            port = setting.port(&setting.value)?;
+        }
+        let in_host = host
+            .starts_with(['/', '@'])
+            .then(|| std::mem::take(&mut host));
+        let mut socket = self.get("socket").map(|it| it.value).or(in_host);
+        if let Some(protocol) = self.get("protocol") {
+            let wants_socket = protocol.one_of(&[("TCP", false), ("SOCKET", true)])?;
+            if wants_socket && socket.is_none() {
+                return Err(protocol.error("needs the path in `socket`"));
+            }
+            socket = socket.filter(|_| wants_socket);
+        }
+        if host.is_empty() {
+            host = "localhost".to_owned();
+        }
+        Ok(Server {
+            address: Address { host, port },
+            place: socket.as_deref().map_or(Place::Host, Place::socket),
+        })
+    }
+
+    fn database(&self) -> Result<String, UrlError> {
+        let in_path = self.0.path.strip_prefix('/').map(str::to_owned);
+        let name = self.get("database").map(|it| it.value).or(in_path);
+        name.ok_or_else(|| {
+            let scheme = &self.0.scheme;
+            UrlError::new(format!(
+                "the database is missing, as in {scheme}://user@host/database"
+            ))
+        })
+    }
+
+    fn protection(&self) -> Result<Asked, UrlError> {
+        if let Some(fips) = self.get("ssl-fips-mode")
+            && fips.flag().unwrap_or(true)
+        {
+            return Err(fips.unsupported("remove it"));
+        }
+        let either = |name, alias| self.get(name).or_else(|| self.get(alias));
+        let ca = either("ssl-ca", "sslca");
+        let identity = match (either("ssl-cert", "sslcert"), either("ssl-key", "sslkey")) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => {
+                return Err(UrlError::new(
+                    "`ssl-cert` and `ssl-key` must be given together; a CA's file is `ssl-ca`",
+                ));
+            }
+        };
+        Ok(Asked {
+            mode: self.mode(ca.is_some())?,
+            default_mode: ca.as_ref().map_or(Mode::Prefer, |_| Mode::VerifyCa),
+            ca,
+            identity,
+            name: self.get("tls-sni-servername").map(|it| it.value),
+            needs_tls_1_3: self.needs_tls_1_3()?,
+            names: NAMES,
+        })
+    }
+
+    /// The strongest mode that any option asks for.
+    fn mode(&self, has_ca: bool) -> Result<Option<Mode>, UrlError> {
+        let mut modes = Vec::new();
+        for setting in self.all("ssl-mode").chain(self.all("sslmode")) {
+            modes.push(setting.one_of(MODES)?);
+        }
+        for setting in self.all("ssl") {
+            modes.push(match &*setting.value.replace(' ', "") {
+                // PlanetScale hands this out.
+                r#"{"rejectUnauthorized":true}"# => Mode::VerifyFull,
+                _ if !setting.flag()? => Mode::Disable,
+                _ if has_ca => Mode::VerifyCa,
+                _ => Mode::Require,
+            });
+        }
+        for (name, mode) in [
+            ("skip-ssl", Mode::Disable),
+            ("ssl-verify-server-cert", Mode::VerifyFull),
+        ] {
+            for setting in self.all(name) {
+                modes.extend(setting.flag()?.then_some(mode));
+            }
+        }
+        for setting in self.all("sslaccept") {
+            modes.push(setting.accepted_certificates()?);
+        }
+        Ok(modes.into_iter().max())
+    }
+
+    fn needs_tls_1_3(&self) -> Result<bool, UrlError> {
+        let Some(setting) = self.get("tls-version") else {
+            return Ok(false);
+        };
+        let lists = |version| setting.value.split(',').any(|it| it.trim() == version);
+        match lists("TLSv1.2") || lists("TLSv1.3") {
+            true => Ok(!lists("TLSv1.2")),
+            false => Err(setting.error("must list TLSv1.2 or TLSv1.3")),
+        }
+    }
+}
+
+fn is_same_option(first: &str, second: &str) -> bool {
+    first.split(['-', '_']).eq(second.split(['-', '_']))
+}

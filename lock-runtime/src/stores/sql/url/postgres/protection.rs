@@ -1,0 +1,189 @@
+//! libpq's keywords for TLS and for other protection.
+
+use std::path::Path;
+
+use super::keywords::{Keywords, default_file};
+use crate::connect::url::{StoreUrl, UrlError};
+use crate::stores::sql::url::security::{Asked, Names};
+use crate::stores::sql::url::{Mode, Security, Setting};
+
+const MODES: &[(&str, Mode)] = &[
+    ("disable", Mode::Disable),
+    ("allow", Mode::Allow),
+    ("prefer", Mode::Prefer),
+    ("require", Mode::Require),
+    // This is node-postgres's word, which Heroku recommends.
+    ("no-verify", Mode::Require),
+    ("verify-ca", Mode::VerifyCa),
+    ("verify-full", Mode::VerifyFull),
+];
+
+const REQUIRED: &[(&str, bool)] = &[("disable", false), ("prefer", false), ("require", true)];
+
+const IS_TLS_1_3: &[(&str, bool)] = &[
+    ("TLSv1", false),
+    ("TLSv1.1", false),
+    ("TLSv1.2", false),
+    ("TLSv1.3", true),
+];
+
+const NAMES: Names = &[
+    ("`tls_ca`", "`sslrootcert`"),
+    ("`tls_cert`", "`sslcert`"),
+    ("`tls_key`", "`sslkey`"),
+    ("tls_verify=none", "sslmode=require"),
+    ("tls_verify=ca", "sslmode=verify-ca"),
+    ("tls_verify=full", "sslmode=verify-full"),
+];
+
+/// Whether the login must be bound to the TLS channel.
+pub(super) fn binds_channel(keywords: &Keywords) -> Result<bool, UrlError> {
+    let choice = keywords.choice("channel_binding", REQUIRED)?;
+    Ok(matches!(choice, Some((_, true))))
+}
+
+pub(super) fn read(
+    url: &StoreUrl,
+    keywords: &Keywords,
+    has_socket: bool,
+) -> Result<Security, UrlError> {
+    let binds_channel = binds_channel(keywords)?;
+    // Direct negotiation only saves a round trip, but it does rule out plain text.
+    let is_direct = [("postgres", false), ("direct", true)];
+    let is_direct = matches!(
+        keywords.choice("sslnegotiation", &is_direct)?,
+        Some((_, true))
+    );
+    let security = Security::new(url, asked(url, keywords, binds_channel || is_direct)?)?;
+    if binds_channel && security.mode == Mode::Disable {
+        return Err(UrlError::new(
+            "`channel_binding=require` needs TLS, which is turned off",
+        ));
+    }
+    refuse_unsupported(url, keywords, security.mode, has_socket)?;
+    Ok(security)
+}
+
+fn asked(url: &StoreUrl, keywords: &Keywords, needs_tls: bool) -> Result<Asked, UrlError> {
+    let root = file(url, keywords, "sslrootcert", "root.crt");
+    let system = root.as_ref().filter(|root| root.value == "system");
+    let (mode, default_mode) = modes(keywords)?;
+    if let Some(system) = system
+        && url.parameter("tls").is_none()
+        && (mode.or(default_mode)).is_some_and(|mode| mode != Mode::VerifyFull)
+    {
+        return Err(system.error("can be `system` only with `sslmode=verify-full`"));
+    }
+    let default_mode = default_mode.unwrap_or(system.map_or(Mode::Prefer, |_| Mode::VerifyFull));
+    let ca = root.filter(|root| root.value != "system");
+    // As in libpq, `require` verifies if there is a root file.
+    let required = ca.as_ref().map_or(Mode::Require, |_| Mode::VerifyCa);
+    let raise = |mode| match mode {
+        Mode::Allow | Mode::Prefer if needs_tls => required,
+        Mode::Require => required,
+        mode => mode,
+    };
+    let version = keywords.get("ssl_min_protocol_version");
+    Ok(Asked {
+        mode: mode.map(raise),
+        default_mode: raise(default_mode),
+        identity: identity(url, keywords)?,
+        name: None,
+        needs_tls_1_3: version.map_or(Ok(false), |it| it.one_of(IS_TLS_1_3))?,
+        names: NAMES,
+        ca,
+    })
+}
+
+/// The strongest mode that the URL asks for, and the strongest that anything else does.
+fn modes(keywords: &Keywords) -> Result<(Option<Mode>, Option<Mode>), UrlError> {
+    let mut modes = Vec::from_iter(keywords.choice("sslmode", MODES)?);
+    if let Some(setting) = keywords.get("ssl") {
+        let mode = if setting.flag()? {
+            Mode::Require
+        } else {
+            Mode::Disable
+        };
+        modes.push((setting, mode));
+    }
+    if let Some(setting) = keywords.get("requiressl") {
+        modes.extend(setting.flag()?.then_some((setting, Mode::Require)));
+    }
+    if let Some(setting) = keywords.get("sslaccept") {
+        modes.push((setting, setting.accepted_certificates()?));
+    }
+    let strongest = |is_in_url| {
+        let modes = modes.iter().filter(|(it, _)| it.is_in_url == is_in_url);
+        modes.map(|(_, mode)| *mode).max()
+    };
+    Ok((strongest(true), strongest(false)))
+}
+
+fn identity(url: &StoreUrl, keywords: &Keywords) -> Result<Option<(Setting, Setting)>, UrlError> {
+    let may_send = [
+        ("disable", Some(false)),
+        ("allow", Some(true)),
+        ("require", None),
+    ];
+    match keywords.choice("sslcertmode", &may_send)? {
+        Some((setting, None)) => return Err(setting.unsupported("use `allow`")),
+        Some((_, Some(false))) => return Ok(None),
+        _ => {}
+    }
+    // As in libpq, a missing certificate is no error. The server refuses the login if it needs one.
+    let certificate = file(url, keywords, "sslcert", "postgresql.crt");
+    let Some(certificate) = certificate.filter(|file| Path::new(&file.value).exists()) else {
+        return Ok(None);
+    };
+    match file(url, keywords, "sslkey", "postgresql.key") {
+        Some(key) => Ok(Some((certificate, key))),
+        None if !certificate.is_in_url => Ok(None),
+        None => Err(certificate.error("needs `sslkey`; a CA's file is `sslrootcert`")),
+    }
+}
+
+fn refuse_unsupported(
+    url: &StoreUrl,
+    keywords: &Keywords,
+    mode: Mode,
+    has_socket: bool,
+) -> Result<(), UrlError> {
+    let get = |keyword| keywords.get(keyword).cloned();
+    let gss = keywords.choice("gssencmode", REQUIRED)?;
+    let revoked = file(url, keywords, "sslcrl", "root.crl").or(get("sslcrldir"));
+    let unsupported = [
+        (
+            gss.and_then(|(setting, is_required)| is_required.then(|| setting.clone())),
+            "use `sslmode=verify-full` in place of GSSAPI",
+        ),
+        (
+            get("require_auth"),
+            "use `channel_binding=require` or `sslmode=verify-full`",
+        ),
+        (
+            get("requirepeer").filter(|_| has_socket),
+            "keep the socket in a folder that only the server can write to",
+        ),
+        (
+            revoked.filter(|_| mode >= Mode::VerifyCa),
+            "pin the server's certificate with `sslrootcert`",
+        ),
+        (
+            get("sslidentity"),
+            "give PEM files as `sslcert` and `sslkey`",
+        ),
+    ];
+    let mut unsupported = unsupported.into_iter();
+    let error = unsupported.find_map(|(setting, instead)| Some(setting?.unsupported(instead)));
+    error.map_or(Ok(()), Err)
+}
+
+/// The file that a keyword names, or else its default one. A URL in our words has no defaults.
+fn file(url: &StoreUrl, keywords: &Keywords, keyword: &str, default: &str) -> Option<Setting> {
+    let named = keywords.get(keyword).cloned();
+    named.or_else(|| default_file(default).filter(|_| !is_own(url)))
+}
+
+fn is_own(url: &StoreUrl) -> bool {
+    url.parameters().any(|(name, _)| name.starts_with("tls"))
+}

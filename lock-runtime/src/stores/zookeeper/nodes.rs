@@ -1,0 +1,173 @@
+//! Reading, making and deleting the nodes of a queue.
+
+use futures_util::future::{join, join_all, try_join_all};
+use zookeeper_client::{Client, CreateMode, Error, MultiReadResult};
+
+use super::acl::InheritedAcl;
+use super::error::{found, missing_root};
+use super::layout::Queue;
+use super::recipe::{Contender, Maker, Recipe};
+use crate::contract::{Failure, StoreError};
+use crate::mode::Mode;
+use crate::stores::queue::{Listed, Older, Position, Snapshot, format};
+
+/// So many of the longest paths still fit the server's limit on a request, 1 MiB.
+const PATHS_PER_READ: usize = 128;
+
+/// One of our nodes in a queue.
+#[derive(Clone)]
+pub(super) struct Node {
+    pub name: String,
+    pub position: Position,
+}
+
+/// The names of a node's children. A missing node has none.
+pub(super) async fn children(client: &Client, path: &str) -> Result<Vec<String>, StoreError> {
+    Ok(found(client.list_children(path).await)?.unwrap_or_default())
+}
+
+/// The number that says where one of our nodes stands. Without one, others can't tell either.
+pub(super) fn own_sequence(queue: &Queue, name: &str) -> Result<i32, StoreError> {
+    queue.recipe.sequence(name).ok_or_else(|| {
+        let message = "the lock's queue is out of sequence numbers, until it has emptied and its \
+                       node has been deleted";
+        StoreError::new(Failure::Void, message)
+    })
+}
+
+/// The nodes that contend in a queue.
+pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Snapshot, StoreError> {
+    let (names, stat) = found(client.get_children(&queue.path).await)?.unzip();
+    let (mut names, as_of) = (names.unwrap_or_default(), stat.map(|it| Position(it.pzxid)));
+    names.retain(|name| queue.recipe.contender(name).is_some());
+    let sequence = |name: &String| queue.recipe.sequence(name).map(i64::from);
+    let ranks = match names.iter().map(sequence).collect::<Option<Vec<_>>>() {
+        Some(sequences) => Vec::from_iter(sequences.into_iter().map(Some)),
+        // Only its `czxid` says where a node in an unknown format stands.
+        None => (positions(client, queue, &names).await?.into_iter())
+            .map(|position| Some(position?.0))
+            .collect(),
+    };
+    let ranked = ranks.into_iter().zip(names);
+    let mut ranked = Vec::from_iter(ranked.filter(|(rank, _)| rank.is_some()));
+    ranked.sort_unstable();
+
+    let mut entries = Vec::with_capacity(ranked.len());
+    for (_, name) in ranked {
+        let mode = match queue.recipe.contender(&name) {
+            // Only a holder can have been downgraded, and an exclusive one is the oldest.
+            Some(Contender::Numbered(_, Maker::Us, Mode::Exclusive))
+                if entries.is_empty() && is_downgraded(client, queue, &name).await? =>
+            {
+                Mode::Shared
+            }
+            Some(Contender::Numbered(_, _, mode)) => mode,
+            Some(Contender::Unknown) | None => Mode::Exclusive,
+        };
+        let entry = Older {
+            name: name.into_bytes(),
+            seen_at: None,
+        };
+        entries.push(Listed { entry, mode });
+    }
+    Ok(Snapshot { entries, as_of })
+}
+
+async fn is_downgraded(client: &Client, queue: &Queue, name: &str) -> Result<bool, StoreError> {
+    match client.get_data(&queue.child(name)).await {
+        // A node that was made under an earlier password can be seen, but not read.
+        Err(Error::NoNode | Error::NoAuth) => Ok(false),
+        read => Ok(format::is_downgraded(&read?.0)),
+    }
+}
+
+/// The `czxid` of a node, if it exists.
+pub(super) async fn position(
+    client: &Client,
+    queue: &Queue,
+    name: &str,
+) -> Result<Option<Position>, StoreError> {
+    let stat = client.check_stat(&queue.child(name)).await?;
+    Ok(stat.map(|stat| Position(stat.czxid)))
+}
+
+/// The [`position`] of each of these nodes, in one round trip.
+pub(super) async fn positions(
+    client: &Client,
+    queue: &Queue,
+    names: &[String],
+) -> Result<Vec<Option<Position>>, StoreError> {
+    try_join_all(names.iter().map(|name| position(client, queue, name))).await
+}
+
+/// The same for many of our own nodes, in few requests. Those also fetch each node's data, which in
+/// another program's node could be large.
+pub(super) async fn own_positions(
+    client: &Client,
+    paths: &[String],
+) -> Result<Vec<Option<Position>>, StoreError> {
+    let read = async |paths: &[String]| {
+        let mut reader = client.new_multi_reader();
+        (paths.iter()).try_for_each(|path| reader.add_get_data(path))?;
+        let mut positions = Vec::with_capacity(paths.len());
+        let results = reader.commit().await?;
+        if results.len() != paths.len() {
+            return Err(Error::MarshallingError);
+        }
+        for (path, result) in paths.iter().zip(results) {
+            let stat = match result {
+                MultiReadResult::Data { stat, .. } => Some(stat),
+                MultiReadResult::Error { err: Error::NoNode } => None,
+                // A node that was made under an earlier password can be seen, but not read.
+                _ => client.check_stat(path).await?,
+            };
+            positions.push(stat.map(|stat| Position(stat.czxid)));
+        }
+        Ok::<_, Error>(positions)
+    };
+    let reads = paths.chunks(PATHS_PER_READ).map(read);
+    Ok(try_join_all(Vec::from_iter(reads)).await?.concat())
+}
+
+/// Makes a queue of kazoo's or Curator's, and the nodes between it and the chroot, as that client
+/// would. The server may reap a container at any time, so the queue can be missing even so.
+pub(super) async fn make_queue(
+    client: &Client,
+    queue: &Queue,
+    root: &str,
+    acl: &InheritedAcl,
+) -> Result<(), StoreError> {
+    // A kazoo lock makes its path once, and fails ever after if that goes.
+    let options = acl.options(match queue.recipe {
+        Recipe::Kazoo => CreateMode::Persistent,
+        Recipe::Own | Recipe::Curator => CreateMode::Container,
+    });
+    let slashes = queue.path.match_indices('/').map(|(index, _)| index);
+    let ends = (slashes.filter(|end| *end > root.len())).chain([queue.path.len()]);
+    let creates: Vec<_> = ends
+        .map(|end| client.create(&queue.path[..end], &[], &options))
+        .collect();
+    let outcomes = join_all(creates).await;
+    // A node that exists already is refused as `NoAuth` if we could not have made it.
+    let exists = |outcome: &Result<_, Error>| matches!(outcome, Ok(_) | Err(Error::NodeExists));
+    let deepest = outcomes.iter().rposition(exists);
+    let first_missing = deepest.map_or(0, |index| index + 1);
+    match outcomes.into_iter().nth(first_missing) {
+        Some(Err(Error::NoNode)) if deepest.is_none() => Err(missing_root(root)),
+        Some(outcome) => found(outcome).map(drop),
+        None => Ok(()),
+    }
+}
+
+/// Deletes a node, and in our own layout its queue if that is then empty. Says whether the node was
+/// there.
+pub(super) async fn delete(client: &Client, queue: &Queue, name: &str) -> Result<bool, StoreError> {
+    let path = queue.child(name);
+    let node = client.delete(&path, None);
+    let node = match queue.recipe {
+        // If the second delete is lost, the server removes the empty container itself, but slowly.
+        Recipe::Own => join(node, client.delete(&queue.path, None)).await.0,
+        Recipe::Kazoo | Recipe::Curator => node.await,
+    };
+    Ok(found(node)?.is_some())
+}

@@ -1,0 +1,130 @@
+//! TLS, as far as `zookeeper-client` can do it.
+//!
+//! That crate takes roots and a client certificate, but no verifier. So it always verifies a
+//! server by rustls's own rules, against the name that it connects to.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::client::WebPkiServerVerifier;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use zookeeper_client::TlsOptions;
+
+use crate::connect::tls::Tls;
+use crate::connect::tls::{TlsSettings, Verify};
+use crate::connect::url::{Address, UrlError};
+use crate::contract::StoreError;
+
+type Roots = Arc<[CertificateDer<'static>]>;
+
+pub(super) struct TlsSource {
+    pub settings: TlsSettings,
+    system_roots: OnceCell<Roots>,
+}
+
+/// What the files held when they were read for one connection.
+#[derive(Clone)]
+pub(super) struct LoadedTls {
+    pub options: TlsOptions,
+    /// The same for rustls itself, to find out why a connection failed.
+    config: Arc<ClientConfig>,
+}
+
+impl TlsSource {
+    pub(super) fn new(settings: TlsSettings, servers: &[Address]) -> Result<Self, UrlError> {
+        let is_host = |name: &String| servers.iter().all(|it| it.host.eq_ignore_ascii_case(name));
+        if settings.verify != Verify::Full || !settings.name.as_ref().is_none_or(is_host) {
+            return Err(UrlError::new(
+                "ZooKeeper's client always verifies a certificate against the host in the URL, so \
+                 it can't honour `tls_name`, `tls_verify=ca` or `tls_verify=none`: name each \
+                 server as its certificate does, and give `tls_ca`",
+            ));
+        }
+        if (servers.iter()).any(|server| ServerName::try_from(server.host.as_str()).is_err()) {
+            return Err(UrlError::new(
+                "with TLS, each host must be a name or an address that a certificate can have",
+            ));
+        }
+        Ok(Self {
+            settings,
+            system_roots: OnceCell::new(),
+        })
+    }
+
+    pub(super) async fn load(&self) -> Result<LoadedTls, StoreError> {
+        Tls::install_provider();
+        let tls = self.settings.load().await?;
+        let roots = match &tls.ca {
+            Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
+            None => self.system_roots.get_or_init(system_roots).await.clone(),
+        };
+        let mut trusted = RootCertStore::empty();
+        trusted.add_parsable_certificates(roots.iter().cloned());
+        let mut config = tls.client_config();
+        let provider = config.crypto_provider().clone();
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(trusted.into(), provider).build();
+        (config.dangerous()).set_certificate_verifier(verifier.map_err(unusable)?);
+
+        let roots: String = roots.iter().map(pem).collect();
+        let mut options = TlsOptions::new().with_pem_ca(&roots).map_err(unusable)?;
+        if let Some(identity) = &tls.identity {
+            let first = CertificateDer::pem_slice_iter(&identity.certificate).next();
+            if let Some(Ok(certificate)) = first {
+                rustls::server::ParsedCertificate::try_from(&certificate).map_err(|error| {
+                    unusable(format!("`tls_cert` must be of X.509 version 3 ({error})"))
+                })?;
+            }
+            let text = String::from_utf8_lossy;
+            let (certificate, key) = (text(&identity.certificate), text(&identity.key));
+            options = (options.with_pem_identity(&certificate, &key)).map_err(unusable)?;
+        }
+        let config = Arc::new(config);
+        Ok(LoadedTls { options, config })
+    }
+}
+
+impl LoadedTls {
+    /// Why TLS fails with this server, if it does. The client crate does not say.
+    pub(super) async fn fault(&self, server: &Address) -> Option<StoreError> {
+        let name = ServerName::try_from(server.host.clone()).ok()?;
+        let socket = TcpStream::connect((server.host.as_str(), server.port)).await;
+        let handshake = TlsConnector::from(self.config.clone()).connect(name, socket.ok()?);
+        // In TLS 1.3 the refusal of a client certificate comes after the handshake.
+        let error = async { handshake.await?.read_u8().await }.await.err()?;
+        let cause = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+        let fix = match cause {
+            rustls::Error::InvalidCertificate(_) => {
+                "`tls_ca` must be, or have signed, a certificate of X.509 version 3 that is marked \
+                 `CA:FALSE` and has this host as a subject alternative name"
+            }
+            _ => "check that this port speaks TLS, and that the server trusts `tls_cert`",
+        };
+        Some(StoreError::config(format!(
+            "TLS with {server} failed: {cause}; {fix}"
+        )))
+    }
+}
+
+/// Reading them blocks, and the client crate would not read them at all.
+async fn system_roots() -> Roots {
+    let roots = tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs);
+    roots.await.unwrap_or_default().into()
+}
+
+fn pem(certificate: &CertificateDer<'_>) -> String {
+    let text = BASE64_STANDARD.encode(certificate);
+    format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n")
+}
+
+fn unusable(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::config(format!(
+        "ZooKeeper's client can't use `tls_ca`, `tls_cert` or `tls_key`: {cause}"
+    ))
+}
