@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::backoff::Backoff;
 use super::dial::SharedDial;
 use super::task::Task;
-use crate::contract::timeouts::request_limit;
+use crate::contract::timeouts::{request_limit, within};
 use crate::contract::{
     Acquire, Admin, Calls, Connector, Failure, Owner, Page, Release, Renew, Store, StoreError,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
 use crate::report;
-use crate::retry::{Retry, Streak};
 
 /// Tries to connect for up to `limit`, which rides out an election or a quick restart.
 pub(crate) async fn connect_within(
@@ -24,24 +24,19 @@ pub(crate) async fn connect_within(
     limit: Duration,
 ) -> Result<Arc<dyn Store>, StoreError> {
     let deadline = Instant::now() + limit;
-    let (mut failures, mut cause) = (Streak::default(), StoreError::timed_out(limit));
+    let (backoff, mut cause) = (Backoff::default(), StoreError::timed_out(limit));
     // An attempt that the limit cuts short has no cause to name, so the last failure stands.
-    while let Ok(outcome) = tokio::time::timeout_at(deadline, connect_once(connector)).await {
+    while let Ok(outcome) = timeout_at(deadline, backoff.run(connect_once(connector))).await {
         match outcome {
             Err(error) if error.failure != Failure::Config => cause = error,
             Err(error) => return Err(error),
             Ok(store) => {
                 if let Some(moment) = store.grants_from() {
-                    tokio::time::sleep_until(moment).await;
+                    sleep_until(moment).await;
                 }
                 return Ok(store);
             }
         }
-        let pause = Retry::AFTER_ERRORS.pause(failures.extend());
-        if Instant::now() + pause >= deadline {
-            break;
-        }
-        sleep(pause).await;
     }
     Err(cause)
 }
@@ -53,11 +48,11 @@ async fn connect_once(connector: &dyn Connector) -> Result<Arc<dyn Store>, Store
 
 /// A store that connects in the background. Until then its requests fail as in any outage.
 pub(crate) struct LazyStore {
-    link: Arc<Link>,
+    first: Arc<FirstConnection>,
     _connecting: Task,
 }
 
-struct Link {
+struct FirstConnection {
     connector: Box<dyn Connector>,
     timeout: Duration,
     dial: SharedDial,
@@ -66,34 +61,32 @@ struct Link {
 
 impl LazyStore {
     pub(crate) fn new(connector: Box<dyn Connector>, timeout: Duration, runtime: &Handle) -> Self {
-        let link = Arc::new(Link {
+        let first = Arc::new(FirstConnection {
             connector,
             timeout,
             dial: SharedDial::default(),
             store: OnceLock::new(),
         });
         let _runtime = runtime.enter();
-        let _connecting = Task::spawn(link.clone().keep_trying());
-        Self { link, _connecting }
+        let _connecting = Task::spawn(first.clone().keep_trying());
+        Self { first, _connecting }
     }
 
     async fn store(&self) -> Result<&Arc<dyn Store>, StoreError> {
-        if let Some(store) = self.link.store.get() {
+        if let Some(store) = self.first.store.get() {
             return Ok(store);
         }
         // The engine must hear that nothing was sent, or it would have requests to undo.
-        let limit = request_limit(self.link.timeout);
-        let store = timeout(limit, self.link.connected()).await;
-        (store.unwrap_or_else(|_| Err(StoreError::timed_out(limit)))).map_err(unsent)
+        let limit = request_limit(self.first.timeout);
+        within(limit, self.first.connected()).await.map_err(unsent)
     }
 }
 
-impl Link {
+impl FirstConnection {
     async fn connected(self: &Arc<Self>) -> Result<&Arc<dyn Store>, StoreError> {
-        let connect = |link: Arc<Self>| async move {
-            let store = timeout(link.timeout, connect_once(&*link.connector)).await;
-            let store = store.unwrap_or_else(|_| Err(StoreError::timed_out(link.timeout)))?;
-            link.store.get_or_init(|| store);
+        let connect = |first: Arc<Self>| async move {
+            let store = within(first.timeout, connect_once(&*first.connector)).await?;
+            first.store.get_or_init(|| store);
             Ok(())
         };
         let (current, dial) = (|| self.store.get(), || connect(self.clone()));
@@ -102,12 +95,11 @@ impl Link {
 
     /// After a `Config` error it leaves further attempts to the calls, which each get that error.
     async fn keep_trying(self: Arc<Self>) {
-        let mut failures = Streak::default();
-        while let Err(error) = self.connected().await {
+        let backoff = Backoff::default();
+        while let Err(error) = backoff.run(self.connected()).await {
             if error.failure == Failure::Config {
                 return report::warning(format!("can't connect to the lock store: {error}"));
             }
-            sleep(Retry::AFTER_ERRORS.pause(failures.extend())).await;
         }
     }
 }
@@ -139,7 +131,7 @@ impl Store for LazyStore {
     }
 
     fn forget(&self, key: &Key, owner: Owner) {
-        if let Some(store) = self.link.store.get() {
+        if let Some(store) = self.first.store.get() {
             store.forget(key, owner);
         }
     }

@@ -5,6 +5,7 @@
 //! | `url` | The parser of store URLs |
 //! | `lazy` | A client's first connection: awaited, or made in the background |
 //! | `dial` | One attempt to connect, shared by all who wait for it |
+//! | `backoff` | The pauses between attempts that fail |
 //! | `race` | Asking several servers until one answers |
 //! | `login` | The user name and password for each new connection |
 //! | `socket` | Opening a TCP connection or a Unix socket |
@@ -24,6 +25,7 @@
     allow(dead_code, unused_imports)
 )]
 
+pub(crate) mod backoff;
 pub(crate) mod dial;
 pub(crate) mod exposure;
 mod lazy;

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
-use crate::contract::StoreError;
+use crate::contract::{Failure, StoreError};
 
 /// Attempts on several servers. Each starts when the one before it has had its head start, or
 /// sooner if one fails. With a head start of zero they all start at once.
@@ -51,6 +51,13 @@ where
     pub(crate) fn repeating(mut self) -> Self {
         self.rounds = Rounds::WhileAnyIsSilent;
         self
+    }
+
+    /// The first answer, or else the failure to report.
+    pub(crate) async fn first_success(&mut self) -> Result<T, StoreError> {
+        let answer = self.next_success().await;
+        let no_server = || StoreError::new(Failure::NotApplied, "no server is known");
+        answer.ok_or_else(|| self.failure.take().unwrap_or_else(no_server))
     }
 
     /// The next answer, or `None` once every attempt has ended. It is safe to cancel.
@@ -109,7 +116,6 @@ mod tests {
     use tokio::time::timeout;
 
     use super::*;
-    use crate::contract::Failure;
 
     const HEAD_START: Duration = Duration::from_millis(100);
 

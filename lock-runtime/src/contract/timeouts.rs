@@ -6,6 +6,17 @@
 
 use std::time::Duration;
 
+use super::StoreError;
+
+/// Gives up on a request once `limit` has passed, when it may or may not have had its effect.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let outcome = tokio::time::timeout(limit, request).await;
+    outcome.unwrap_or_else(|_| Err(StoreError::timed_out(limit)))
+}
+
 /// The limit on all that a store does for one call, connecting included.
 pub(crate) fn request_limit(timeout: Duration) -> Duration {
     timeout - (timeout / 10).min(Duration::from_millis(100))

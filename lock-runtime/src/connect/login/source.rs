@@ -53,6 +53,15 @@ impl LoginSource {
         }
     }
 
+    /// As [`fetch`](Self::fetch), for a store that needs the rest of its time for connecting.
+    pub(crate) async fn fetch_within(&self, limit: Duration) -> Result<Login, StoreError> {
+        timeout(limit, self.fetch()).await.map_err(|_| {
+            let source = "the credentials callback or `password_file`";
+            let message = format!("{source} gave no answer within {limit:.1?}");
+            StoreError::new(Failure::NotApplied, message)
+        })?
+    }
+
     /// The login for a new connection. A callback may take as long as the client's time-out, so a
     /// request that an open connection could carry must not wait for this.
     pub(crate) async fn fetch(&self) -> Result<Login, StoreError> {
@@ -82,7 +91,8 @@ impl LoginSource {
 
 /// Editors and `echo` add a line ending, and on Windows a byte order mark. Spaces may be meant.
 fn password_in(text: &str) -> Result<&str, StoreError> {
-    let password = (text.trim_start_matches('\u{feff}')).trim_end_matches(['\r', '\n']);
+    let text = text.trim_start_matches('\u{feff}');
+    let password = text.trim_end_matches(['\r', '\n']);
     let problem = match password {
         "" => "is empty",
         _ if password.contains('\0') => "has a NUL byte: save it as UTF-8",

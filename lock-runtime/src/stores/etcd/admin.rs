@@ -8,9 +8,9 @@ use etcd_client::{
 use futures_util::future::try_join_all;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::error::Refusal;
+use super::connection::Connection;
+use super::error::Rejection;
 use super::layout;
-use super::link::Link;
 use crate::contract::{Context, Failure, Page, StoreError};
 use crate::info::{HolderInfo, LockInfo};
 use crate::stores::queue::{self, format};
@@ -25,8 +25,8 @@ const MOST_LEASES_READ: usize = 64;
 const OLDEST_VERSION: [u32; 2] = [3, 4];
 
 /// Refuses a member that says that it is too old.
-pub(super) async fn check_version(link: &Link) -> Result<(), StoreError> {
-    let Some(status) = status(link).await? else {
+pub(super) async fn check_version(connection: &Connection) -> Result<(), StoreError> {
+    let Some(status) = status(connection).await? else {
         return Ok(());
     };
     let mut numbers = status.version().split('.').map(str::parse);
@@ -42,19 +42,24 @@ pub(super) async fn check_version(link: &Link) -> Result<(), StoreError> {
 }
 
 /// It is `None` if the member will not say. Newer versions tell only an administrator.
-async fn status(link: &Link) -> Result<Option<StatusResponse>, StoreError> {
-    match link
-        .call(|| async { link.maintenance().status().await })
+async fn status(connection: &Connection) -> Result<Option<StatusResponse>, StoreError> {
+    match connection
+        .call(|| async { connection.maintenance().status().await })
         .await
     {
         Ok(status) => Ok(Some(status)),
-        Err(fault) if matches!(fault.refusal, Some(Refusal::Denied | Refusal::Other)) => Ok(None),
+        Err(fault) if matches!(fault.rejection, Some(Rejection::Denied | Rejection::Other)) => {
+            Ok(None)
+        }
         Err(fault) => Err(fault.error),
     }
 }
 
 /// Checks the rights that locks need. etcd checks them even for a branch that is not taken.
-pub(super) async fn check_rights(link: &Link, context: &Context) -> Result<(), StoreError> {
+pub(super) async fn check_rights(
+    connection: &Connection,
+    context: &Context,
+) -> Result<(), StoreError> {
     let key = layout::queue(context, "check");
     let (first, end) = layout::range(&context.prefix);
     let never = Compare::version(&*key, CompareOp::Less, 0);
@@ -63,18 +68,21 @@ pub(super) async fn check_rights(link: &Link, context: &Context) -> Result<(), S
         .when([never])
         .and_then([read, TxnOp::put(key, "", None)]);
     // A full cluster refuses this, and an operator must still be able to connect and look.
-    Refusal::Exhausted.to_none(link.txn(txn).await)?;
+    Rejection::Exhausted.to_none(connection.txn(txn).await)?;
     Ok(())
 }
 
 /// The entries that hold the lock, and how many wait.
-async fn holders(link: &Link, queue: &str) -> Result<(Vec<KeyValue>, usize), StoreError> {
+async fn holders(
+    connection: &Connection,
+    queue: &str,
+) -> Result<(Vec<KeyValue>, usize), StoreError> {
     let listing = |read: &GetResponse| {
         Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry)))
     };
-    let mut read = link.get(queue, Some(layout::oldest(1))).await?;
+    let mut read = connection.get(queue, Some(layout::oldest(1))).await?;
     if read.more() && !listing(&read).iter().any(|it| it.mode.is_exclusive()) {
-        read = link.get(queue, Some(layout::all())).await?;
+        read = connection.get(queue, Some(layout::all())).await?;
     }
     let holding = queue::holding(&listing(&read)).len();
     let all = usize::try_from(read.count()).unwrap_or_default();
@@ -82,12 +90,12 @@ async fn holders(link: &Link, queue: &str) -> Result<(Vec<KeyValue>, usize), Sto
 }
 
 pub(super) async fn inspect(
-    link: &Link,
+    connection: &Connection,
     context: &Context,
     key: &str,
 ) -> Result<Option<LockInfo>, StoreError> {
     let queue = layout::queue(context, key);
-    let (entries, waiters) = holders(link, &queue).await?;
+    let (entries, waiters) = holders(connection, &queue).await?;
     if entries.is_empty() {
         return Ok(None);
     }
@@ -95,7 +103,8 @@ pub(super) async fn inspect(
         if entry.lease() == 0 || entries.len() > MOST_LEASES_READ {
             return Ok::<_, StoreError>(None);
         }
-        let lease = link.call(|| async { link.leases().time_to_live(entry.lease(), None).await });
+        let lease = connection
+            .call(|| async { connection.leases().time_to_live(entry.lease(), None).await });
         Ok(Some(Duration::from_secs(
             lease.await?.ttl().try_into().unwrap_or(0),
         )))
@@ -116,7 +125,7 @@ pub(super) async fn inspect(
 
 /// The cursor is the etcd key to start from, percent-encoded.
 pub(super) async fn list(
-    link: &Link,
+    connection: &Connection,
     context: &Context,
     prefix: &str,
     cursor: Option<&str>,
@@ -124,7 +133,7 @@ pub(super) async fn list(
     let (first, end) = layout::range(&format!("{}{}", context.prefix, format::escape(prefix)));
     let first = cursor.map_or(first, |cursor| percent_decode_str(cursor).collect());
     let options = GetOptions::new().with_range(end).with_keys_only();
-    let read = link
+    let read = connection
         .get(first, Some(options.with_limit(queue::PAGE as i64)))
         .await?;
 
@@ -133,7 +142,7 @@ pub(super) async fn list(
         .filter_map(|entry| layout::key(context, entry.key()))
         .collect();
     keys.dedup();
-    let locks = try_join_all(keys.iter().map(|key| inspect(link, context, key))).await?;
+    let locks = try_join_all(keys.iter().map(|key| inspect(connection, context, key))).await?;
 
     let next = read.kvs().last().filter(|_| read.more()).map(|last| {
         match layout::key(context, last.key()) {
@@ -148,21 +157,21 @@ pub(super) async fn list(
 }
 
 pub(super) async fn force_release(
-    link: &Link,
+    connection: &Connection,
     context: &Context,
     key: &str,
 ) -> Result<bool, StoreError> {
     let queue = layout::queue(context, key);
-    let (entries, _) = holders(link, &queue).await?;
+    let (entries, _) = holders(connection, &queue).await?;
     if (entries.iter()).any(|entry| layout::holder(&queue, entry).is_none()) {
         return Err(format::unknown_holder());
     }
     // Each etcd key names one owner, so this can't delete a later holder's entry.
     let delete = |entry: &KeyValue| {
         let name = entry.key().to_vec();
-        link.call(move || {
+        connection.call(move || {
             let name = name.clone();
-            async move { link.kv().delete(name, None).await }
+            async move { connection.kv().delete(name, None).await }
         })
     };
     for some in entries.chunks(queue::PAGE) {
@@ -171,21 +180,24 @@ pub(super) async fn force_release(
     Ok(!entries.is_empty())
 }
 
-pub(super) async fn diagnose(link: &Link, context: &Context) -> Result<Vec<String>, StoreError> {
-    match check_rights(link, context).await {
+pub(super) async fn diagnose(
+    connection: &Connection,
+    context: &Context,
+) -> Result<Vec<String>, StoreError> {
+    match check_rights(connection, context).await {
         Err(error) if error.failure == Failure::Config => return Ok(vec![error.to_string()]),
         other => other?,
     }
-    server_findings(link, context).await
+    server_findings(connection, context).await
 }
 
 /// What only the cluster's owner can mend.
 pub(super) async fn server_findings(
-    link: &Link,
+    connection: &Connection,
     context: &Context,
 ) -> Result<Vec<String>, StoreError> {
     let mut findings = Vec::new();
-    let status = status(link).await?;
+    let status = status(connection).await?;
     for alarm in status.iter().flat_map(|status| status.errors()) {
         findings.push(format!(
             "etcd reports `{}`, and may refuse locks: mend the cause, then run `etcdctl alarm disarm`",
@@ -196,7 +208,7 @@ pub(super) async fn server_findings(
         layout::queue(context, "check"),
         GetOptions::new().with_revision(1),
     );
-    let oldest = Refusal::Compacted.to_none(link.get(key, Some(first)).await)?;
+    let oldest = Rejection::Compacted.to_none(connection.get(key, Some(first)).await)?;
     if oldest.and_then(|read| Some(read.header()?.revision())) >= Some(LONG_HISTORY) {
         findings.push(
             "etcd has never compacted its history, which grows with every lock until the \

@@ -3,15 +3,15 @@
 //! A renewal and a waiter's poll both have this form. Those that begin together, as the engine
 //! sends them, share their streams of keep-alives and one transaction.
 
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use etcd_client::GetResponse;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::link::{Link, MOST_READS, Read};
+use super::connection::{Connection, MOST_READS, Read};
 use crate::contract::{Failure, StoreError};
 
 /// etcd answers one stream's keep-alives in turn, and a follower asks the leader about each. So a
@@ -22,51 +22,61 @@ const LEASES_PER_STREAM: usize = 16;
 type Answer = Result<Option<Vec<GetResponse>>, StoreError>;
 
 struct Job {
+    connection: Arc<Connection>,
     lease: i64,
     reads: Vec<Read>,
     answer: oneshot::Sender<Answer>,
 }
 
-/// The jobs on one link that have not been sent yet.
+/// The jobs that have not been sent yet.
 #[derive(Default)]
-pub(super) struct Gathered(Mutex<Vec<Job>>);
+pub(super) struct Batcher(Mutex<Vec<Job>>);
 
-/// Starts a lease afresh, and then makes reads that a majority confirms.
-pub(super) async fn keep_alive_and_read(link: Arc<Link>, lease: i64, reads: Vec<Read>) -> Answer {
-    let (answer, answered) = oneshot::channel();
-    let job = Job {
-        lease,
-        reads,
-        answer,
-    };
-    {
-        let mut gathered = link.gathered.0.lock();
-        gathered.push(job);
-        if gathered.len() == 1 {
+impl Batcher {
+    /// Starts a lease afresh, and then makes reads that a majority confirms.
+    pub(super) async fn keep_alive_and_read(
+        self: &Arc<Self>,
+        connection: Arc<Connection>,
+        lease: i64,
+        reads: Vec<Read>,
+    ) -> Answer {
+        let (answer, answered) = oneshot::channel();
+        self.add(Job {
+            connection,
+            lease,
+            reads,
+            answer,
+        });
+        let stopped = || StoreError::new(Failure::Unknown, "a request to etcd was stopped");
+        answered.await.unwrap_or_else(|_| Err(stopped()))
+    }
+
+    fn add(self: &Arc<Self>, job: Job) {
+        let mut jobs = self.0.lock();
+        jobs.push(job);
+        if jobs.len() == 1 {
             // It runs after the present task, which may add more jobs first.
-            tokio::spawn(send_gathered(link.clone()));
+            tokio::spawn(self.clone().send_all());
         }
     }
-    let stopped = || StoreError::new(Failure::Unknown, "a request to etcd was stopped");
-    answered.await.unwrap_or_else(|_| Err(stopped()))
-}
 
-async fn send_gathered(link: Arc<Link>) {
-    let jobs = mem::take(&mut *link.gathered.0.lock());
-    let (mut batches, mut room) = (Vec::<Vec<Job>>::new(), 0);
-    for job in jobs {
-        if job.reads.len() > room {
-            batches.push(Vec::new());
-            room = MOST_READS;
+    async fn send_all(self: Arc<Self>) {
+        let mut jobs = mem::take(&mut *self.0.lock()).into_iter().peekable();
+        while let Some(first) = jobs.next() {
+            let (connection, mut reads) = (first.connection.clone(), first.reads.len());
+            let mut fits = |job: &Job| {
+                reads += job.reads.len();
+                reads <= MOST_READS && Arc::ptr_eq(&job.connection, &connection)
+            };
+            let rest = iter::from_fn(|| jobs.next_if(&mut fits));
+            let batch = iter::once(first).chain(rest).collect();
+            tokio::spawn(send(connection, batch));
         }
-        room = room.saturating_sub(job.reads.len());
-        batches.last_mut().expect("each job has a read").push(job);
     }
-    join_all(batches.into_iter().map(|jobs| send(&link, jobs))).await;
 }
 
 /// Answers the jobs. It stops once all their callers have given up, so nothing outlasts a time-out.
-async fn send(link: &Link, mut jobs: Vec<Job>) {
+async fn send(connection: Arc<Connection>, mut jobs: Vec<Job>) {
     let leases: Vec<_> = jobs.iter().map(|job| job.lease).collect();
     let reads: Vec<_> = jobs.iter().flat_map(|job| job.reads.clone()).collect();
     let abandoned = async {
@@ -75,7 +85,7 @@ async fn send(link: &Link, mut jobs: Vec<Job>) {
         }
     };
     let outcome = tokio::select! {
-        outcome = in_one_term(link, &leases, &reads) => outcome,
+        outcome = in_one_term(&connection, &leases, &reads) => outcome,
         () = abandoned => return,
     };
     let mut outcome = outcome.map(|(alive, reads)| (alive, reads.into_iter()));
@@ -93,16 +103,16 @@ async fn send(link: &Link, mut jobs: Vec<Job>) {
 /// A leader answers a keep-alive without asking the others, even when it has been replaced. So a
 /// keep-alive counts only between two reads that a majority confirms in the same Raft term.
 async fn in_one_term(
-    link: &Link,
+    connection: &Connection,
     leases: &[i64],
     reads: &[Read],
 ) -> Result<(Vec<i64>, Vec<GetResponse>), StoreError> {
     loop {
-        let term = link.term();
+        let term = connection.term();
         let streams = leases.chunks(LEASES_PER_STREAM);
-        let alive = try_join_all(streams.map(|leases| link.keep_alive(leases))).await?;
-        let answers = link.get_all(reads).await?;
-        if link.term() == term {
+        let alive = try_join_all(streams.map(|leases| connection.keep_alive(leases))).await?;
+        let answers = connection.get_all(reads).await?;
+        if connection.term() == term {
             return Ok((alive.concat(), answers));
         }
     }

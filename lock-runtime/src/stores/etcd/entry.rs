@@ -8,15 +8,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{Compare, CompareOp, GetResponse, KeyValue, PutOptions, Txn, TxnOp};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::backoff::Backoff;
-use super::error::Refusal;
-use super::link::{Link, Read, missing_read, reads_of};
-use super::links::Links;
+use super::batch::Batcher;
+use super::connection::{Connection, Read, missing_read, reads_of};
+use super::error::Rejection;
+use super::failover::Failover;
+use super::layout;
 use super::queue::{Coverage, EntryId, Queue, Queues};
 use super::watches::Watches;
-use super::{batch, layout};
+use crate::connect::backoff::Backoff;
 use crate::contract::{Acquire, Context, Failure, StoreError};
 use crate::mode::Mode;
 use crate::stores::queue::{
@@ -32,11 +35,14 @@ const FRONT: usize = 1024;
 /// What the entries of one client have in common.
 pub(super) struct Shared {
     pub context: Arc<Context>,
-    pub links: Arc<Links>,
+    pub failover: Arc<Failover>,
     watches: Watches,
     queues: Arc<Queues>,
-    /// Holds back new leases while etcd is full or overloaded.
+    /// Set while etcd refuses new leases because it is full or overloaded.
+    exhausted: Mutex<Option<StoreError>>,
+    /// Paces the requests for new leases meanwhile.
     grants: Backoff,
+    batcher: Arc<Batcher>,
 }
 
 pub(super) struct EtcdEntry {
@@ -57,14 +63,16 @@ pub(super) struct EtcdEntry {
 }
 
 impl Shared {
-    pub(super) fn new(context: Arc<Context>, links: Links) -> Self {
-        let links = Arc::new(links);
+    pub(super) fn new(context: Arc<Context>, failover: Failover) -> Self {
+        let failover = Arc::new(failover);
         Self {
             context,
-            watches: Watches::new(links.clone()),
-            links,
+            watches: Watches::new(failover.clone()),
+            failover,
             queues: Arc::default(),
+            exhausted: Mutex::default(),
             grants: Backoff::default(),
+            batcher: Arc::default(),
         }
     }
 }
@@ -72,11 +80,11 @@ impl Shared {
 #[async_trait]
 impl Entry for EtcdEntry {
     async fn enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError> {
-        let enter = |link: Arc<Link>| async move {
-            let is_fresh = self.grant_lease(&link).await?;
-            Ok((is_fresh, self.put_if_absent(&link, if_taken).await?))
+        let enter = |connection: Arc<Connection>| async move {
+            let is_fresh = self.grant_lease(&connection).await?;
+            Ok((is_fresh, self.put_if_absent(&connection, if_taken).await?))
         };
-        let (is_fresh, (saw_queue, read)) = self.shared.links.run(None, enter).await?;
+        let (is_fresh, (saw_queue, read)) = self.shared.failover.run(None, enter).await?;
         let first = read.kvs().first();
         let Some(own) = first.filter(|it| it.key() == &*self.name).map(EntryId::of) else {
             let holder = first.and_then(|entry| layout::holder(&self.queue.prefix, entry));
@@ -121,8 +129,10 @@ impl Entry for EtcdEntry {
 
     async fn list(&self) -> Result<Snapshot, StoreError> {
         let queue = &*self.queue.prefix;
-        let read = |link: Arc<Link>| async move { Ok(link.get(queue, Some(layout::all())).await?) };
-        let read = self.shared.links.run(None, read).await?;
+        let read = |connection: Arc<Connection>| async move {
+            Ok(connection.get(queue, Some(layout::all())).await?)
+        };
+        let read = self.shared.failover.run(None, read).await?;
         Ok(Snapshot {
             entries: Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry))),
             as_of: read.kvs().last().map(layout::position),
@@ -160,11 +170,11 @@ impl Entry for EtcdEntry {
             Some(PutOptions::new().with_ignore_lease()),
         );
         let txn = Txn::new().when([self.is_at(own)]).and_then([put]);
-        let write = |link: Arc<Link>| {
+        let write = |connection: Arc<Connection>| {
             let txn = txn.clone();
-            async move { Ok(link.txn(txn).await?.succeeded()) }
+            async move { Ok(connection.txn(txn).await?.succeeded()) }
         };
-        let was_there = self.shared.links.run(None, write).await?;
+        let was_there = self.shared.failover.run(None, write).await?;
         was_there.then_some(()).ok_or_else(gone)
     }
 
@@ -191,22 +201,22 @@ impl Entry for EtcdEntry {
         if !self.may_have_lease.load(Ordering::Relaxed) {
             return Ok(false);
         }
-        let leave = |link: Arc<Link>| async move {
+        let leave = |connection: Arc<Connection>| async move {
             let was_there = match leaver {
                 Leaver::Waiter => false,
                 Leaver::Holder { own, keep: None } => {
-                    let read = link.get(&*self.name, None).await?;
+                    let read = connection.get(&*self.name, None).await?;
                     self.id(own).find_in(&read).is_some()
                 }
                 Leaver::Holder {
                     own,
                     keep: Some(keep),
-                } => self.move_to_new_lease(&link, own, keep).await?,
+                } => self.move_to_new_lease(&connection, own, keep).await?,
             };
-            link.revoke_lease(self.lease_id).await?;
+            connection.revoke_lease(self.lease_id).await?;
             Ok(was_there)
         };
-        let was_there = self.shared.links.run(None, leave).await?;
+        let was_there = self.shared.failover.run(None, leave).await?;
         // Only a waiter is certain to be gone. An earlier try may have moved a holder's key.
         if let (Leaver::Waiter, Some(own)) = (leaver, self.position.get()) {
             self.queue.note_gone(&self.id(*own));
@@ -236,15 +246,26 @@ impl EtcdEntry {
     }
 
     /// Says whether this call made the lease, and not an earlier one.
-    async fn grant_lease(&self, link: &Link) -> Result<bool, StoreError> {
-        let grants = &self.shared.grants;
-        grants.admit()?;
-        self.may_have_lease.store(true, Ordering::Relaxed);
-        let granted = link.grant_lease(self.lease_id, self.asked_ttl).await;
-        match &granted {
-            Err(fault) if fault.refusal == Some(Refusal::Exhausted) => grants.failed(&fault.error),
-            _ => grants.succeeded(),
+    async fn grant_lease(&self, connection: &Connection) -> Result<bool, StoreError> {
+        let Shared {
+            grants, exhausted, ..
+        } = &*self.shared;
+        if let Some(error) = exhausted.lock().clone() {
+            if grants.pause_ends() > Some(Instant::now()) {
+                return Err(error);
+            }
+            // One caller tries after each pause, and the rest wait for the next.
+            grants.failed();
         }
+        self.may_have_lease.store(true, Ordering::Relaxed);
+        let granted = connection.grant_lease(self.lease_id, self.asked_ttl).await;
+        *exhausted.lock() = match &granted {
+            Err(fault) if fault.rejection == Some(Rejection::Exhausted) => {
+                grants.failed();
+                Some(fault.error.clone())
+            }
+            _ => None,
+        };
         Ok(granted?.map(|ttl| self.granted_ttl.set(ttl)).is_some())
     }
 
@@ -254,7 +275,7 @@ impl EtcdEntry {
     /// the holder's. A client that has many entries in the queue does not read the newest.
     async fn put_if_absent(
         &self,
-        link: &Link,
+        connection: &Connection,
         if_taken: IfTaken,
     ) -> Result<(bool, GetResponse), StoreError> {
         let (queue, own) = (&*self.queue.prefix, || TxnOp::get(&*self.name, None));
@@ -279,7 +300,7 @@ impl EtcdEntry {
             .when([absent])
             .and_then([TxnOp::put(&*self.name, data, Some(on_lease)), read])
             .or_else([otherwise]);
-        let response = Refusal::NoLease.to_none(link.txn(txn).await)?;
+        let response = Rejection::NoLease.to_none(connection.txn(txn).await)?;
         let response = response.ok_or_else(gone)?;
         let read = reads_of(&response).pop().ok_or_else(missing_read)?;
         Ok((response.succeeded() && reads_queue, read))
@@ -356,8 +377,12 @@ impl EtcdEntry {
         reads: Vec<Read>,
         unanswered_for: Option<Duration>,
     ) -> Result<Vec<GetResponse>, StoreError> {
-        let read = |link| batch::keep_alive_and_read(link, self.lease_id, reads);
-        let answers = self.shared.links.run(unanswered_for, read).await?;
+        let read = |connection| {
+            self.shared
+                .batcher
+                .keep_alive_and_read(connection, self.lease_id, reads)
+        };
+        let answers = self.shared.failover.run(unanswered_for, read).await?;
         answers.ok_or_else(gone)
     }
 
@@ -365,21 +390,21 @@ impl EtcdEntry {
     /// Says whether the key was there.
     async fn move_to_new_lease(
         &self,
-        link: &Link,
+        connection: &Connection,
         own: Position,
         keep: Duration,
     ) -> Result<bool, StoreError> {
         // A repeated release must arrive at the same id.
         let new_id = self.lease_id ^ 1;
-        link.grant_lease(new_id, keep).await?;
+        connection.grant_lease(new_id, keep).await?;
         let moved = PutOptions::new().with_lease(new_id).with_ignore_value();
         let put = TxnOp::put(&*self.name, "", Some(moved));
         let txn = Txn::new().when([self.is_at(own)]).and_then([put]);
         let expired = || StoreError::new(Failure::Unknown, "the lease for `min_hold` expired");
-        let moved = Refusal::NoLease.to_none(link.txn(txn).await)?;
+        let moved = Rejection::NoLease.to_none(connection.txn(txn).await)?;
         let moved = moved.ok_or_else(expired)?.succeeded();
         if !moved {
-            link.revoke_lease(new_id).await?;
+            connection.revoke_lease(new_id).await?;
         }
         Ok(moved)
     }

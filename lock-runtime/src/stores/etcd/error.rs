@@ -27,30 +27,30 @@ const FIXES: &[(&str, &str)] = &[
     ),
 ];
 
-/// The ends of the messages that name a refusal, as etcd 3.4, 3.5 and 3.6 word them.
-const REFUSALS: &[(&str, Refusal)] = &[
-    ("lease not found", Refusal::NoLease),
-    ("lease already exists", Refusal::LeaseExists),
-    ("has been compacted", Refusal::Compacted),
-    ("permission denied", Refusal::Denied),
-    ("too many operations in txn request", Refusal::TooManyOps),
-    ("invalid auth token", Refusal::NeedsLogin),
-    ("user name is empty", Refusal::NeedsLogin),
+/// The ends of the messages that name a rejection, as etcd 3.4, 3.5 and 3.6 word them.
+const REJECTIONS: &[(&str, Rejection)] = &[
+    ("lease not found", Rejection::NoLease),
+    ("lease already exists", Rejection::LeaseExists),
+    ("has been compacted", Rejection::Compacted),
+    ("permission denied", Rejection::Denied),
+    ("too many operations in txn request", Rejection::TooManyOps),
+    ("invalid auth token", Rejection::NeedsLogin),
+    ("user name is empty", Rejection::NeedsLogin),
     // A JSON web token dates from before a change to any user or role.
-    ("revision of auth store is old", Refusal::NeedsLogin),
-    ("revision in header is old", Refusal::NeedsLogin),
+    ("revision of auth store is old", Rejection::NeedsLogin),
+    ("revision in header is old", Rejection::NeedsLogin),
 ];
 
 /// A failed request.
 pub(super) struct Fault {
     /// `None` if the member or the connection is to blame.
-    pub refusal: Option<Refusal>,
+    pub rejection: Option<Rejection>,
     pub error: StoreError,
 }
 
 /// An error that a healthy member gives. It is no reason to move to another member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(super) enum Rejection {
     NoLease,
     LeaseExists,
     Compacted,
@@ -75,12 +75,12 @@ impl From<Error> for Fault {
             None => StoreError::new(Failure::Unknown, format!("etcd failed: {text}")),
         }
         .with_source(error);
-        let refusal = Refusal::of(code, &text);
-        let error = match refusal {
-            Some(Refusal::NeedsLogin) => error.at_login(),
+        let rejection = Rejection::of(code, &text);
+        let error = match rejection {
+            Some(Rejection::NeedsLogin) => error.at_login(),
             _ => error,
         };
-        Self { refusal, error }
+        Self { rejection, error }
     }
 }
 
@@ -96,18 +96,18 @@ impl From<Error> for StoreError {
     }
 }
 
-impl Refusal {
-    /// Turns this refusal into `None`.
+impl Rejection {
+    /// Turns this rejection into `None`.
     pub(super) fn to_none<T>(self, outcome: Result<T, Fault>) -> Result<Option<T>, Fault> {
         match outcome {
-            Err(fault) if fault.refusal == Some(self) => Ok(None),
+            Err(fault) if fault.rejection == Some(self) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
 
     fn of(code: Code, text: &str) -> Option<Self> {
-        let named = REFUSALS.iter().find(|(end, _)| text.ends_with(end));
-        named.map(|(_, refusal)| *refusal).or(match code {
+        let named = REJECTIONS.iter().find(|(end, _)| text.ends_with(end));
+        named.map(|(_, rejection)| *rejection).or(match code {
             Code::PermissionDenied => Some(Self::Denied),
             Code::ResourceExhausted => Some(Self::Exhausted),
             Code::Unauthenticated => Some(Self::NeedsLogin),
@@ -121,13 +121,13 @@ impl Refusal {
 mod tests {
     use tonic::Status;
 
-    use super::Refusal::{Exhausted, NeedsLogin, NoLease};
+    use super::Rejection::{Exhausted, NeedsLogin, NoLease};
     use super::*;
 
     #[test]
     fn no_passing_trouble_is_config_and_only_a_members_own_is_a_reason_to_leave_it() {
         let (busy, down) = (Code::ResourceExhausted, Code::Unavailable);
-        for (code, text, refusal) in [
+        for (code, text, rejection) in [
             (down, "etcdserver: no leader", None),
             (down, "etcdserver: leader changed", None),
             (down, "etcdserver: request timed out", None),
@@ -162,7 +162,7 @@ mod tests {
             ),
         ] {
             let fault = Fault::from(Error::from(Status::new(code, text)));
-            assert_eq!(fault.refusal, refusal, "{text}");
+            assert_eq!(fault.rejection, rejection, "{text}");
             assert_eq!(fault.error.failure, Failure::Unknown, "{text}");
         }
     }

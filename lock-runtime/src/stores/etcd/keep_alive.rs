@@ -7,7 +7,7 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Request, Status};
 use tonic_prost::ProstCodec;
 
-use super::session::Channel;
+use super::auth::Channel;
 
 const METHOD: &str = "/etcdserverpb.Lease/LeaseKeepAlive";
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::link::Link;
-use super::session::{Logins, Session, User};
+use super::auth::{Authenticated, Logins, User};
+use super::connection::Connection;
 use super::{layout, transport};
 use crate::connect::exposure::Exposure;
 use crate::connect::login::LoginSource;
@@ -66,17 +66,20 @@ impl Members {
         HEAD_START * self.addresses.len() as u32
     }
 
-    pub(super) async fn dial_first(&self) -> Result<Arc<Link>, StoreError> {
+    pub(super) async fn dial_first(&self) -> Result<Arc<Connection>, StoreError> {
         (self.dial(fastrand::usize(..self.addresses.len()), Dial::First)).await
     }
 
-    /// Tries the member of the `failed` link last.
-    pub(super) async fn dial_after(&self, failed: &Link) -> Result<Arc<Link>, StoreError> {
+    /// Tries the member of the `failed` connection last.
+    pub(super) async fn dial_after(
+        &self,
+        failed: &Connection,
+    ) -> Result<Arc<Connection>, StoreError> {
         self.dial(failed.member + 1, Dial::Again).await
     }
 
     /// Connects to the first member that answers, trying them from `first` on.
-    async fn dial(&self, first: usize, dial: Dial) -> Result<Arc<Link>, StoreError> {
+    async fn dial(&self, first: usize, dial: Dial) -> Result<Arc<Connection>, StoreError> {
         let tls = self.load_tls().await.map_err(StoreError::at_login)?;
         let user = self.logins.fetch().await?;
         if user.is_some() {
@@ -87,8 +90,8 @@ impl Members {
         let count = self.addresses.len();
         let open = |index| self.open((first + index) % count, tls.as_ref(), user.clone(), dial);
         let mut race = Race::new(count, HEAD_START, open).repeating();
-        if let Ok(Some(link)) = timeout(self.dial_limit, race.next_success()).await {
-            return Ok(Arc::new(link));
+        if let Ok(Some(connection)) = timeout(self.dial_limit, race.next_success()).await {
+            return Ok(Arc::new(connection));
         }
         let problem =
             (race.into_failure()).unwrap_or_else(|| StoreError::timed_out(self.dial_limit));
@@ -109,10 +112,12 @@ impl Members {
     }
 
     async fn load_tls(&self) -> Result<Option<Tls>, StoreError> {
-        match &self.tls {
-            Some(settings) => Ok(Some(settings.load().await?)),
-            None => Ok(None),
-        }
+        let Some(settings) = &self.tls else {
+            return Ok(None);
+        };
+        let mut tls = settings.load().await?;
+        tls.config.alpn_protocols = vec![b"h2".into()];
+        Ok(Some(tls))
     }
 
     async fn open(
@@ -121,15 +126,16 @@ impl Members {
         tls: Option<&Tls>,
         user: Option<User>,
         dial: Dial,
-    ) -> Result<Link, StoreError> {
+    ) -> Result<Connection, StoreError> {
         let address = &self.addresses[member];
         let open = async {
-            let connection = transport::connect(address, tls).await;
-            let connection = connection.map_err(StoreError::at_login)?;
-            let session = Session::open(connection, self.logins.clone(), user).await?;
-            let link = Link::new(session, member, self.probe.clone(), self.history.clone());
-            link.probe().await?;
-            Ok::<_, StoreError>(link)
+            let channel = transport::connect(address, tls).await;
+            let channel = channel.map_err(StoreError::at_login)?;
+            let auth = Authenticated::open(channel, self.logins.clone(), user).await?;
+            let connection =
+                Connection::new(auth, member, self.probe.clone(), self.history.clone());
+            connection.probe().await?;
+            Ok::<_, StoreError>(connection)
         };
         match (open.await, tls) {
             (Err(error), Some(tls)) if dial == Dial::First && !error.needs_mending() => {

@@ -4,22 +4,21 @@
 //! |---|---|
 //! | `entry`, `queue`, `layout` | One owner's key, and finding what is ahead of it |
 //! | `watches`, `batch`, `keep_alive` | Serve many entries with few requests |
-//! | `links`, `members`, `link`, `health` | Choose the member to talk to, and leave one that fails |
-//! | `transport`, `session` | Make a connection, and log in on it |
+//! | `failover`, `members`, `connection`, `silence` | Choose the member to talk to, and leave one that fails |
+//! | `transport`, `auth` | Make a connection, and log in on it |
 
 mod admin;
-mod backoff;
+mod auth;
 mod batch;
+mod connection;
 mod entry;
 mod error;
-mod health;
+mod failover;
 mod keep_alive;
 mod layout;
-mod link;
-mod links;
 mod members;
 mod queue;
-mod session;
+mod silence;
 mod transport;
 mod watches;
 
@@ -28,7 +27,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::entry::{EtcdEntry, Shared};
-use self::links::Links;
+use self::failover::Failover;
 use self::members::Members;
 use super::queue::{Backend, QueueStore};
 use crate::connect::login::LoginSource;
@@ -73,15 +72,15 @@ impl Connector for EtcdConnector {
     }
 
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
-        let link = self.members.dial_first().await?;
-        admin::check_version(&link).await?;
-        admin::check_rights(&link, &self.context).await?;
+        let connection = self.members.dial_first().await?;
+        admin::check_version(&connection).await?;
+        admin::check_rights(&connection, &self.context).await?;
         // These are only advice, so a failure to learn them must not fail the connection.
-        let findings = admin::server_findings(&link, &self.context).await;
+        let findings = admin::server_findings(&connection, &self.context).await;
         findings.into_iter().flatten().for_each(report::warning);
-        let links = Links::new(self.members.clone(), link, self.context.timeout);
+        let failover = Failover::new(self.members.clone(), connection, self.context.timeout);
         let etcd = Etcd {
-            shared: Arc::new(Shared::new(self.context.clone(), links)),
+            shared: Arc::new(Shared::new(self.context.clone(), failover)),
             tls_finding: self.members.tls_finding(),
         };
         let (context, history) = (self.context.clone(), self.members.history.clone());
@@ -96,7 +95,7 @@ impl Backend for Etcd {
     const MIN_HOLD: bool = true;
 
     async fn prepare(&self, request: &Acquire) -> Result<EtcdEntry, StoreError> {
-        self.shared.links.get(None).await?;
+        self.shared.failover.get(None).await?;
         Ok(EtcdEntry::new(self.shared.clone(), request))
     }
 }
@@ -104,23 +103,31 @@ impl Backend for Etcd {
 #[async_trait]
 impl Admin for Etcd {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
-        let Shared { links, context, .. } = &*self.shared;
-        admin::inspect(&*links.get(None).await?, context, key).await
+        let Shared {
+            failover, context, ..
+        } = &*self.shared;
+        admin::inspect(&*failover.get(None).await?, context, key).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        let Shared { links, context, .. } = &*self.shared;
-        admin::list(&*links.get(None).await?, context, prefix, cursor).await
+        let Shared {
+            failover, context, ..
+        } = &*self.shared;
+        admin::list(&*failover.get(None).await?, context, prefix, cursor).await
     }
 
     async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
-        let Shared { links, context, .. } = &*self.shared;
-        admin::force_release(&*links.get(None).await?, context, key).await
+        let Shared {
+            failover, context, ..
+        } = &*self.shared;
+        admin::force_release(&*failover.get(None).await?, context, key).await
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        let Shared { links, context, .. } = &*self.shared;
-        let mut findings = admin::diagnose(&*links.get(None).await?, context).await?;
+        let Shared {
+            failover, context, ..
+        } = &*self.shared;
+        let mut findings = admin::diagnose(&*failover.get(None).await?, context).await?;
         findings.extend(self.tls_finding.clone());
         Ok(findings)
     }

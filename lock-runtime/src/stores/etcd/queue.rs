@@ -11,8 +11,8 @@ use std::sync::{Arc, Weak};
 use etcd_client::{GetResponse, KeyValue};
 use parking_lot::Mutex;
 
+use super::connection::Read;
 use super::layout;
-use super::link::Read;
 use crate::stores::queue::Position;
 
 /// One entry. The position alone would not do, since a cluster that has lost its data gives

@@ -2,16 +2,14 @@
 
 use std::future::ready;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
+use crate::connect::socket::Socket;
 use crate::connect::tls::Tls;
 use crate::connect::tls::explain_failure;
 use crate::connect::url::Address;
@@ -19,10 +17,6 @@ use crate::contract::{Failure, StoreError};
 
 /// How long a server gets to refuse our certificate after the handshake.
 const ALERT_WITHIN: Duration = Duration::from_millis(500);
-
-trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 /// Connects. The channel never connects again by itself, because a new connection needs the
 /// present login and TLS files, and may be better made to another member.
@@ -49,19 +43,15 @@ pub(super) async fn refusal_of_certificate(address: &Address, tls: &Tls) -> Opti
     explain_failure(address, &error).map(StoreError::config)
 }
 
-async fn open(address: &Address, tls: Option<&Tls>) -> Result<Box<dyn Socket>, StoreError> {
+async fn open(address: &Address, tls: Option<&Tls>) -> Result<Socket, StoreError> {
     let failed = |error: io::Error| match explain_failure(address, &error) {
         Some(explanation) => StoreError::config(explanation),
         None => StoreError::new(Failure::NotApplied, error.to_string()).with_source(error),
     };
-    let socket = TcpStream::connect((&*address.host, address.port)).await;
-    let socket = socket.map_err(failed)?;
-    socket.set_nodelay(true).map_err(failed)?;
+    let socket = address.open().await.map_err(failed)?;
     let Some(tls) = tls else {
-        return Ok(Box::new(socket));
+        return Ok(socket);
     };
-    let (mut config, name) = (tls.client_config(), tls.server_name(&address.host)?);
-    config.alpn_protocols = vec![b"h2".into()];
-    let handshake = TlsConnector::from(Arc::new(config)).connect(name, socket);
-    Ok(Box::new(handshake.await.map_err(failed)?))
+    let stream = tls.handshake(socket, &address.host).await;
+    Ok(Box::new(stream.map_err(failed)?))
 }

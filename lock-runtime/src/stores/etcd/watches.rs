@@ -10,14 +10,13 @@ use std::sync::Arc;
 use etcd_client::{EventType, KeyValue, WatchResponse};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot};
-use tokio::time::sleep;
 
-use super::link::{Link, MOST_READS};
-use super::links::Links;
+use super::connection::{Connection, MOST_READS};
+use super::failover::Failover;
 use super::queue::EntryId;
+use crate::connect::backoff::Backoff;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
-use crate::retry::{Retry, Streak};
 use crate::stores::queue::{Seen, Until, format};
 
 pub(super) struct Watches {
@@ -59,9 +58,9 @@ impl Watch {
 }
 
 impl Watches {
-    pub(super) fn new(links: Arc<Links>) -> Self {
+    pub(super) fn new(failover: Arc<Failover>) -> Self {
         let state = Arc::<State>::default();
-        let _serving = Task::spawn(state.clone().serve(links));
+        let _serving = Task::spawn(state.clone().serve(failover));
         Self { state, _serving }
     }
 
@@ -90,35 +89,36 @@ impl Watches {
 }
 
 impl State {
-    async fn serve(self: Arc<Self>, links: Arc<Links>) {
-        let mut failures = Streak::default();
+    async fn serve(self: Arc<Self>, failover: Arc<Failover>) {
+        let backoff = Backoff::default();
         loop {
             while self.table.lock().unsent.is_empty() {
                 self.changed.notified().await;
             }
-            if let Ok(link) = links.get(None).await {
+            if let Ok(connection) = failover.get(None).await {
                 tokio::select! {
-                    _ = self.stream(&link, &mut failures) => {}
-                    () = link.replacement() => {}
+                    _ = self.stream(&connection, &backoff) => {}
+                    () = connection.replacement() => {}
                 }
             }
             self.table.lock().forget_stream();
-            sleep(Retry::AFTER_ERRORS.pause(failures.extend())).await;
+            backoff.failed();
+            backoff.wait().await;
         }
     }
 
     /// Runs one stream until it fails.
-    async fn stream(&self, link: &Link, failures: &mut Streak) -> Result<(), StoreError> {
-        if !failures.is_empty() {
+    async fn stream(&self, connection: &Connection, backoff: &Backoff) -> Result<(), StoreError> {
+        if backoff.pause_ends().is_some() {
             // A stream keeps the token that it began with. This gets a new one if need be.
-            link.probe().await?;
+            connection.probe().await?;
         }
         let mut round = self.table.lock().next_round(1);
         let Some((_, first)) = round.first() else {
             return Ok(());
         };
-        let open = || async { link.watches().watch(&*first.name, None).await };
-        let (mut requests, mut responses) = link.call(open).await?.split();
+        let open = || async { connection.watches().watch(&*first.name, None).await };
+        let (mut requests, mut responses) = connection.call(open).await?.split();
         let confirmed = Semaphore::new(0);
 
         let receive = async {
@@ -135,8 +135,8 @@ impl State {
                 if !round.is_empty() {
                     let all = confirmed.acquire_many(round.len() as u32).await;
                     all.expect("it is never closed").forget();
-                    self.end_those_overtaken(link, &round).await?;
-                    *failures = Streak::default();
+                    self.end_those_overtaken(connection, &round).await?;
+                    backoff.succeeded();
                 } else {
                     self.changed.notified().await;
                 }
@@ -159,11 +159,11 @@ impl State {
     /// Ends the watches whose event came before the server had them.
     async fn end_those_overtaken(
         &self,
-        link: &Link,
+        connection: &Connection,
         round: &[(u64, EntryId)],
     ) -> Result<(), StoreError> {
         let reads = Vec::from_iter(round.iter().map(|(_, entry)| entry.read()));
-        let answers = link.get_all(&reads).await?;
+        let answers = connection.get_all(&reads).await?;
         let mut table = self.table.lock();
         for ((number, entry), answer) in round.iter().zip(&answers) {
             match (entry.find_in(answer), table.watches.get(number)) {

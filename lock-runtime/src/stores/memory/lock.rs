@@ -20,11 +20,11 @@ const PLACE_LASTS: Duration = Duration::from_secs(2);
 /// places alive, so without this limit a place that the client has forgotten would block the queue.
 const RESERVATION_LASTS: Duration = Duration::from_secs(1);
 
-/// Records and places are numbered in order of arrival.
+/// Claims and places are numbered in order of arrival.
 #[derive(Default)]
 pub(super) struct Lock {
-    records: BTreeMap<u64, Record>,
-    record_numbers: HashMap<OwnerId, u64>,
+    claims: BTreeMap<u64, Claim>,
+    claim_numbers: HashMap<OwnerId, u64>,
     expiries: BTreeSet<(Instant, u64)>,
     tally: Tally,
     queue: BTreeMap<u64, Asker>,
@@ -46,8 +46,8 @@ pub(super) struct Asker {
     pub value: Option<Arc<str>>,
 }
 
-/// An owner that takes up room.
-pub(super) struct Record {
+/// The room that one owner takes up in a lock: it holds it, has held it, or is next.
+pub(super) struct Claim {
     pub asker: Asker,
     pub state: State,
     pub expires: Instant,
@@ -73,7 +73,7 @@ impl Asker {
     }
 }
 
-impl Record {
+impl Claim {
     fn token(&self) -> Option<u64> {
         match self.state {
             State::Reserved => None,
@@ -83,56 +83,56 @@ impl Record {
 }
 
 impl Lock {
-    pub(super) fn record(&self, id: &OwnerId) -> Option<&Record> {
-        self.records.get(self.record_numbers.get(id)?)
+    pub(super) fn claim(&self, id: &OwnerId) -> Option<&Claim> {
+        self.claims.get(self.claim_numbers.get(id)?)
     }
 
     #[cfg(test)]
     pub(super) fn reserved(&self) -> impl Iterator<Item = &Asker> {
         let reserved = self
-            .records
+            .claims
             .values()
             .filter(|it| it.state == State::Reserved);
-        reserved.map(|record| &record.asker)
+        reserved.map(|claim| &claim.asker)
     }
 
-    /// Changes an owner's record, if it has one.
-    pub(super) fn change(&mut self, id: &OwnerId, change: impl FnOnce(&mut Record)) {
-        if let Some(&number) = self.record_numbers.get(id)
-            && let Some(mut record) = self.remove(id)
+    /// Changes an owner's claim, if it has one.
+    pub(super) fn change(&mut self, id: &OwnerId, change: impl FnOnce(&mut Claim)) {
+        if let Some(&number) = self.claim_numbers.get(id)
+            && let Some(mut claim) = self.remove(id)
         {
-            change(&mut record);
-            self.insert(number, record);
+            change(&mut claim);
+            self.insert(number, claim);
         }
     }
 
-    /// Adds a record, in place of the owner's reservation and its place in the queue.
-    pub(super) fn add(&mut self, record: Record) {
-        self.leave(&record.asker.id());
-        self.remove(&record.asker.id());
+    /// Adds a claim, in place of the owner's reservation and its place in the queue.
+    pub(super) fn add(&mut self, claim: Claim) {
+        self.leave(&claim.asker.id());
+        self.remove(&claim.asker.id());
         self.last_number += 1;
-        self.insert(self.last_number, record);
+        self.insert(self.last_number, claim);
     }
 
-    fn insert(&mut self, number: u64, record: Record) {
-        self.tally.add(record.asker.mode);
-        self.expiries.insert((record.expires, number));
-        self.record_numbers.insert(record.asker.id(), number);
-        self.records.insert(number, record);
+    fn insert(&mut self, number: u64, claim: Claim) {
+        self.tally.add(claim.asker.mode);
+        self.expiries.insert((claim.expires, number));
+        self.claim_numbers.insert(claim.asker.id(), number);
+        self.claims.insert(number, claim);
     }
 
-    pub(super) fn remove(&mut self, id: &OwnerId) -> Option<Record> {
-        let number = self.record_numbers.remove(id)?;
-        let record = self.records.remove(&number)?;
-        self.expiries.remove(&(record.expires, number));
-        self.tally.remove(record.asker.mode);
-        Some(record)
+    pub(super) fn remove(&mut self, id: &OwnerId) -> Option<Claim> {
+        let number = self.claim_numbers.remove(id)?;
+        let claim = self.claims.remove(&number)?;
+        self.expiries.remove(&(claim.expires, number));
+        self.tally.remove(claim.asker.mode);
+        Some(claim)
     }
 
     /// Removes and wakes every holder, and says whether there was one.
     pub(super) fn remove_holders(&mut self) -> bool {
-        let held = self.records.values().filter(|it| it.token().is_some());
-        let holders = Vec::from_iter(held.map(|record| record.asker.clone()));
+        let held = self.claims.values().filter(|it| it.token().is_some());
+        let holders = Vec::from_iter(held.map(|claim| claim.asker.clone()));
         for holder in &holders {
             self.remove(&holder.id());
             holder.wake();
@@ -140,13 +140,13 @@ impl Lock {
         !holders.is_empty()
     }
 
-    /// Drops the records that have expired, and the waiters at the front whose client is silent. It
+    /// Drops the claims that have expired, and the waiters at the front whose client is silent. It
     /// wakes those that have lost their turn, because only a client's oldest waiter polls.
     pub(super) fn expire(&mut self, now: Instant) {
         while let Some((_, number)) = self.expiries.first().filter(|(at, _)| *at <= now) {
-            let record = self.remove(&self.records[number].asker.id());
-            if let Some(record) = record.filter(|it| it.state == State::Reserved) {
-                record.asker.wake();
+            let claim = self.remove(&self.claims[number].asker.id());
+            if let Some(claim) = claim.filter(|it| it.state == State::Reserved) {
+                claim.asker.wake();
             }
         }
         while let Some(first) = self.queue.values().next()
@@ -161,7 +161,7 @@ impl Lock {
         Some(*self.heard.get(&waiter.context.client)? + PLACE_LASTS)
     }
 
-    /// Applies the admission rule to an owner that has no record.
+    /// Applies the admission rule to an owner that has no claim.
     pub(super) fn admits(&self, asker: &Asker, now: Instant) -> bool {
         let own = self.place_numbers.get(&asker.id()).unwrap_or(&u64::MAX);
         let ahead = self.queue.range(..own).map(|(_, waiter)| waiter);
@@ -176,10 +176,10 @@ impl Lock {
         {
             let alive_until = self.alive_until(&first).unwrap_or(now);
             self.leave(&first.id());
-            // Only a late copy of an acquire can have queued for an owner that has a record.
-            if self.record(&first.id()).is_none() {
+            // Only a late copy of an acquire can have queued for an owner that has a claim.
+            if self.claim(&first.id()).is_none() {
                 first.wake();
-                self.add(Record {
+                self.add(Claim {
                     asker: first,
                     state: State::Reserved,
                     expires: alive_until.min(now + RESERVATION_LASTS),
@@ -217,28 +217,28 @@ impl Lock {
     }
 
     pub(super) fn refusal(&self, now: Instant) -> Taken {
-        let oldest = self.records.values().next();
-        let holder = oldest.filter(|record| record.token().is_some());
+        let oldest = self.claims.values().next();
+        let holder = oldest.filter(|claim| claim.token().is_some());
         Taken {
-            holder: holder.map(|record| record.asker.context.holder.clone()),
+            holder: holder.map(|claim| claim.asker.context.holder.clone()),
             pushed: true,
             ask_within: (self.expiries.first()).map_or(POLL, |(at, _)| POLL.min(*at - now)),
         }
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        self.records.is_empty() && self.queue.is_empty()
+        self.claims.is_empty() && self.queue.is_empty()
     }
 
     pub(super) fn info(&self, key: &str, now: Instant) -> Option<LockInfo> {
-        let live = self.records.values().filter(|record| record.expires > now);
-        let describe = |record: &Record| {
+        let live = self.claims.values().filter(|claim| claim.expires > now);
+        let describe = |claim: &Claim| {
             Some(HolderInfo {
-                token: Some(record.token()?),
-                process: Some(record.asker.context.holder.clone()),
-                lease_left: Some(record.expires - now),
-                mode: record.asker.mode,
-                value: record.asker.value.clone(),
+                token: Some(claim.token()?),
+                process: Some(claim.asker.context.holder.clone()),
+                lease_left: Some(claim.expires - now),
+                mode: claim.asker.mode,
+                value: claim.asker.value.clone(),
             })
         };
         let holders = Vec::from_iter(live.filter_map(describe));

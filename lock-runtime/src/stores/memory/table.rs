@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::lock::{Asker, Lock, Record, State};
+use super::lock::{Asker, Claim, Lock, State};
 use crate::contract::{Acquire, Acquired, Context, Grant, Release, Released, Renew, Renewed};
 use crate::info::LockInfo;
 
@@ -54,14 +54,14 @@ impl Table {
         self.with_lock(context, &request.key, |lock, last_token, now| {
             lock.hear_from(context, now);
             let (id, expires) = (asker.id(), now + lease);
-            let state = lock.record(&id).map(|record| record.state);
+            let state = lock.claim(&id).map(|claim| claim.state);
             let (token, tokens) = if let Some(State::Held(token)) = state {
                 lock.change(&id, |own| own.expires = own.expires.max(expires));
                 (token, 1)
             } else if state.map_or_else(|| lock.admits(&asker, now), |it| it == State::Reserved) {
                 let token = *last_token + 1;
                 *last_token += u64::from(tokens);
-                lock.add(Record {
+                lock.add(Claim {
                     asker,
                     state: State::Held(token),
                     expires,
@@ -84,7 +84,7 @@ impl Table {
     pub(crate) fn renew(&mut self, context: &Context, request: &Renew) -> Renewed {
         let id = (context.client.clone(), request.owner);
         self.with_lock(context, &request.key, |lock, _, now| {
-            if (lock.record(&id)).is_none_or(|own| own.state != State::Held(request.token)) {
+            if (lock.claim(&id)).is_none_or(|own| own.state != State::Held(request.token)) {
                 return Renewed::NotOwner;
             }
             lock.change(&id, |own| {
@@ -101,7 +101,7 @@ impl Table {
         let id = (context.client.clone(), request.owner);
         self.with_lock(context, &request.key, |lock, _, now| {
             lock.leave(&id);
-            match (lock.record(&id).map(|own| own.state), request.keep) {
+            match (lock.claim(&id).map(|own| own.state), request.keep) {
                 (Some(State::Held(token)), Some(keep)) => {
                     let kept = (State::Kept(token), now + keep);
                     lock.change(&id, |own| (own.state, own.expires) = kept);

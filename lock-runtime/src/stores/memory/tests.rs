@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, advance};
 
 use super::Table;
-use super::lock::{Asker, Lock, Record, State};
+use super::lock::{Asker, Claim, Lock, State};
 use crate::contract::admission::cases::{Asks, CASES, Case, Outcome, Stored, Waiter, Who};
 use crate::contract::{Acquire, Acquired, Context, Owner, Priority, Release};
 use crate::key::Key;
@@ -77,7 +77,7 @@ fn outcome(case: &Case) -> Outcome {
             Stored::Expired(who, mode) => (owner(who, mode), State::Held(LAST_TOKEN), now),
             Stored::Foreign => unreachable!("only this version writes to the table"),
         };
-        lock.add(Record {
+        lock.add(Claim {
             asker,
             state,
             expires,

@@ -16,7 +16,6 @@ mod history;
 mod place;
 mod renewal;
 mod store;
-mod young_holds;
 
 pub(super) use self::backend::{
     Ahead, Backend, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::backend::{Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Until};
 use super::front::{Front, Waiter};
@@ -19,6 +19,9 @@ pub(super) const POLL_EVERY: Duration = Duration::from_millis(500);
 
 /// A waiter's entry is renewed at least this often, so that it learns if the entry was deleted.
 const RENEW_WITHIN: Duration = Duration::from_secs(10);
+
+/// A holder watches its own entry only after this long. Most holds end sooner, and so cost no request.
+const WATCH_OWN_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) struct Place<E> {
     pub owner: Owner,
@@ -312,6 +315,7 @@ impl<E: Entry> Place<E> {
             let (context, entry) = (context.clone(), self.entry.clone());
             let (owner, own) = (self.owner, *own);
             *watch = Some(Task::spawn(async move {
+                sleep(WATCH_OWN_AFTER).await;
                 if entry.removal(own).await.is_ok() {
                     context.wake(owner);
                 }

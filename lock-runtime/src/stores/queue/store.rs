@@ -16,7 +16,6 @@ use super::heartbeat::Heartbeat;
 use super::history::History;
 use super::place::{Outcome, POLL_EVERY, Place};
 use super::renewal;
-use super::young_holds::YoungHolds;
 use crate::contract::{
     Abilities, Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released,
     Renew, Renewed, Store, StoreError, Taken,
@@ -32,7 +31,6 @@ pub(crate) struct QueueStore<B: Backend> {
     context: Arc<Context>,
     history: Arc<History>,
     keys: Mutex<HashMap<Key, KeyPlaces<B::Entry>>>,
-    young_holds: YoungHolds<B::Entry>,
 }
 
 /// This client's places on one key: at least one.
@@ -65,7 +63,6 @@ impl<B: Backend> QueueStore<B> {
     pub(crate) fn new(backend: B, context: Arc<Context>, history: Arc<History>) -> Self {
         Self {
             backend,
-            young_holds: YoungHolds::start(context.clone()),
             context,
             history,
             keys: Mutex::default(),
@@ -87,7 +84,7 @@ impl<B: Backend> QueueStore<B> {
             let outcome = self.acquire_with(&place, request).await;
             match outcome.map_err(maybe_applied)? {
                 Outcome::Granted(grant) => {
-                    self.young_holds.add(&place);
+                    place.watch_own(&self.context);
                     return Ok(Acquired::Granted(grant));
                 }
                 Outcome::Refused(holder) => break (holder, POLL_EVERY),

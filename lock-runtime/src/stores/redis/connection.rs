@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{Cmd, ErrorKind, Pipeline, RedisConnectionInfo, RedisResult, Value};
+use redis::{Cmd, Pipeline, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::dialer::{DialError, Dialer};
 use super::error;
-use super::refusal::Refusal;
+use super::error_reply::ErrorReply;
 use super::role::{Role, RoleCheck, Verdict};
-use super::wire::{Wire, Writing};
-use crate::connect::socket::{Socket, Target};
+use super::wire::{Closed, Wire, Writing};
+use crate::connect::socket::Target;
 use crate::contract::{Failure, StoreError};
 
 pub(super) struct Connection {
@@ -44,7 +44,7 @@ pub(super) struct Endpoint {
 impl Endpoint {
     /// Connects, and finds a way to check the server's role where that matters.
     pub(super) async fn connect(&self) -> Result<Connection, DialError> {
-        let mut connection = self.open().await?;
+        let mut wire = self.open().await?;
         let checks = match self.expects {
             Role::Primary => &RoleCheck::ALL[..],
             Role::ClusterNode | Role::Sentinel => &[],
@@ -52,97 +52,62 @@ impl Endpoint {
         let mut postponed = None;
         for &check in checks {
             // Some proxies hang up on a command that they do not know.
-            let Ok(reply) = self.ask(&connection, check.command()).await? else {
-                connection = self.open().await?;
+            let Ok(reply) = self.ask(&wire, check.command()).await? else {
+                wire = self.open().await?;
                 continue;
             };
             match check.read(&reply) {
-                Verdict::Primary => {
-                    connection.role_check = Some(check);
-                    return Ok(connection);
-                }
+                Verdict::Primary => return Ok(Connection::new(wire, Some(check))),
                 Verdict::Replica => {
                     return Err(error::replica(&self.target, Failure::NotApplied).into());
                 }
                 Verdict::Unknown => {
-                    let refusal = Refusal::in_reply(&reply).filter(|it| it.is_temporary());
-                    postponed = postponed.or(refusal.map(|it| error::refused(&self.target, it)));
+                    let refusal =
+                        ErrorReply::in_reply(&reply).filter(|refusal| refusal.is_temporary());
+                    postponed =
+                        postponed.or(refusal.map(|refusal| error::refused(&self.target, refusal)));
                 }
             }
         }
         // A server that is still loading must not pass for one that allows no check.
-        postponed.map_or(Ok(connection), |error| Err(error.into()))
+        postponed.map_or(Ok(Connection::new(wire, None)), |error| Err(error.into()))
     }
 
     /// Ends with a round trip, so that no request goes to a server that only accepts connections.
-    async fn open(&self) -> Result<Connection, DialError> {
+    async fn open(&self) -> Result<Wire, DialError> {
         let writing = match self.expects {
             Role::Primary | Role::Sentinel => Writing::Eager,
             Role::ClusterNode => Writing::Gathered,
         };
-        let start =
-            |info, socket| Connection::start(info, socket, writing, self.interruptions.clone());
-        let connection = self.dialer.open(&self.target, start).await?;
-        let pong = self.ask(&connection, &redis::cmd("PING")).await?;
-        let pong = pong.map_err(|cause| error::unwelcome(&self.target, cause))?;
-        match Refusal::in_reply(&pong).filter(|it| it.needs_login() || it.is_farewell()) {
-            Some(refusal) => Err(error::refused(&self.target, refusal).into()),
-            None => Ok(connection),
+        let start = |socket| {
+            let interruptions = self.interruptions.clone();
+            Wire::start(socket, writing, move || interruptions.send_replace(()))
+        };
+        let wire = self.dialer.open(&self.target, start).await?;
+        let pong = self.ask(&wire, &redis::cmd("PING")).await?;
+        let pong = pong.map_err(|cause| error::unreachable(&self.target, cause))?;
+        match ErrorReply::in_reply(&pong) {
+            Some(refusal) if refusal.needs_login() || refusal.is_farewell() => {
+                Err(error::refused(&self.target, refusal).into())
+            }
+            _ => Ok(wire),
         }
     }
 
-    async fn ask(
-        &self,
-        connection: &Connection,
-        command: &Cmd,
-    ) -> Result<RedisResult<Value>, StoreError> {
+    async fn ask(&self, wire: &Wire, command: &Cmd) -> Result<Result<Value, Closed>, StoreError> {
         let limit = self.dialer.limit;
-        let reply = timeout(limit, connection.ask(command)).await;
+        let reply = timeout(limit, wire.ask(command)).await;
         reply.map_err(|_| error::silent(&self.target, limit, Failure::NotApplied))
     }
 }
 
 impl Connection {
-    async fn start(
-        info: RedisConnectionInfo,
-        socket: Socket,
-        writing: Writing,
-        interruptions: Arc<watch::Sender<()>>,
-    ) -> RedisResult<Self> {
-        let connection = Self {
-            wire: Wire::start(socket, writing, move || interruptions.send_replace(())),
-            role_check: None,
+    fn new(wire: Wire, role_check: Option<RoleCheck>) -> Self {
+        Self {
+            wire,
+            role_check,
             last_heard: Mutex::new(Instant::now()),
-        };
-        if let Some(password) = info.password() {
-            connection.log_in(info.username(), password).await?;
         }
-        if info.db() != 0 {
-            let select = redis::cmd("SELECT").arg(info.db()).take();
-            if let Value::ServerError(refusal) = connection.ask(&select).await? {
-                let problem = "the server refused to switch database";
-                return Err((ErrorKind::Client, problem, refusal.to_string()).into());
-            }
-        }
-        Ok(connection)
-    }
-
-    async fn log_in(&self, user: Option<&str>, password: &str) -> RedisResult<()> {
-        let auth = |user| redis::cmd("AUTH").arg(user).arg(password).take();
-        let mut reply = self.ask(&auth(user)).await?;
-        if user.is_some() && Refusal::in_reply(&reply).is_some_and(Refusal::knows_no_users) {
-            reply = self.ask(&auth(None)).await?;
-        }
-        let said = match reply {
-            Value::Okay => return Ok(()),
-            Value::ServerError(refusal) => refusal.to_string(),
-            _ => String::new(),
-        };
-        Err((ErrorKind::AuthenticationFailed, "the login failed", said).into())
-    }
-
-    async fn ask(&self, command: &Cmd) -> RedisResult<Value> {
-        Ok(self.wire.send([command]).await?.remove(0))
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -162,7 +127,10 @@ impl Connection {
     }
 
     /// Also gives the verdict of the role check, if one went with the message.
-    pub(super) async fn send(&self, message: Message<'_>) -> RedisResult<(Value, Option<Verdict>)> {
+    pub(super) async fn send(
+        &self,
+        message: Message<'_>,
+    ) -> Result<(Value, Option<Verdict>), Closed> {
         match (message, self.role_check) {
             (Message::OnPrimary(command), Some(check)) => {
                 let mut replies = self.wire.send([command, check.command()]).await?;
@@ -170,7 +138,7 @@ impl Connection {
                 Ok((replies.swap_remove(0), Some(verdict)))
             }
             (Message::One(command) | Message::OnPrimary(command), _) => {
-                Ok((self.ask(command).await?, None))
+                Ok((self.wire.ask(command).await?, None))
             }
             (Message::Many(commands), _) => {
                 let replies = self.wire.send(commands.cmd_iter()).await?;

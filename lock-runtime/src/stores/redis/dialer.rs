@@ -3,10 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::{ErrorKind, RedisConnectionInfo, RedisResult};
+use redis::Value;
 use tokio::time::timeout;
 
 use super::error;
+use super::error_reply::ErrorReply;
+use super::wire::Wire;
 use crate::connect::exposure::Exposure;
 use crate::connect::login::Login;
 use crate::connect::login::LoginSource;
@@ -58,6 +60,20 @@ impl Account {
         Self::LoneWord { word, accepted }
     }
 
+    /// The logins to try for a new connection, in order.
+    async fn logins(&self, limit: Duration) -> Result<Vec<Login>, StoreError> {
+        let (word, accepted) = match self {
+            Self::Source(source) => return Ok(vec![source.fetch_within(limit).await?]),
+            Self::LoneWord { word, accepted } => (Some(word.clone()), accepted.get()),
+        };
+        let login = |user, password| Login { user, password };
+        Ok(match accepted {
+            Some(login) => vec![login.clone()],
+            // The password comes first, because a server logs the user names that it refuses.
+            None => vec![login(None, word.clone()), login(word, None)],
+        })
+    }
+
     fn is_fixed(&self) -> bool {
         !matches!(self, Self::Source(source) if source.fixed().is_none())
     }
@@ -78,86 +94,56 @@ impl Dialer {
         self.exposure.finding(self.tls.as_ref())
     }
 
-    /// Opens a connection. `start` makes one of the socket, and logs in.
-    pub(super) async fn open<T, F>(
+    /// Opens a socket, has `start` make a wire of it, logs in, and selects the database.
+    pub(super) async fn open(
         &self,
         target: &Target,
-        start: impl Fn(RedisConnectionInfo, Socket) -> F,
-    ) -> Result<T, DialError>
-    where
-        F: Future<Output = RedisResult<T>>,
-    {
-        let (word, accepted) = match &*self.account {
-            Account::Source(source) => {
-                let login = timeout(self.login_limit, source.fetch()).await;
-                let login = login.map_err(|_| error::no_login(self.login_limit))??;
-                return self.open_as(&login, target, &start).await;
-            }
-            Account::LoneWord { word, accepted } => (word, accepted),
-        };
-        if let Some(login) = accepted.get() {
-            return self.open_as(login, target, &start).await;
-        }
-        // The password comes first, because a server logs the user names that it refuses.
-        let mut login = Login {
-            user: None,
-            password: Some(word.clone()),
-        };
-        let connection = match self.try_as(&login, target, &start).await? {
-            Ok(connection) => connection,
-            Err(cause) => {
-                let is_about_auth = cause.kind() == ErrorKind::AuthenticationFailed;
-                let error = error::unwelcome(target, cause);
-                if !(is_about_auth && error.needs_mending()) {
-                    return Err(error.into());
-                }
-                login.user = login.password.take();
-                self.open_as(&login, target, &start).await?
-            }
-        };
-        accepted.get_or_init(|| login);
-        Ok(connection)
-    }
-
-    async fn open_as<T, F>(
-        &self,
-        login: &Login,
-        target: &Target,
-        start: &impl Fn(RedisConnectionInfo, Socket) -> F,
-    ) -> Result<T, DialError>
-    where
-        F: Future<Output = RedisResult<T>>,
-    {
-        let started = self.try_as(login, target, start).await?;
-        Ok(started.map_err(|cause| error::unwelcome(target, cause))?)
-    }
-
-    /// The inner result is that of `start`.
-    async fn try_as<T, F>(
-        &self,
-        login: &Login,
-        target: &Target,
-        start: &impl Fn(RedisConnectionInfo, Socket) -> F,
-    ) -> Result<RedisResult<T>, DialError>
-    where
-        F: Future<Output = RedisResult<T>>,
-    {
-        let open = async {
-            let socket = match target.open().await {
-                Ok(socket) => self.secure(socket, target).await?,
-                Err(cause) if self.account.is_fixed() => {
-                    return Err(DialError::Down(error::unreachable(target, cause)));
-                }
-                Err(cause) => return Err(error::unreachable(target, cause).into()),
+        start: impl Fn(Socket) -> Wire,
+    ) -> Result<Wire, DialError> {
+        for login in self.account.logins(self.login_limit).await? {
+            let opened = timeout(self.limit, self.open_as(&login, target, &start)).await;
+            let silent = |_| error::silent(target, self.limit, Failure::NotApplied);
+            let Some(wire) = opened.map_err(silent)?? else {
+                continue;
             };
-            let started = start(self.connection_info(login), socket).await;
-            if let (Ok(_), Some(_), Target::Tcp(address)) = (&started, &login.password, target) {
+            if let (Some(_), Target::Tcp(address)) = (&login.password, target) {
                 self.exposure.note(&address.host);
             }
-            Ok(started)
+            if let Account::LoneWord { accepted, .. } = &*self.account {
+                accepted.get_or_init(|| login);
+            }
+            return Ok(wire);
+        }
+        // The server's words are left out: they can quote the password.
+        let problem = "refused the user name or password, or expects none";
+        Err(StoreError::config(format!("Redis at {target} {problem}")).into())
+    }
+
+    /// Gives `None` if the server refuses this login.
+    async fn open_as(
+        &self,
+        login: &Login,
+        target: &Target,
+        start: impl Fn(Socket) -> Wire,
+    ) -> Result<Option<Wire>, DialError> {
+        let wire = match target.open().await {
+            Ok(socket) => start(self.secure(socket, target).await?),
+            Err(cause) if self.account.is_fixed() => {
+                return Err(DialError::Down(error::unreachable(target, cause.into())));
+            }
+            Err(cause) => return Err(error::unreachable(target, cause.into()).into()),
         };
-        let opened = timeout(self.limit, open).await;
-        opened.map_err(|_| error::silent(target, self.limit, Failure::NotApplied))?
+        if !log_in(&wire, login, target).await? {
+            return Ok(None);
+        }
+        if self.db != 0 {
+            let reply = wire.ask(redis::cmd("SELECT").arg(self.db)).await;
+            let reply = reply.map_err(|cause| error::unreachable(target, cause))?;
+            if let Some(refusal) = ErrorReply::in_reply(&reply) {
+                return Err(error::refused_database(target, refusal).into());
+            }
+        }
+        Ok(Some(wire))
     }
 
     /// Starts TLS, if the URL asks for it. Without the feature `redis-tls`, such a URL is refused.
@@ -165,33 +151,34 @@ impl Dialer {
     async fn secure(&self, socket: Socket, target: &Target) -> Result<Socket, StoreError> {
         #[cfg(feature = "redis-tls")]
         if let (Some(settings), Target::Tcp(address)) = (&self.tls, target) {
-            let stream = settings
-                .load()
-                .await?
-                .handshake(socket, &address.host)
-                .await;
-            return Ok(Box::new(stream.map_err(
-                |cause| match crate::connect::tls::explain_failure(
-                    &format!("Redis at {address}"),
-                    &cause,
-                ) {
-                    Some(message) => StoreError::config(message).with_source(cause),
-                    None => error::unreachable(address, cause),
-                },
-            )?));
+            let tls = settings.load().await?;
+            let stream = tls.handshake(socket, &address.host).await;
+            return Ok(Box::new(
+                stream.map_err(|cause| error::unreachable(target, cause.into()))?,
+            ));
         }
         Ok(socket)
     }
+}
 
-    fn connection_info(&self, login: &Login) -> RedisConnectionInfo {
-        let info = RedisConnectionInfo::default()
-            .set_skip_set_lib_name()
-            .set_db(self.db.into());
-        match (login.user.as_deref(), login.password.as_deref()) {
-            (None, None) => info,
-            (None, Some(password)) => info.set_password(password),
-            // Without a password the client would not log in, and would act as the default user.
-            (Some(user), password) => info.set_username(user).set_password(password.unwrap_or("")),
-        }
+/// Says whether the server accepts the login.
+async fn log_in(wire: &Wire, login: &Login, target: &Target) -> Result<bool, StoreError> {
+    if *login == Login::default() {
+        return Ok(true);
+    }
+    // A user without a password must log in too, or the connection would act as the default user.
+    let password = login.password.as_deref().unwrap_or_default();
+    let auth = async |user: Option<&str>| {
+        let reply = wire.ask(redis::cmd("AUTH").arg(user).arg(password)).await;
+        reply.map_err(|cause| error::unreachable(target, cause))
+    };
+    let mut reply = auth(login.user.as_deref()).await?;
+    if login.user.is_some() && ErrorReply::in_reply(&reply).is_some_and(ErrorReply::knows_no_users)
+    {
+        reply = auth(None).await?;
+    }
+    match ErrorReply::in_reply(&reply) {
+        Some(refusal) if refusal.is_farewell() => Err(error::refused(target, refusal)),
+        _ => Ok(reply == Value::Okay),
     }
 }

@@ -1,19 +1,16 @@
 //! What Redis's errors mean for a request.
 
-use std::error::Error;
 use std::fmt::Display;
+use std::io;
 use std::time::Duration;
 
-use redis::{ErrorKind, RedisError};
-
-use super::refusal::Refusal;
+use super::error_reply::ErrorReply;
+use super::wire::Closed;
 use crate::contract::{Failure, StoreError};
 
 /// An error that the server sent in place of a reply.
-pub(super) fn refused(server: &impl Display, refusal: Refusal<'_>) -> StoreError {
-    let Refusal { code, details } = refusal;
-    let printable = details.chars().filter(|c| !c.is_control());
-    let said: String = printable.take(200).collect();
+pub(super) fn refused(server: &impl Display, refusal: ErrorReply<'_>) -> StoreError {
+    let (code, said) = (refusal.code, printable(refusal.details));
     let (failure, advice) = if refusal.needs_login() {
         (Failure::Config, "; put the user and password in the URL")
     } else if code == "DENIED" {
@@ -37,48 +34,35 @@ pub(super) fn refused(server: &impl Display, refusal: Refusal<'_>) -> StoreError
     error
 }
 
-/// An error while opening a socket.
-pub(super) fn unreachable(
-    server: &impl Display,
-    error: impl Error + Send + Sync + 'static,
-) -> StoreError {
-    let message = format!("can't connect to Redis at {server}: {error}");
-    StoreError::new(Failure::NotApplied, message).with_source(error)
-}
-
-/// An error in the first exchange on a new connection, which includes logging in.
-pub(super) fn unwelcome(server: &impl Display, error: RedisError) -> StoreError {
-    let text = error.to_string();
-    let says = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
-    let config = |problem: &str| StoreError::config(format!("Redis at {server} {problem}"));
-    match error.kind() {
-        // A server at its limit says so in place of its first reply.
-        _ if says(&["max number of clients"]) => StoreError::new(
-            Failure::NotApplied,
-            format!("Redis at {server} has too many clients"),
-        ),
-        // The server's words are left out: they can quote the password.
-        ErrorKind::AuthenticationFailed => {
-            config("refused the user name or password, or expects none")
-        }
-        ErrorKind::Parse => config("does not speak the Redis protocol; check the port"),
-        _ if says(&["switch database"]) && !says(&["loading", "busy", "LOADING", "BUSY"]) => {
-            config(&format!("refused the database number: {text}"))
-        }
-        // In TLS 1.3 the refusal of a client certificate comes after the handshake.
-        _ if says(&["fatal alert"]) => config(&format!(
-            "ended TLS: {text}; it may need a client certificate that it trusts, as `tls_cert` and \
-             `tls_key`"
-        )),
-        _ => unreachable(server, error),
+/// The same, for `SELECT`.
+pub(super) fn refused_database(server: &impl Display, refusal: ErrorReply<'_>) -> StoreError {
+    if refusal.is_temporary() || refusal.needs_login() || refusal.is_farewell() {
+        return refused(server, refusal);
     }
+    let said = printable(refusal.details);
+    StoreError::config(format!(
+        "Redis at {server} refused the database number: {said}"
+    ))
 }
 
-/// A callback or a file that has not given the password in time.
-pub(super) fn no_login(limit: Duration) -> StoreError {
-    let message =
-        format!("the credentials callback or `password_file` gave no answer within {limit:.1?}");
-    StoreError::new(Failure::NotApplied, message)
+fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(200).collect()
+}
+
+/// A connection that has failed before its first request, so while it was opened or logged in.
+pub(super) fn unreachable(server: &impl Display, error: Closed) -> StoreError {
+    let server = format!("Redis at {server}");
+    // In TLS 1.3 the refusal of a client certificate comes after the handshake, with the first reply.
+    #[cfg(feature = "redis-tls")]
+    if let Some(message) = crate::connect::tls::explain_failure(&server, &*error) {
+        return StoreError::config(message).with_source(error);
+    }
+    if error.kind() == io::ErrorKind::InvalidData {
+        let problem = "does not speak the Redis protocol; check the port";
+        return StoreError::config(format!("{server} {problem}"));
+    }
+    let message = format!("can't connect to {server}: {error}");
+    StoreError::new(Failure::NotApplied, message).with_source(error)
 }
 
 /// A server that has no room for another request.
@@ -88,7 +72,7 @@ pub(super) fn backed_up(server: &impl Display) -> StoreError {
 }
 
 /// A connection that failed with a request in flight.
-pub(super) fn broken(server: &impl Display, error: RedisError) -> StoreError {
+pub(super) fn broken(server: &impl Display, error: Closed) -> StoreError {
     let message = format!("the connection to Redis at {server} failed: {error}");
     StoreError::new(Failure::Unknown, message).with_source(error)
 }

@@ -8,9 +8,9 @@ use futures_util::future::{join, join_all, try_join_all};
 use redis::{InfoDict, Value};
 use tokio::time::Instant;
 
+use super::error_reply::ErrorReply;
 use super::layout::SLOTS;
 use super::node::{Delivery, Node, Purpose};
-use super::refusal::Refusal;
 use super::router::Router;
 use super::script::{Form, MARKER, PROBE};
 use super::subscription::Status;
@@ -79,10 +79,7 @@ impl Router {
         let primaries = self.topology.primaries();
         let check = |index: usize| self.check_primary(primaries[index].0, replicas);
         let mut race = Race::new(primaries.len(), Duration::ZERO, check);
-        let Some(info) = race.next_success().await else {
-            let none = || StoreError::new(Failure::NotApplied, "no primary is known");
-            return Err(race.into_failure().unwrap_or_else(none));
-        };
+        let info = race.first_success().await?;
         let others = async { while race.next_success().await.is_some() {} };
         // Until the subscription is live, waiters poll.
         let limit = (self.context.timeout / 10).min(Duration::from_millis(500));
@@ -130,7 +127,7 @@ impl Router {
         let (node, reply) = self
             .call(slots[0], Delivery::direct(Purpose::Other, 1), form, encode)
             .await?;
-        match Refusal::in_reply(&reply.value) {
+        match ErrorReply::in_reply(&reply.value) {
             Some(refusal) if keys.len() > 1 && refusal.is_about_slots() => {
                 self.keep_to_one_slot();
                 Ok(())
@@ -169,7 +166,7 @@ impl Router {
         let (node, reply) = self
             .call(0, Delivery::direct(Purpose::Other, 1), Form::Source, set)
             .await?;
-        if Refusal::in_reply(&reply.value).is_some_and(Refusal::is_about_slots) {
+        if ErrorReply::in_reply(&reply.value).is_some_and(ErrorReply::is_about_slots) {
             self.keep_to_one_slot();
             return Ok(());
         }

@@ -9,24 +9,23 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connection::{Connection, Endpoint, Message};
 use super::dialer::{DialError, Dialer};
 use super::error;
-use super::refusal::Refusal;
+use super::error_reply::ErrorReply;
 use super::role::{Role, Verdict};
+use crate::connect::backoff::Backoff;
 use crate::connect::dial::{SharedDial, Turn};
 use crate::connect::socket::Target;
 use crate::contract::inline::poll_in_turn;
 use crate::contract::{Failure, StoreError};
-use crate::retry::{Retry, Streak};
+use crate::retry::Retry;
 
 /// The pauses before connecting again to a server that accepts connections and refuses work.
 const AFTER_REFUSALS: Retry =
     Retry::exponential(Duration::from_millis(50), Duration::from_millis(500));
-/// Refusals that are further apart than this do not lengthen the pause.
-const REFUSALS_FADE: Duration = Duration::from_secs(2);
 /// How long a silent connection may still take to answer, once a new one has failed.
 const LAST_CHANCE: Duration = Duration::from_millis(250);
 
@@ -39,7 +38,8 @@ pub(super) struct Link {
 struct Shared {
     endpoint: Endpoint,
     slot: Mutex<Slot>,
-    backoff: Mutex<Backoff>,
+    /// A new connection does not count as a success, since its first request may be refused.
+    backoff: Backoff,
 }
 
 enum Slot {
@@ -48,11 +48,6 @@ enum Slot {
     /// It is replaced, unless it answers first. It is kept until then because a new connection may
     /// be refused, as when the password has changed since this one logged in.
     Silent(Arc<Connection>),
-}
-
-struct Backoff {
-    refusals: Streak,
-    next_attempt: Instant,
 }
 
 impl Link {
@@ -65,10 +60,7 @@ impl Link {
                 interruptions: Arc::new(watch::Sender::new(())),
             },
             slot: Mutex::new(Slot::Empty),
-            backoff: Mutex::new(Backoff {
-                refusals: Streak::default(),
-                next_attempt: Instant::now(),
-            }),
+            backoff: Backoff::new(AFTER_REFUSALS).at_most(dialer.limit / 2),
         };
         Self {
             dial: SharedDial::default(),
@@ -129,7 +121,7 @@ impl Link {
             _ if calls_for_new_connection(&reply) => Ok(reply),
             Some(Verdict::Replica) => Err(error::replica(self.target(), Failure::Unknown)),
             // A server that is busy refuses the script as well as the check.
-            Some(Verdict::Unknown) if Refusal::in_reply(&reply).is_none() => {
+            Some(Verdict::Unknown) if ErrorReply::in_reply(&reply).is_none() => {
                 Err(error::role_unknown(self.target()))
             }
             _ => {
@@ -138,7 +130,7 @@ impl Link {
             }
         };
         if self.retire(connection, Slot::Empty) {
-            self.shared.back_off();
+            self.shared.backoff.failed();
         }
         outcome
     }
@@ -149,7 +141,7 @@ impl Link {
     }
 
     pub(super) fn read<T: FromRedisValue>(&self, reply: Value) -> Result<T, StoreError> {
-        if let Some(refusal) = Refusal::in_reply(&reply) {
+        if let Some(refusal) = ErrorReply::in_reply(&reply) {
             return Err(error::refused(self.target(), refusal));
         }
         T::from_redis_value(reply).map_err(|_| {
@@ -170,12 +162,10 @@ impl Link {
         matches!(&*slot, Slot::Open(open) if Arc::as_ptr(open) == connection.as_ptr() && !open.is_closed())
     }
 
-    /// Completes once they no longer do.
+    /// Completes once requests no longer go out on this connection.
     pub(super) async fn given_up(&self, connection: &Weak<Connection>) {
-        let _ = self
-            .interruptions()
-            .wait_for(|()| !self.is_open(connection))
-            .await;
+        let mut interruptions = self.interruptions();
+        let _ = interruptions.wait_for(|()| !self.is_open(connection)).await;
     }
 
     /// Makes the next request reconnect, if nothing has been heard for this long. Says whether it
@@ -254,30 +244,17 @@ impl Shared {
     }
 
     async fn dial(&self) -> Result<Connection, StoreError> {
-        let next_attempt = self.backoff.lock().next_attempt;
-        if next_attempt > Instant::now() {
-            sleep_until(next_attempt).await;
-        }
+        self.backoff.wait().await;
         self.endpoint.connect().await.map_err(|failure| {
             self.endpoint.interruptions.send_replace(());
             match failure {
                 DialError::Down(error) => error,
                 DialError::Refused(error) => {
-                    self.back_off();
+                    self.backoff.failed();
                     error
                 }
             }
         })
-    }
-
-    fn back_off(&self) {
-        let mut backoff = self.backoff.lock();
-        if backoff.next_attempt.elapsed() > REFUSALS_FADE {
-            backoff.refusals = Streak::default();
-        }
-        // A request that waits for the attempt must have time left to hear its outcome.
-        let pause = AFTER_REFUSALS.pause(backoff.refusals.extend());
-        backoff.next_attempt = Instant::now() + pause.min(self.endpoint.dialer.limit / 2);
     }
 }
 
@@ -286,6 +263,7 @@ impl Shared {
 fn calls_for_new_connection(reply: &Value) -> bool {
     match reply {
         Value::Array(replies) => replies.iter().any(calls_for_new_connection),
-        _ => Refusal::in_reply(reply).is_some_and(|it| it.is_replicas() || it.needs_login()),
+        _ => ErrorReply::in_reply(reply)
+            .is_some_and(|refusal| refusal.is_replicas() || refusal.needs_login()),
     }
 }

@@ -3,7 +3,7 @@
 use redis::Value;
 
 use super::entry::TakenLock;
-use super::refusal::Refusal;
+use super::error_reply::ErrorReply;
 use super::script::{Action, Op, Outcome};
 use crate::contract::{Failure, StoreError};
 
@@ -15,7 +15,7 @@ pub(super) fn decode<'a>(
     ops: impl Iterator<Item = &'a Op> + Clone,
     reply: &Value,
     wake: impl Fn(&[u8]),
-    explain: impl Fn(&Op, Refusal<'_>) -> StoreError,
+    explain: impl Fn(&Op, ErrorReply<'_>) -> StoreError,
 ) -> Result<Outcomes, StoreError> {
     read_reply(ops, reply, wake, explain)
         .ok_or_else(|| StoreError::new(Failure::Unknown, "a script's reply makes no sense"))
@@ -25,7 +25,7 @@ fn read_reply<'a>(
     ops: impl Iterator<Item = &'a Op> + Clone,
     reply: &Value,
     wake: impl Fn(&[u8]),
-    explain: impl Fn(&Op, Refusal<'_>) -> StoreError,
+    explain: impl Fn(&Op, ErrorReply<'_>) -> StoreError,
 ) -> Option<Outcomes> {
     let [Value::Int(first), Value::Int(second), unusual @ ..] = reply.as_sequence()? else {
         return None;
@@ -57,7 +57,7 @@ fn read_reply<'a>(
                 *outcomes.get_mut(index)? = Ok(read_outcome(*outcome, number, text, first)?);
             }
             (Some(index), Value::ServerError(error)) => {
-                outcomes[index] = Err(explain(ops.clone().nth(index)?, Refusal::of(error)));
+                outcomes[index] = Err(explain(ops.clone().nth(index)?, ErrorReply::of(error)));
             }
             _ => return None,
         }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, Value};
 
-use super::refusal::Refusal;
+use super::error_reply::ErrorReply;
 
 /// What a server must be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +62,9 @@ impl RoleCheck {
                     None => Verdict::Unknown,
                 }
             }
-            _ if Refusal::in_reply(reply).is_some_and(Refusal::is_replicas) => Verdict::Replica,
+            _ if ErrorReply::in_reply(reply).is_some_and(ErrorReply::is_replicas) => {
+                Verdict::Replica
+            }
             _ => Verdict::Unknown,
         }
     }

@@ -14,11 +14,11 @@ use tokio::time::Instant;
 use super::confirmer::Reply;
 use super::dialer::Dialer;
 use super::error;
+use super::error_reply::ErrorReply;
 use super::holders::Holders;
 use super::layout::Names;
 use super::node::{Delivery, Node, Purpose};
 use super::outcomes::{self, Outcomes};
-use super::refusal::Refusal;
 use super::script::{Action, Encoder, Form, KeyScope, Op, Outcome};
 use super::settings::Settings;
 use super::subscription::{Status, Subscription};
@@ -234,7 +234,7 @@ impl Router {
         let call = self.call(group.slot, delivery, Form::Hash, encode);
         let mut delay_ends = None;
         let (outcomes, confirmed) = match self.with_survey(group.slot, purpose, call).await {
-            Ok((node, Reply { value, confirmed })) => match Refusal::in_reply(&value) {
+            Ok((node, Reply { value, confirmed })) => match ErrorReply::in_reply(&value) {
                 Some(refusal) => {
                     if let Some(pieces) = self.split(ops, &group, refusal) {
                         return Err(Split(pieces));
@@ -243,7 +243,7 @@ impl Router {
                 }
                 None => {
                     let wake = |id: &[u8]| self.context.wake_by_id(id);
-                    let explain = |op: &Op, refusal: Refusal<'_>| {
+                    let explain = |op: &Op, refusal: ErrorReply<'_>| {
                         self.explain(&node, op, group.scope, refusal)
                     };
                     let mut outcomes = outcomes::decode(members(), &value, wake, explain);
@@ -307,7 +307,7 @@ impl Router {
     }
 
     /// Smaller calls that the server may accept, if it has refused this one for its keys.
-    fn split(&self, ops: &[Op], group: &Group, refusal: Refusal<'_>) -> Option<Vec<Group>> {
+    fn split(&self, ops: &[Op], group: &Group, refusal: ErrorReply<'_>) -> Option<Vec<Group>> {
         let (slot, is_moving) = (group.slot, refusal.code == "TRYAGAIN");
         // A lock must not change without its holders' records, which are in another key.
         let works_alone = |action: Action| match self.is_recording() {
@@ -343,7 +343,13 @@ impl Router {
     }
 
     /// An error that one request of a call has met.
-    fn explain(&self, node: &Node, op: &Op, scope: KeyScope, refusal: Refusal<'_>) -> StoreError {
+    fn explain(
+        &self,
+        node: &Node,
+        op: &Op,
+        scope: KeyScope,
+        refusal: ErrorReply<'_>,
+    ) -> StoreError {
         let (server, mut names) = (node.link.target(), self.names());
         let counter = names.counter(scope.slot()).escape_ascii().to_string();
         if refusal.code == "NOTOKEN" {
@@ -362,7 +368,7 @@ impl Router {
         ))
     }
 
-    pub(super) fn refused(&self, node: &Node, refusal: Refusal<'_>) -> StoreError {
+    pub(super) fn refused(&self, node: &Node, refusal: ErrorReply<'_>) -> StoreError {
         let server = node.link.target();
         if refusal.code == "MOVED" && !matches!(self.topology, Topology::Cluster(_)) {
             return StoreError::config(format!(

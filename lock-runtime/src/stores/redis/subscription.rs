@@ -1,18 +1,18 @@
 //! A pub/sub subscription that reconnects by itself. Any message may be lost.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use redis::Value;
-use redis::aio::PubSub;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::dialer::{DialError, Dialer};
-use super::refusal::Refusal;
+use super::error_reply::ErrorReply;
+use super::wire::{Subscriber, Wire, Writing};
+use crate::connect::backoff::Backoff;
 use crate::connect::socket::Target;
 use crate::connect::task::Task;
-use crate::retry::{Retry, Streak};
+use crate::retry::Retry;
 
 /// How often a quiet subscription is checked.
 const PING_EVERY: Duration = Duration::from_secs(5);
@@ -35,19 +35,12 @@ pub(super) struct Subscription {
     _task: Task,
 }
 
-/// Why listening has ended.
-enum End {
-    /// The server is down, or the connection has closed or gone silent.
-    Broken,
-    Unwelcome,
-    Refused,
-}
-
-struct Listener<F> {
+struct Listener {
     dialer: Dialer,
     channel: Vec<u8>,
-    on_message: F,
+    subscriber: Subscriber,
     status: watch::Sender<Status>,
+    backoff: Backoff,
 }
 
 impl Subscription {
@@ -58,28 +51,24 @@ impl Subscription {
         channel: Vec<u8>,
         on_message: impl Fn(&[u8]) + Send + Sync + 'static,
     ) -> Self {
-        let (status, watched) = watch::channel(Status::Starting);
-        let dialer = dialer.clone();
         let listener = Listener {
-            dialer,
+            dialer: dialer.clone(),
             channel,
-            on_message,
-            status,
+            subscriber: Arc::new(on_message),
+            status: watch::Sender::new(Status::Starting),
+            backoff: Backoff::new(RETRY_UNWELCOME),
         };
-        let task = Task::spawn(async move {
-            let mut setbacks = Streak::default();
+        let status = listener.status.subscribe();
+        let _task = Task::spawn(async move {
             loop {
                 let server = target.borrow_and_update().clone();
                 tokio::select! {
-                    () = listener.listen_then_pause(&server, &mut setbacks) => {}
+                    () = listener.listen_then_pause(&server) => {}
                     Ok(()) = target.changed() => drop(listener.status.send_replace(Status::Broken)),
                 }
             }
         });
-        Self {
-            status: watched,
-            _task: task,
-        }
+        Self { status, _task }
     }
 
     pub(super) fn status(&self) -> Status {
@@ -88,75 +77,62 @@ impl Subscription {
 
     /// Completes when the first attempt to subscribe has ended, one way or the other.
     pub(super) async fn started(&self) {
-        let _ = self
-            .status
-            .clone()
-            .wait_for(|status| *status != Status::Starting)
-            .await;
+        let mut status = self.status.clone();
+        let _ = status.wait_for(|status| *status != Status::Starting).await;
     }
 }
 
-impl<F: Fn(&[u8])> Listener<F> {
-    async fn listen_then_pause(&self, server: &Target, setbacks: &mut Streak) {
+impl Listener {
+    async fn listen_then_pause(&self, server: &Target) {
         let (status, pause) = match self.listen(server).await {
             End::Refused => (Status::Refused, RETRY_REFUSED),
-            End::Unwelcome => (Status::Broken, RETRY_UNWELCOME.pause(setbacks.extend())),
-            End::Broken => {
-                *setbacks = Streak::default();
-                (Status::Broken, RETRY_BROKEN)
+            End::Broken => (Status::Broken, RETRY_BROKEN),
+            End::Unwelcome => {
+                self.backoff.failed();
+                (Status::Broken, Duration::ZERO)
             }
         };
         self.status.send_replace(status);
-        sleep(pause).await;
-    }
-
-    async fn subscribe(&self, server: &Target) -> Result<PubSub, End> {
-        let start = |info, socket| async move { PubSub::new(&info, socket).await };
-        let mut connection = match self.dialer.open(server, start).await {
-            Ok(connection) => connection,
-            Err(DialError::Down(_)) => return Err(End::Broken),
-            Err(DialError::Refused(_)) => return Err(End::Unwelcome),
-        };
-        let subscribed = timeout(self.dialer.limit, connection.subscribe(&self.channel)).await;
-        let Err(error) = subscribed.map_err(|_| End::Broken)? else {
-            return Ok(connection);
-        };
-        let is_for_good = error.code().is_some_and(|code| {
-            let details = error.detail().unwrap_or_default();
-            let refusal = Refusal { code, details };
-            !refusal.is_temporary() && !refusal.needs_login()
-        });
-        Err(if is_for_good {
-            End::Refused
-        } else {
-            End::Unwelcome
-        })
+        tokio::join!(sleep(pause), self.backoff.wait());
     }
 
     async fn listen(&self, server: &Target) -> End {
-        let (mut commands, messages) = match self.subscribe(server).await {
-            Ok(connection) => connection.split(),
-            Err(end) => return end,
+        let closed = Arc::new(Notify::new());
+        let start = |socket| {
+            let closed = closed.clone();
+            Wire::start(socket, Writing::Eager, move || closed.notify_one())
         };
-        self.status.send_replace(Status::Live);
-
-        let hear =
-            messages.for_each(async |message| (self.on_message)(message.get_payload_bytes()));
-        let check = async {
-            loop {
-                sleep(PING_EVERY).await;
-                // A refusal of the ping is an answer too, and a closed connection ends `hear`.
-                if timeout(self.dialer.limit, commands.ping::<Value>())
-                    .await
-                    .is_err()
-                {
-                    break;
-                }
+        let wire = match self.dialer.open(server, start).await {
+            Ok(wire) => wire,
+            Err(DialError::Down(_)) => return End::Broken,
+            Err(DialError::Refused(_)) => return End::Unwelcome,
+        };
+        let subscribe = wire.subscribe(&self.channel, self.subscriber.clone());
+        let Ok(Ok(reply)) = timeout(self.dialer.limit, subscribe).await else {
+            return End::Unwelcome;
+        };
+        match ErrorReply::in_reply(&reply) {
+            Some(refusal) if refusal.is_temporary() || refusal.needs_login() => {
+                return End::Unwelcome;
             }
+            Some(_) => return End::Refused,
+            None => self.status.send_replace(Status::Live),
         };
-        tokio::select! {
-            () = hear => End::Broken,
-            () = check => End::Broken,
+        // A refusal of the ping is an answer too. On a closed connection it fails at once.
+        let ping = redis::cmd("PING");
+        loop {
+            let _ = timeout(PING_EVERY, closed.notified()).await;
+            if !matches!(timeout(self.dialer.limit, wire.ask(&ping)).await, Ok(Ok(_))) {
+                return End::Broken;
+            }
         }
     }
+}
+
+/// Why listening has ended.
+enum End {
+    /// The server is down, or the connection has closed or gone silent.
+    Broken,
+    Unwelcome,
+    Refused,
 }

@@ -19,9 +19,9 @@ use tokio::time::Instant;
 
 use super::connection::{Connection, Message};
 use super::error;
+use super::error_reply::ErrorReply;
 use super::node::{Node, Purpose};
 use super::outcomes::Outcomes;
-use super::refusal::Refusal;
 use super::router::Router;
 use super::script::{Form, Outcome, SURVEY};
 use super::topology::Topology;
@@ -236,7 +236,7 @@ impl Router {
                 !self.precautions.restart_delay.is_zero(),
             ));
             let reply = node.link.send(Message::OnPrimary(&command)).await?;
-            match Refusal::in_reply(&reply).map(|refusal| refusal.code) {
+            match ErrorReply::in_reply(&reply).map(|refusal| refusal.code) {
                 Some("NOSCRIPT") if form == Form::Hash => form = Form::Source,
                 Some("MOVED" | "ASK") if stamp.take().is_some() => self.topology.recheck(),
                 _ => return Ok(reply),

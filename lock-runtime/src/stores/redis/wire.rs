@@ -6,30 +6,33 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
-use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::thread::{self, ThreadId};
+use std::{io, mem};
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
-use redis::{Cmd, ErrorKind, RedisError, RedisResult, Value};
+use redis::{Cmd, Parser, Value};
 use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::oneshot;
 
-use super::resp::take_reply;
 use crate::connect::socket::Socket;
 use crate::connect::task::Task;
 
-/// The room that each buffer keeps, in bytes.
+/// The room that the buffer for commands keeps, in bytes.
 const BUFFER: usize = 16 * 1024;
+
+/// Why a connection has closed. Its kind is `InvalidData` if the server does not speak the protocol.
+pub(super) type Closed = Arc<io::Error>;
 
 /// One for each command of a message.
 pub(super) type Replies = SmallVec<[Value; 2]>;
 
-/// When a message is written that is sent on the task's own thread, which has nobody to wake.
+/// When to write a message that is sent from the background thread. One that is sent from a caller's
+/// thread is always written at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writing {
     /// At once, unless an earlier one has no answer yet.
@@ -38,28 +41,31 @@ pub(super) enum Writing {
     Gathered,
 }
 
+pub(super) type Subscriber = Arc<dyn Fn(&[u8]) + Send + Sync>;
+
 pub(super) struct Wire {
     writing: Writing,
     state: Arc<State>,
     _task: Task,
 }
 
-/// The error is why the connection has closed.
-type State = Mutex<RedisResult<Open>>;
+type State = Mutex<Result<Open, Closed>>;
 
 struct Open {
     socket: Socket,
     unsent: Vec<u8>,
     /// For each message that has no answer yet, how many replies it gets, and who gets them.
     awaited: VecDeque<(usize, oneshot::Sender<Replies>)>,
+    /// It gets what is published on the channel to which the connection has subscribed.
+    subscriber: Option<Subscriber>,
     task: Waker,
     /// The thread that runs the task.
     thread: ThreadId,
 }
 
 impl Wire {
-    /// It calls `on_close` when the connection has failed, or the server has closed it. It is
-    /// for the background thread to call.
+    /// Call this on the background thread. It calls `on_close` when the connection has failed, or the
+    /// server has closed it.
     pub(super) fn start(
         socket: Socket,
         writing: Writing,
@@ -69,17 +75,18 @@ impl Wire {
             socket,
             unsent: Vec::new(),
             awaited: VecDeque::new(),
+            subscriber: None,
             task: Waker::noop().clone(),
             thread: thread::current().id(),
         })));
         let mut reader = Reader {
             state: state.clone(),
-            unread: Vec::new(),
+            parser: Parser::new(),
             replies: Replies::new(),
         };
         let _task = Task::spawn(async move {
             if let Err(error) = poll_fn(|context| reader.poll(context)).await {
-                reader.close(error);
+                reader.close(error.into());
             }
             on_close();
         });
@@ -94,11 +101,27 @@ impl Wire {
         self.state.lock().is_err()
     }
 
-    /// Sends one or more commands as a message. They have their place in line once this returns.
+    /// Subscribes to a channel, and gives the server's reply.
+    pub(super) async fn subscribe(
+        &self,
+        channel: &[u8],
+        subscriber: Subscriber,
+    ) -> Result<Value, Closed> {
+        if let Ok(open) = &mut *self.state.lock() {
+            open.subscriber = Some(subscriber);
+        }
+        self.ask(redis::cmd("SUBSCRIBE").arg(channel)).await
+    }
+
+    pub(super) async fn ask(&self, command: &Cmd) -> Result<Value, Closed> {
+        Ok(self.send([command]).await?.remove(0))
+    }
+
+    /// Sends one or more commands as a message. No later message can overtake it once this returns.
     pub(super) fn send<'a, Commands: IntoIterator<Item = &'a Cmd>>(
         &self,
         commands: Commands,
-    ) -> impl Future<Output = RedisResult<Replies>> + use<'_, Commands> {
+    ) -> impl Future<Output = Result<Replies, Closed>> + use<'_, Commands> {
         let (sender, replies) = oneshot::channel();
         if let Ok(open) = &mut *self.state.lock() {
             let is_next = open.unsent.is_empty();
@@ -116,14 +139,38 @@ impl Wire {
                 open.task.wake_by_ref();
             }
         }
-        async {
-            let why = |_| (self.state.lock().as_ref().err().cloned()).unwrap_or_else(stopped);
-            replies.await.map_err(why)
-        }
+        let why = |_| {
+            self.state
+                .lock()
+                .as_ref()
+                .err()
+                .map_or_else(stopped, Closed::clone)
+        };
+        replies.map_err(why)
     }
 }
 
 impl Open {
+    /// The next reply or published message.
+    fn poll_value(
+        &mut self,
+        parser: &mut Parser,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<Value>> {
+        let mut input = Input {
+            socket: &mut self.socket,
+            context,
+            end: None,
+        };
+        match (parser.parse_value(&mut input), input.end) {
+            (Ok(value), _) => Poll::Ready(Ok(value)),
+            (Err(_), Some(end)) => end.map(Err),
+            (Err(error), None) => {
+                Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, error)))
+            }
+        }
+    }
+
     /// If the socket has no room, it is the task that is woken later, whoever has called this.
     fn poll_write(&mut self) -> Poll<io::Result<()>> {
         let context = &mut Context::from_waker(&self.task);
@@ -138,51 +185,66 @@ impl Open {
     }
 }
 
+/// The socket, for a parser that expects a blocking one. The parser goes on where it has stopped.
+struct Input<'a, 'b> {
+    socket: &'a mut Socket,
+    context: &'a mut Context<'b>,
+    /// Why there is no more to read: `Pending` if more may come.
+    end: Option<Poll<io::Error>>,
+}
+
+impl io::Read for Input<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.end = Some(match pin!(self.socket.read(buffer)).poll(self.context) {
+            Poll::Ready(Ok(0)) => Poll::Ready(io::ErrorKind::UnexpectedEof.into()),
+            Poll::Ready(Ok(length)) => return Ok(length),
+            Poll::Ready(Err(error)) => Poll::Ready(error),
+            Poll::Pending => Poll::Pending,
+        });
+        Err(io::ErrorKind::WouldBlock.into())
+    }
+}
+
 /// The task's side of a connection.
 struct Reader {
     state: Arc<State>,
-    /// The start of a reply that is incomplete.
-    unread: Vec<u8>,
+    /// It keeps the start of a reply that is incomplete.
+    parser: Parser,
     /// Those that the oldest message has got so far.
     replies: Replies,
 }
 
 impl Reader {
     /// It ends only with an error.
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<RedisResult<()>> {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.state.lock();
-        let open = state.as_mut().map_err(|error| error.clone())?;
+        let open = state.as_mut().map_err(|error| error.kind())?;
         open.task.clone_from(context.waker());
-        loop {
-            self.unread.reserve(BUFFER / 2);
-            match pin!(open.socket.read_buf(&mut self.unread)).poll(context)? {
-                Poll::Ready(0) => Err(io::Error::from(io::ErrorKind::UnexpectedEof))?,
-                Poll::Ready(_) => {}
-                Poll::Pending => break,
+        while let Poll::Ready(value) = open.poll_value(&mut self.parser, context)? {
+            if let Some(subscriber) = &open.subscriber
+                && let Some([Value::BulkString(kind), _, Value::BulkString(text)]) =
+                    value.as_sequence()
+                && kind == b"message"
+            {
+                subscriber(text);
+                continue;
             }
-            let mut rest = &*self.unread;
-            while let Some(reply) = take_reply(&mut rest)? {
-                let Some((count, _)) = open.awaited.front() else {
-                    return Poll::Ready(Err(unasked(&reply)));
-                };
-                self.replies.push(reply);
-                if self.replies.len() == *count
-                    && let Some((_, sender)) = open.awaited.pop_front()
-                {
-                    drop(sender.send(mem::take(&mut self.replies)));
-                }
+            let Some((count, _)) = open.awaited.front() else {
+                return Poll::Ready(Err(unasked(value)));
+            };
+            self.replies.push(value);
+            if self.replies.len() == *count
+                && let Some((_, sender)) = open.awaited.pop_front()
+            {
+                drop(sender.send(mem::take(&mut self.replies)));
             }
-            self.unread.drain(..self.unread.len() - rest.len());
-        }
-        if self.unread.is_empty() {
-            self.unread.shrink_to(BUFFER);
         }
         ready!(open.poll_write())?;
         Poll::Pending
     }
 
     /// Closes the socket, and fails every message that awaits its replies.
-    fn close(&self, error: RedisError) {
+    fn close(&self, error: Closed) {
         let mut state = self.state.lock();
         let _open = state.is_ok().then(|| mem::replace(&mut *state, Err(error)));
         // Whoever is woken by the end of `_open` looks up the error.
@@ -197,22 +259,27 @@ impl Drop for Reader {
     }
 }
 
-fn stopped() -> RedisError {
-    RedisError::from((ErrorKind::Io, "the connection's task has stopped"))
+fn stopped() -> Closed {
+    io::Error::other("the connection's task has stopped").into()
 }
 
 /// Every later reply would go to the wrong message, so the connection must end.
-fn unasked(reply: &Value) -> RedisError {
+fn unasked(reply: Value) -> io::Error {
     match reply {
-        Value::ServerError(farewell) => farewell.clone().into(),
-        _ => RedisError::from((ErrorKind::Parse, "a reply came that nobody asked for")),
+        Value::ServerError(farewell) => io::Error::other(farewell),
+        _ => io::Error::new(
+            io::ErrorKind::InvalidData,
+            "a reply came that nobody asked for",
+        ),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::ErrorKind::{InvalidData, UnexpectedEof};
+
     use futures_util::FutureExt;
-    use futures_util::future::join_all;
+    use futures_util::future::try_join_all;
     use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 
     use super::*;
@@ -238,7 +305,7 @@ mod tests {
     #[tokio::test]
     async fn each_message_gets_its_own_replies_through_a_narrow_socket() {
         let ((wire, mut server, _closed), ping) = (connect(3), redis::cmd("PING"));
-        let mut messages = Vec::from_iter([1, 2, 1, 3].map(|count| wire.send(vec![&ping; count])));
+        let mut messages = Vec::from([1, 2, 1, 3].map(|count| wire.send(vec![&ping; count])));
         drop(messages.remove(1));
         for number in 0..7 {
             let mut command = [0; PING.len()];
@@ -247,10 +314,48 @@ mod tests {
             let reply = format!(":{number}\r\n");
             server.write_all(reply.as_bytes()).await.unwrap();
         }
-        let replies = join_all(messages).await.into_iter();
-        let replies = Vec::from_iter(replies.map(|it| it.unwrap().into_vec()));
-        let numbers = |numbers: &[i64]| Vec::from_iter(numbers.iter().copied().map(Value::Int));
+        let replies = try_join_all(messages).await.unwrap();
+        let numbers =
+            |numbers: &[i64]| numbers.iter().copied().map(Value::Int).collect::<Replies>();
         assert_eq!(replies, [numbers(&[0]), numbers(&[3]), numbers(&[4, 5, 6])]);
+    }
+
+    #[tokio::test]
+    async fn a_reply_that_comes_byte_by_byte_is_read_whole() {
+        let ((wire, mut server, _closed), ping) = (connect(1), redis::cmd("PING"));
+        for reply in [
+            &b"+OK\r\n"[..],
+            b"-ERR a bare \n is no end\r\n",
+            b":-9007199254740993\r\n",
+            b"*-1\r\n",
+            b"$0\r\n\r\n",
+            b"*0\r\n",
+            b"$7\r\n\xff\r\n:1\r\n\r\n",
+            b"*3\r\n:1\r\n*2\r\n$1\r\nx\r\n$-1\r\n-NOSCRIPT No script\r\n",
+        ] {
+            let (read, _) = tokio::join!(biased; wire.ask(&ping), server.write_all(reply));
+            assert_eq!(read.unwrap(), redis::parse_redis_value(reply).unwrap());
+        }
+    }
+
+    #[tokio::test]
+    async fn another_protocol_is_an_error_and_a_length_claims_no_memory() {
+        for (input, kind) in [
+            (&b"HTTP/1.1 400"[..], InvalidData),
+            (b"\x15\x03\x03", InvalidData),
+            (b":one\r\n", InvalidData),
+            (b":\r\n", InvalidData),
+            (b"$1\r\nlonger\r\n", InvalidData),
+            (&b"*1\r\n".repeat(100_000), InvalidData),
+            (b"*9223372036854775807\r\n", UnexpectedEof),
+            (b"$9223372036854775807\r\n", UnexpectedEof),
+        ] {
+            let (wire, mut server, _closed) = connect(1 << 20);
+            server.write_all(input).await.unwrap();
+            server.shutdown().await.unwrap();
+            let error = wire.ask(&redis::cmd("PING")).await.unwrap_err();
+            assert_eq!(error.kind(), kind, "{error}");
+        }
     }
 
     #[tokio::test]
@@ -260,10 +365,10 @@ mod tests {
         server.write_all(b":1\r\n:2").await.unwrap();
         drop(server);
         assert_eq!(*first.await.unwrap(), [Value::Int(1)]);
-        assert!(second.await.unwrap_err().is_io_error());
+        assert_eq!(second.await.unwrap_err().kind(), UnexpectedEof);
         closed.await.unwrap();
         assert!(wire.is_closed());
-        assert!(wire.send([&ping]).await.unwrap_err().is_io_error());
+        assert_eq!(wire.ask(&ping).await.unwrap_err().kind(), UnexpectedEof);
     }
 
     #[tokio::test]
@@ -272,7 +377,7 @@ mod tests {
         server.write_all(b"-ERR no room\r\n").await.unwrap();
         closed.await.unwrap();
         let error = wire.send([&redis::cmd("PING")]).await.unwrap_err();
-        assert_eq!(error.detail(), Some("no room"));
+        assert!(error.to_string().ends_with("no room"), "{error}");
         assert_eq!(server.read(&mut [0]).await.unwrap(), 0);
     }
 }

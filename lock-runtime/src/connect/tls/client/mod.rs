@@ -35,7 +35,8 @@ pub(crate) struct Tls {
     pub ca: Option<Vec<u8>>,
     pub identity: Option<Identity>,
     name: Option<ServerName<'static>>,
-    config: ClientConfig,
+    /// It verifies against `tls_name` if there is one, whatever name the connection is made with.
+    pub config: ClientConfig,
 }
 
 impl TlsSettings {

@@ -11,13 +11,11 @@
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use yasna::models::TaggedDerValue;
-use yasna::tags::TAG_SEQUENCE;
 
-use super::certificate::{Certificate, PublicKey};
+use super::certificate::Certificate;
 use crate::connect::tls::{TlsSettings, Verify};
 use crate::connect::url::UrlError;
 
@@ -78,12 +76,11 @@ impl Verifier {
             );
         };
         // A CA that is limited to certain names can't vouch for a certificate that lists none.
-        let has_signed = |root: &TrustAnchor<'_>| {
-            *root.subject == *certificate.issuer
-                && root.name_constraints.is_none()
-                && key_of(root).is_ok_and(|key| certificate.is_signed_by(&key, self.algorithms.all))
+        let vouches = |ca: Certificate| {
+            !ca.has_name_constraints() && certificate.is_issued_by(&ca, self.algorithms.all)
         };
-        if self.pinned.is_empty() || !roots.roots.iter().any(has_signed) {
+        let mut pinned = self.pinned.iter().flat_map(|der| Certificate::parse(der));
+        if !pinned.any(vouches) {
             return Err(CertificateError::UnknownIssuer.into());
         }
         Ok(certificate.check_dates(now)?)
@@ -99,7 +96,7 @@ impl Verifier {
         let (mut roots, mut intermediates) = (self.roots.clone(), intermediates.to_vec());
         roots.roots.retain(|root| root.name_constraints.is_none());
         intermediates
-            .retain(|der| Certificate::parse(der).is_ok_and(|ca| !ca.has_name_constraints));
+            .retain(|der| Certificate::parse(der).is_ok_and(|ca| !ca.has_name_constraints()));
         self.check_trust(der, &intermediates, &roots, now).is_ok()
     }
 
@@ -112,9 +109,8 @@ impl Verifier {
     ) -> Result<(), Error> {
         let common_name = Certificate::parse(der)
             .ok()
-            .filter(|certificate| !certificate.has_alt_names && !self.pinned.is_empty())
-            .map(|certificate| certificate.common_name.unwrap_or_default());
-        let Some(common_name) = common_name else {
+            .and_then(|certificate| certificate.only_name());
+        let Some(common_name) = common_name.filter(|_| !self.pinned.is_empty()) else {
             return verify_server_name(&ParsedCertificate::try_from(der)?, name);
         };
         let presented = if !self.is_unconstrained(der, intermediates, now) {
@@ -162,11 +158,12 @@ impl ServerCertVerifier for Verifier {
         let Some(certificate) = version_1(der) else {
             return crypto::verify_tls12_signature(message, der, signed, &self.algorithms);
         };
-        let key = PublicKey::parse(&certificate.key_info)?;
-        (self.algorithms.mapping.iter())
+        self.algorithms
+            .mapping
+            .iter()
             .filter(|(scheme, _)| *scheme == signed.scheme)
             .flat_map(|(_, algorithms)| *algorithms)
-            .any(|algorithm| key.has_signed(*algorithm, message, signed.signature()))
+            .any(|algorithm| certificate.has_signed(*algorithm, message, signed.signature()))
             .then(HandshakeSignatureValid::assertion)
             .ok_or(CertificateError::BadSignature.into())
     }
@@ -190,14 +187,9 @@ impl ServerCertVerifier for Verifier {
 }
 
 fn version_1(der: &CertificateDer<'_>) -> Option<Certificate> {
-    let certificate = Certificate::parse(der).ok();
-    certificate.filter(|certificate| certificate.is_version_1)
-}
-
-fn key_of(root: &TrustAnchor<'_>) -> Result<PublicKey, CertificateError> {
-    let fields = root.subject_public_key_info.to_vec();
-    let whole = TaggedDerValue::from_tag_and_bytes(TAG_SEQUENCE, fields);
-    PublicKey::parse(&yasna::construct_der(|der| der.write_tagged_der(&whole)))
+    Certificate::parse(der)
+        .ok()
+        .filter(Certificate::is_version_1)
 }
 
 /// Whether a common name stands for `name`. `*.example.com` does for `db.example.com`.

@@ -184,12 +184,7 @@ impl Shared {
 
         let ask = |index: usize| self.ask(candidates[index].clone());
         let mut race = Race::new(candidates.len(), NEXT_NODE_AFTER, ask);
-        let Some(shards) = race.next_success().await else {
-            let silence =
-                || StoreError::new(Failure::NotApplied, "no node of the cluster answered");
-            return Err(race.into_failure().unwrap_or_else(silence));
-        };
-        self.adopt(shards);
+        self.adopt(race.first_success().await?);
         Ok(())
     }
 

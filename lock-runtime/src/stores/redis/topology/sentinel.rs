@@ -12,7 +12,7 @@ use crate::connect::race::Race;
 use crate::connect::socket::Target;
 use crate::connect::task::Task;
 use crate::connect::url::Address;
-use crate::contract::{Failure, StoreError};
+use crate::contract::StoreError;
 use crate::stores::redis::dialer::Dialer;
 use crate::stores::redis::link::Link;
 use crate::stores::redis::node::{Node, NodeMaker};
@@ -137,10 +137,7 @@ async fn first_report(sentinels: &[Link], name: &str) -> Result<Report, StoreErr
     let mut race = Race::new(sentinels.len(), Duration::ZERO, |index| {
         ask(&sentinels[index], name)
     });
-    let Some(mut latest) = race.next_success().await else {
-        let silence = || StoreError::new(Failure::NotApplied, "no sentinel answered");
-        return Err(race.into_failure().unwrap_or_else(silence));
-    };
+    let mut latest = race.first_success().await?;
     let deadline = Instant::now() + WAIT_FOR_OTHERS;
     while let Ok(Some(other)) = timeout_at(deadline, race.next_success()).await {
         if other.epoch > latest.epoch {

@@ -1,12 +1,12 @@
 //! Sessions: the leases that nodes live on.
 //!
-//! A client has a [`Pool`] of sessions. Each [`Session`] has a [`Link`], which replaces its
+//! A client has a [`Pool`] of sessions. Each [`Session`] has a [`SessionKeeper`], which replaces its
 //! [`Connection`] whenever that breaks, and gets the next from the client's [`Dialer`].
 
 mod connection;
 mod dialer;
+mod keeper;
 mod lease;
-mod link;
 mod login;
 mod pool;
 mod tls;
@@ -22,7 +22,7 @@ use zookeeper_client::EventType;
 
 pub(super) use self::connection::Connection;
 pub(super) use self::dialer::Dialer;
-use self::link::Link;
+use self::keeper::SessionKeeper;
 pub(super) use self::pool::Pool;
 use super::error::found;
 use super::known::KnownQueues;
@@ -40,7 +40,7 @@ const FULL_AT_BYTES: usize = 512 * 1024;
 const WATCHES_IN_FLIGHT: usize = 32;
 
 pub(crate) struct Session {
-    link: Arc<Link>,
+    keeper: Arc<SessionKeeper>,
     pub(super) queues: KnownQueues,
     /// The time-outs for which the server is known to give the one that this session has.
     serves: Mutex<RangeInclusive<Duration>>,
@@ -65,12 +65,12 @@ pub(super) enum Watched {
 
 impl Session {
     /// Takes over a session that asked for the time-out `asked_for`.
-    fn new(link: Link, asked_for: Duration) -> Self {
-        let link = Arc::new(link);
+    fn new(keeper: SessionKeeper, asked_for: Duration) -> Self {
+        let keeper = Arc::new(keeper);
         Self {
-            _upkeep: Task::spawn(link.clone().keep_up()),
-            serves: Mutex::new(lease::served(asked_for, link.timeout)),
-            link,
+            _upkeep: Task::spawn(keeper.clone().keep_up()),
+            serves: Mutex::new(lease::served(asked_for, keeper.timeout)),
+            keeper,
             queues: KnownQueues::default(),
             path_bytes: AtomicUsize::new(0),
             watch_room: Semaphore::new(WATCHES_IN_FLIGHT),
@@ -79,7 +79,7 @@ impl Session {
         }
     }
 
-    /// The [`lease`](Link::lease), if it is long enough to start on. After a silence, little of it
+    /// The [`lease`](SessionKeeper::lease), if it is long enough to start on. After a silence, little of it
     /// is certain for a while, and no renewal can extend it.
     pub(super) fn lease_to_grant(&self) -> Option<Duration> {
         Some(self.lease()).filter(|lease| *lease >= self.timeout / 2)
@@ -143,9 +143,9 @@ impl Session {
 }
 
 impl Deref for Session {
-    type Target = Link;
+    type Target = SessionKeeper;
 
-    fn deref(&self) -> &Link {
-        &self.link
+    fn deref(&self) -> &SessionKeeper {
+        &self.keeper
     }
 }

@@ -5,16 +5,16 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Error;
 
 use super::dialer::{Dialer, Secrets, Wanted};
-use super::link::Link;
+use super::keeper::SessionKeeper;
 use super::{Session, lease};
+use crate::connect::backoff::Backoff;
 use crate::connect::dial::SharedDial;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError, timeouts};
-use crate::retry::{Retry, Streak};
 use crate::stores::zookeeper::layout::Layout;
 
 /// The time-out of a session that is opened for no lock. It also serves the default ttl.
@@ -36,8 +36,7 @@ struct Sessions {
     dialer: Arc<Dialer>,
     root: String,
     open: Mutex<Vec<Arc<Session>>>,
-    /// How many attempts in a row have failed, and when the next may start.
-    back_off: Mutex<(Streak, Instant)>,
+    backoff: Backoff,
 }
 
 impl Pool {
@@ -46,10 +45,10 @@ impl Pool {
         let deadline = Instant::now() + timeouts::request_limit(layout.context.timeout);
         let secrets = dialer.secrets().await?;
         let sessions = Arc::new(Sessions {
+            backoff: Backoff::default().at_most(dialer.limit / 8),
             dialer,
             root: layout.root.clone(),
             open: Mutex::default(),
-            back_off: Mutex::new((Streak::default(), Instant::now())),
         });
         if let Err(error) = sessions.add(&secrets, USUAL_TIMEOUT).await {
             return Err(sessions.dialer.explain(error, &secrets, deadline).await);
@@ -116,17 +115,11 @@ impl Sessions {
                 _ => Ok(()),
             };
         }
-        let (mut failures, not_before) = *self.back_off.lock();
-        if !failures.is_empty() {
-            sleep_until(not_before).await;
-        }
-        let outcome = async { self.add(&self.dialer.secrets().await?, length).await }.await;
-        let pause = Retry::AFTER_ERRORS.pause(failures.extend());
-        *self.back_off.lock() = match outcome {
-            Ok(()) => (Streak::default(), not_before),
-            Err(_) => (failures, Instant::now() + pause.min(self.dialer.limit / 8)),
-        };
-        outcome.map_err(StoreError::at_login)
+        let attempt = async { self.add(&self.dialer.secrets().await?, length).await };
+        self.backoff
+            .run(attempt)
+            .await
+            .map_err(StoreError::at_login)
     }
 
     /// Gives the sessions that will take owners once they have reconnected. If there are any, it
@@ -142,13 +135,17 @@ impl Sessions {
     }
 
     async fn add(&self, secrets: &Secrets, length: Duration) -> Result<(), StoreError> {
-        let link = timeout(self.dialer.limit, self.open_session(secrets, length)).await;
-        let link = link.unwrap_or_else(|_| Err(self.dialer.failure(Error::Timeout)))?;
-        self.keep(Session::new(link, length));
+        let keeper = timeout(self.dialer.limit, self.open_session(secrets, length)).await;
+        let keeper = keeper.unwrap_or_else(|_| Err(self.dialer.failure(Error::Timeout)))?;
+        self.keep(Session::new(keeper, length));
         Ok(())
     }
 
-    async fn open_session(&self, secrets: &Secrets, length: Duration) -> Result<Link, StoreError> {
+    async fn open_session(
+        &self,
+        secrets: &Secrets,
+        length: Duration,
+    ) -> Result<SessionKeeper, StoreError> {
         let dialer = &self.dialer;
         let connection = loop {
             let began = Instant::now();
@@ -158,7 +155,7 @@ impl Sessions {
                 outcome => break outcome.map_err(|error| dialer.failure(error))?,
             }
         };
-        Link::start(connection, dialer, secrets.clone(), &self.root).await
+        SessionKeeper::start(connection, dialer, secrets.clone(), &self.root).await
     }
 
     /// Keeps a new session, unless one that takes owners has the time-out that it was given.

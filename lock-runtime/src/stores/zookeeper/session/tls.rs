@@ -6,14 +6,12 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::RootCertStore;
 use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
-use tokio_rustls::TlsConnector;
 use zookeeper_client::TlsOptions;
 
 use crate::connect::tls::Tls;
@@ -33,7 +31,7 @@ pub(super) struct TlsSource {
 pub(super) struct LoadedTls {
     pub options: TlsOptions,
     /// The same for rustls itself, to find out why a connection failed.
-    config: Arc<ClientConfig>,
+    probe: Tls,
 }
 
 impl TlsSource {
@@ -59,18 +57,18 @@ impl TlsSource {
 
     pub(super) async fn load(&self) -> Result<LoadedTls, StoreError> {
         Tls::install_provider();
-        let tls = self.settings.load().await?;
+        let mut tls = self.settings.load().await?;
         let roots = match &tls.ca {
             Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
             None => self.system_roots.get_or_init(system_roots).await.clone(),
         };
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(roots.iter().cloned());
-        let mut config = tls.client_config();
-        let provider = config.crypto_provider().clone();
+        let provider = tls.config.crypto_provider().clone();
         let verifier =
             WebPkiServerVerifier::builder_with_provider(trusted.into(), provider).build();
-        (config.dangerous()).set_certificate_verifier(verifier.map_err(unusable)?);
+        let verifier = verifier.map_err(unusable)?;
+        tls.config.dangerous().set_certificate_verifier(verifier);
 
         let roots: String = roots.iter().map(pem).collect();
         let mut options = TlsOptions::new().with_pem_ca(&roots).map_err(unusable)?;
@@ -85,17 +83,19 @@ impl TlsSource {
             let (certificate, key) = (text(&identity.certificate), text(&identity.key));
             options = (options.with_pem_identity(&certificate, &key)).map_err(unusable)?;
         }
-        let config = Arc::new(config);
-        Ok(LoadedTls { options, config })
+        Ok(LoadedTls {
+            options,
+            probe: tls,
+        })
     }
 }
 
 impl LoadedTls {
     /// Why TLS fails with this server, if it does. The client crate does not say.
     pub(super) async fn fault(&self, server: &Address) -> Option<StoreError> {
-        let name = ServerName::try_from(server.host.clone()).ok()?;
-        let socket = TcpStream::connect((server.host.as_str(), server.port)).await;
-        let handshake = TlsConnector::from(self.config.clone()).connect(name, socket.ok()?);
+        let handshake = self
+            .probe
+            .handshake(server.open().await.ok()?, &server.host);
         // In TLS 1.3 the refusal of a client certificate comes after the handshake.
         let error = async { handshake.await?.read_u8().await }.await.err()?;
         let cause = error.get_ref()?.downcast_ref::<rustls::Error>()?;

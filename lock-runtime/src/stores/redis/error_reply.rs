@@ -8,12 +8,12 @@ use redis::{ServerError, Value};
 const SCRIPT: &str = "@user_script:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Refusal<'a> {
+pub(super) struct ErrorReply<'a> {
     pub code: &'a str,
     pub details: &'a str,
 }
 
-impl<'a> Refusal<'a> {
+impl<'a> ErrorReply<'a> {
     pub(super) fn of(error: &'a ServerError) -> Self {
         Self::unwrap(error.code(), error.details().unwrap_or_default())
     }
@@ -130,9 +130,9 @@ impl<'a> Refusal<'a> {
 mod tests {
     use super::*;
 
-    fn read(line: &str) -> Refusal<'_> {
+    fn read(line: &str) -> ErrorReply<'_> {
         let (code, details) = line.split_once(' ').unwrap();
-        Refusal::unwrap(code, details)
+        ErrorReply::unwrap(code, details)
     }
 
     #[test]

@@ -6,31 +6,35 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::backoff::Backoff;
-use super::link::Link;
+use super::connection::Connection;
 use super::members::Members;
+use crate::connect::backoff::Backoff;
 use crate::connect::dial::SharedDial;
 use crate::contract::StoreError;
 
-/// Gives out the current link, and replaces it.
-pub(super) struct Links {
+/// Gives out the current connection, and replaces it.
+pub(super) struct Failover {
     choice: Arc<Choice>,
     dial: SharedDial,
 }
 
 struct Choice {
     members: Arc<Members>,
-    current: Mutex<Arc<Link>>,
+    current: Mutex<Arc<Connection>>,
     backoff: Backoff,
     /// How long a member may leave all requests unanswered before new requests go elsewhere.
     patience: Duration,
 }
 
-impl Links {
-    pub(super) fn new(members: Arc<Members>, link: Arc<Link>, timeout: Duration) -> Self {
+impl Failover {
+    pub(super) fn new(
+        members: Arc<Members>,
+        connection: Arc<Connection>,
+        timeout: Duration,
+    ) -> Self {
         let choice = Choice {
             members,
-            current: Mutex::new(link),
+            current: Mutex::new(connection),
             backoff: Backoff::default(),
             patience: timeout / 5,
         };
@@ -40,17 +44,17 @@ impl Links {
         }
     }
 
-    /// A link that is worth trying. `unanswered_for` is as in [`Renew`](crate::contract::Renew).
+    /// A connection that is worth trying. `unanswered_for` is as in [`Renew`](crate::contract::Renew).
     pub(super) async fn get(
         &self,
         unanswered_for: Option<Duration>,
-    ) -> Result<Arc<Link>, StoreError> {
+    ) -> Result<Arc<Connection>, StoreError> {
         let healthy = |patience| Some(self.choice.current()).filter(|it| it.check_health(patience));
         let patience = self.choice.patience;
         // Only half counts: that renewal may have gone out late, or had part of its answer.
         let silence = unanswered_for.map_or(Duration::MAX, |time| time / 2);
-        if let Some(link) = healthy(patience.min(silence)) {
-            return Ok(link);
+        if let Some(connection) = healthy(patience.min(silence)) {
+            return Ok(connection);
         }
         let replace = || {
             let choice = self.choice.clone();
@@ -59,17 +63,17 @@ impl Links {
         self.dial.get(|| healthy(patience), replace).await
     }
 
-    /// Runs requests on a link, and replaces it meanwhile if it falls silent. No later request can
+    /// Runs requests on a connection, and replaces it meanwhile if it falls silent. No later request can
     /// be counted on to notice that: they may all be waiting for the room that these take.
     pub(super) async fn run<T, F>(
         &self,
         unanswered_for: Option<Duration>,
-        requests: impl FnOnce(Arc<Link>) -> F,
+        requests: impl FnOnce(Arc<Connection>) -> F,
     ) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        let link = self.get(unanswered_for).await?;
+        let connection = self.get(unanswered_for).await?;
         let supervise = async {
             loop {
                 sleep(self.choice.patience / 4).await;
@@ -78,18 +82,18 @@ impl Links {
         };
         tokio::select! {
             biased;
-            outcome = requests(link) => outcome,
+            outcome = requests(connection) => outcome,
             never = supervise => never,
         }
     }
 }
 
 impl Choice {
-    fn current(&self) -> Arc<Link> {
+    fn current(&self) -> Arc<Connection> {
         self.current.lock().clone()
     }
 
-    /// Makes a new link, or keeps the old one if that works again first. So a member that was only
+    /// Makes a new connection, or keeps the old one if that works again first. So a member that was only
     /// slow serves on, even if no new connection or login can be had.
     async fn replace(&self) -> Result<(), StoreError> {
         let old = self.current();
@@ -114,9 +118,9 @@ impl Choice {
     }
 }
 
-/// Lets the requests on the old link finish if it is about as quick as the new one. Otherwise they
-/// fail now, and the engine repeats them on the new link without waiting for their time-out.
-async fn retire(old: Arc<Link>, new: Arc<Link>, patience: Duration) {
+/// Lets the requests on the old connection finish if it is about as quick as the new one. Otherwise they
+/// fail now, and the engine repeats them on the new connection without waiting for their time-out.
+async fn retire(old: Arc<Connection>, new: Arc<Connection>, patience: Duration) {
     let outpaced = async {
         let began = Instant::now();
         let _ = timeout(patience * 5, new.probe()).await;

@@ -14,11 +14,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::batch::Gathered;
-use super::error::{Fault, Refusal};
-use super::health::{Health, RequestKind};
+use super::auth::Authenticated;
+use super::error::{Fault, Rejection};
 use super::keep_alive;
-use super::session::Session;
+use super::silence::{RequestKind, SilenceTimer};
 use crate::contract::{Failure, StoreError};
 use crate::stores::queue::{History, Position};
 
@@ -29,14 +28,13 @@ pub(super) const MOST_READS: usize = 64;
 pub(super) type Read = (Vec<u8>, Option<GetOptions>);
 
 /// A connection to one member.
-pub(super) struct Link {
-    session: Session,
+pub(super) struct Connection {
+    auth: Authenticated,
     /// Its index among the URL's addresses.
     pub member: usize,
     /// A key that we may read.
     probe: Arc<str>,
-    pub gathered: Gathered,
-    health: Mutex<Health>,
+    silence: Mutex<SilenceTimer>,
     /// Fails the requests that are in flight.
     abandoned: Notify,
     is_replaced: watch::Sender<bool>,
@@ -45,19 +43,18 @@ pub(super) struct Link {
     history: Arc<History>,
 }
 
-impl Link {
+impl Connection {
     pub(super) fn new(
-        session: Session,
+        auth: Authenticated,
         member: usize,
         probe: Arc<str>,
         history: Arc<History>,
     ) -> Self {
         Self {
-            session,
+            auth,
             member,
             probe,
-            gathered: Gathered::default(),
-            health: Mutex::default(),
+            silence: Mutex::default(),
             abandoned: Notify::new(),
             is_replaced: watch::Sender::new(false),
             term: AtomicU64::new(0),
@@ -78,19 +75,21 @@ impl Link {
         F: Future<Output = Result<T, Error>>,
     {
         let abandoned = self.abandoned.notified();
-        self.health.lock().asked(kind, Instant::now());
+        self.silence.lock().asked(kind, Instant::now());
         let outcome = tokio::select! {
             biased;
             // The client crate's futures take kilobytes, and every caller's would hold a copy.
-            outcome = Box::pin(self.session.call(request)) => outcome,
+            outcome = Box::pin(self.auth.call(request)) => outcome,
             () = abandoned => {
                 let message = "etcd's member stopped answering, or its leader changed";
-                return Err(Fault { refusal: None, error: StoreError::new(Failure::Unknown, message) });
+                return Err(Fault { rejection: None, error: StoreError::new(Failure::Unknown, message) });
             }
         };
         match &outcome {
-            Err(Fault { refusal: None, .. }) => self.health.lock().fail(),
-            _ => self.health.lock().answered(kind),
+            Err(Fault {
+                rejection: None, ..
+            }) => self.silence.lock().fail(),
+            _ => self.silence.lock().answered(kind),
         }
         outcome
     }
@@ -104,19 +103,19 @@ impl Link {
         let seconds = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
         let options = || Some(LeaseGrantOptions::new().with_id(id));
         let granted = self.call(|| async { self.leases().grant(seconds, options()).await });
-        let granted = Refusal::LeaseExists.to_none(granted.await)?;
+        let granted = Rejection::LeaseExists.to_none(granted.await)?;
         Ok(granted.map(|lease| Duration::from_secs(lease.ttl().try_into().unwrap_or(0))))
     }
 
     /// Ends a lease, if it exists, and so deletes its keys.
     pub(super) async fn revoke_lease(&self, id: i64) -> Result<(), Fault> {
         let revoked = self.call(|| async { self.leases().revoke(id).await });
-        Refusal::NoLease.to_none(revoked.await).map(drop)
+        Rejection::NoLease.to_none(revoked.await).map(drop)
     }
 
     /// Starts leases afresh, and gives those that were there.
     pub(super) async fn keep_alive(&self, leases: &[i64]) -> Result<Vec<i64>, Fault> {
-        let send = || keep_alive::send(self.session.channel.clone(), leases).err_into();
+        let send = || keep_alive::send(self.auth.channel.clone(), leases).err_into();
         self.call_as(RequestKind::KeepAlive, send).await
     }
 
@@ -146,7 +145,7 @@ impl Link {
                 }
                 // A full etcd 3.4 refuses even a transaction that only reads, but not a single read.
                 Err(Fault {
-                    refusal: Some(Refusal::Exhausted | Refusal::TooManyOps),
+                    rejection: Some(Rejection::Exhausted | Rejection::TooManyOps),
                     ..
                 }) => {}
                 Err(fault) => return Err(fault.error),
@@ -179,30 +178,30 @@ impl Link {
 
     /// A batch of reads of queues with long keys can pass tonic's default limit of 4 MB.
     pub(super) fn kv(&self) -> KvClient {
-        (self.session.client.kv_client()).max_decoding_message_size(usize::MAX)
+        (self.auth.client.kv_client()).max_decoding_message_size(usize::MAX)
     }
 
     pub(super) fn leases(&self) -> LeaseClient {
-        self.session.client.lease_client()
+        self.auth.client.lease_client()
     }
 
     pub(super) fn maintenance(&self) -> MaintenanceClient {
-        self.session.client.maintenance_client()
+        self.auth.client.maintenance_client()
     }
 
     pub(super) fn watches(&self) -> WatchClient {
-        self.session.client.watch_client()
+        self.auth.client.watch_client()
     }
 
-    /// Whether the link is worth another request. It is not once a request has failed, or an answer
+    /// Whether the connection is worth another request. It is not once a request has failed, or an answer
     /// is overdue by `patience`, until it passes a [`recheck`](Self::recheck).
     pub(super) fn check_health(&self, patience: Duration) -> bool {
-        let mut health = self.health.lock();
-        health.fail_if_silent(patience, Instant::now());
-        !health.has_failed()
+        let mut silence = self.silence.lock();
+        silence.fail_if_silent(patience, Instant::now());
+        !silence.has_failed()
     }
 
-    /// Says whether a link that had failed works again. Unless it does, and under the same leader,
+    /// Says whether a connection that had failed works again. Unless it does, and under the same leader,
     /// its requests are abandoned: etcd leaves those that went to a former leader unanswered.
     pub(super) async fn recheck(&self) -> bool {
         let term = self.term();
@@ -211,7 +210,7 @@ impl Link {
             self.abandon_requests();
         }
         if works {
-            *self.health.lock() = Health::default();
+            *self.silence.lock() = SilenceTimer::default();
         }
         works
     }
@@ -224,7 +223,7 @@ impl Link {
         self.is_replaced.send_replace(true);
     }
 
-    /// Returns once new requests go to another link.
+    /// Returns once new requests go to another connection.
     pub(super) async fn replacement(&self) {
         let _ = self.is_replaced.subscribe().wait_for(|it| *it).await;
     }

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use etcd_client::{AuthClient, Client, ConnectOptions, Error};
 use parking_lot::Mutex;
-use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::{HeaderValue, Request, Response};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::backoff::Backoff;
-use super::error::{Fault, Refusal};
+use super::error::{Fault, Rejection};
+use crate::connect::backoff::Backoff;
 use crate::connect::dial::SharedDial;
 use crate::connect::login::{Login, LoginSource};
 use crate::contract::{Context, Failure, StoreError, timeouts};
@@ -32,7 +31,8 @@ pub(super) struct Logins {
     limit: Duration,
 }
 
-pub(super) struct Session {
+/// The clients for one connection, whose requests carry the token of its latest login.
+pub(super) struct Authenticated {
     pub client: Client,
     pub channel: Channel,
     authenticator: Arc<Authenticator>,
@@ -68,17 +68,12 @@ impl Logins {
     }
 
     pub(super) async fn fetch(&self) -> Result<Option<User>, StoreError> {
-        let login = timeout(self.limit, self.source.fetch()).await;
-        let login = login.unwrap_or_else(|_| {
-            let (source, limit) = ("the credentials callback or `password_file`", self.limit);
-            let message = format!("{source} gave no answer within {limit:?}");
-            Err(StoreError::new(Failure::NotApplied, message))
-        });
+        let login = self.source.fetch_within(self.limit).await;
         login.and_then(user_of).map_err(StoreError::at_login)
     }
 }
 
-impl Session {
+impl Authenticated {
     pub(super) async fn open(
         connection: tonic::transport::Channel,
         logins: Arc<Logins>,
@@ -123,14 +118,14 @@ impl Session {
     {
         let used = self.token_number();
         match request().await.map_err(Fault::from) {
-            Err(fault) if fault.refusal == Some(Refusal::NeedsLogin) => {}
+            Err(fault) if fault.rejection == Some(Rejection::NeedsLogin) => {}
             outcome => return outcome,
         }
         let newer = || (self.token_number() != used).then_some(());
         let renew = || self.authenticator.clone().log_in_again();
         let renewed = self.renewal.get(newer, renew).await;
         renewed.map_err(|error| Fault {
-            refusal: Some(Refusal::NeedsLogin),
+            rejection: Some(Rejection::NeedsLogin),
             error,
         })?;
         Ok(request().await?)
@@ -144,9 +139,8 @@ impl Session {
 impl Authenticator {
     async fn log_in_again(self: Arc<Self>) -> Result<(), StoreError> {
         let attempt = async {
-            let (user, limit) = (self.logins.fetch().await?, self.logins.limit);
-            let outcome = timeout(limit, self.log_in(user)).await;
-            outcome.unwrap_or_else(|_| Err(StoreError::timed_out(limit)))
+            let user = self.logins.fetch().await?;
+            timeouts::within(self.logins.limit, self.log_in(user)).await
         };
         self.backoff.run(attempt).await
     }

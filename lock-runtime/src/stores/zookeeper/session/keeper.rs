@@ -1,4 +1,4 @@
-//! A session's way to the ensemble, over one connection after another.
+//! Keeping a session alive, over one connection after another.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,8 +12,8 @@ use zookeeper_client::Error;
 use super::connection::{Connection, OnDrop};
 use super::dialer::{Dialer, Secrets, Wanted};
 use super::lease::Contact;
+use crate::connect::backoff::Backoff;
 use crate::contract::{Failure, StoreError};
-use crate::retry::{Retry, Streak};
 use crate::stores::zookeeper::acl::InheritedAcl;
 
 /// Lists the ensemble's servers, and is empty on a standalone one.
@@ -22,7 +22,7 @@ const ENSEMBLE: &str = "/zookeeper/config";
 /// How long a reconnection waits for a new password before it goes on with the last one.
 const PASSWORD_WITHIN: Duration = Duration::from_secs(1);
 
-pub(crate) struct Link {
+pub(crate) struct SessionKeeper {
     pub id: i64,
     /// The session's time-out, as the server chose it.
     pub timeout: Duration,
@@ -41,7 +41,7 @@ pub(crate) struct Link {
     contact: Mutex<Contact>,
 }
 
-impl Link {
+impl SessionKeeper {
     /// Takes over the first connection of a session that was `asked` for at that time.
     pub(super) async fn start(
         (connection, asked): (Connection, Instant),
@@ -177,7 +177,8 @@ impl Link {
     /// and our nodes would then keep others out for all of it, unless we delete them.
     async fn reconnect(&self, lost: &Connection) -> Option<Connection> {
         self.dialer.upgrade()?.pass_over(lost.server);
-        let (began, mut failures) = (Instant::now(), Streak::default());
+        let began = Instant::now();
+        let backoff = Backoff::default().at_most(self.timeout / 10);
         let mut password_within = PASSWORD_WITHIN.min(self.timeout / 16);
         loop {
             let dialer = self.dialer.upgrade()?;
@@ -196,8 +197,8 @@ impl Link {
                 }
             }
             drop(dialer);
-            let pause = Retry::AFTER_ERRORS.pause(failures.extend());
-            sleep(pause.min(self.timeout / 10)).await;
+            backoff.failed();
+            backoff.wait().await;
         }
     }
 

@@ -13,13 +13,13 @@ pub(super) enum RequestKind {
 }
 
 #[derive(Default)]
-pub(super) struct Health {
+pub(super) struct SilenceTimer {
     /// For each kind: a request went out then, and none has come back since.
     asked_at: [Option<Instant>; 2],
     failed: bool,
 }
 
-impl Health {
+impl SilenceTimer {
     pub(super) fn asked(&mut self, kind: RequestKind, now: Instant) {
         self.asked_at[kind as usize].get_or_insert(now);
     }
@@ -56,14 +56,14 @@ mod tests {
             (RequestKind::Other, RequestKind::Other, false),
             (RequestKind::KeepAlive, RequestKind::KeepAlive, false),
         ] {
-            let mut health = Health::default();
-            health.asked(hung, start);
-            health.asked(answered, start + patience / 2);
-            health.answered(answered);
-            health.fail_if_silent(patience, start + patience / 2);
-            assert!(!health.has_failed());
-            health.fail_if_silent(patience, start + patience);
-            assert_eq!(health.has_failed(), fails);
+            let mut silence = SilenceTimer::default();
+            silence.asked(hung, start);
+            silence.asked(answered, start + patience / 2);
+            silence.answered(answered);
+            silence.fail_if_silent(patience, start + patience / 2);
+            assert!(!silence.has_failed());
+            silence.fail_if_silent(patience, start + patience);
+            assert_eq!(silence.has_failed(), fails);
         }
     }
 }
