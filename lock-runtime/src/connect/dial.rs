@@ -196,6 +196,6 @@ mod tests {
             })
         });
         join_all(callers).await;
-        assert_eq!(*order.lock().await, Vec::from_iter(0..50));
+        assert_eq!(*order.lock().await, (0..50).collect::<Vec<_>>());
     }
 }

@@ -120,7 +120,10 @@ mod tests {
     #[test]
     fn the_rule_decides_each_case() {
         // A store answers a holder's repeated request before it comes to the rule.
-        for case in CASES.iter().filter(|it| it.outcome != Outcome::SameGrant) {
+        for case in CASES
+            .iter()
+            .filter(|case| case.outcome != Outcome::SameGrant)
+        {
             let mut holders = Tally::default();
             for stored in case.stored {
                 match *stored {
@@ -132,7 +135,10 @@ mod tests {
                     }
                 }
             }
-            let ahead = case.queue.iter().take_while(|it| **it != Waiter::Asker);
+            let ahead = case
+                .queue
+                .iter()
+                .take_while(|waiter| **waiter != Waiter::Asker);
             let ahead = ahead.filter_map(|waiter| match *waiter {
                 Waiter::Live(mode) => Some(Mode::from(mode)),
                 Waiter::Asker | Waiter::Dead(_) => None,

@@ -61,13 +61,15 @@ impl CredentialsCallback {
                 runtime.block_on(serve(callback, asked));
             }
         };
-        (thread::Builder::new().name("lock-login".into())).spawn(serve)?;
+        let thread = thread::Builder::new().name("lock-login".into());
+        thread.spawn(serve)?;
         Ok(Self { questions, limit })
     }
 
     pub(super) async fn ask(&self) -> Answer {
         let (question, answer) = oneshot::channel();
-        (self.questions.try_send(question)).map_err(|_| failed("is stuck"))?;
+        let sent = self.questions.try_send(question);
+        sent.map_err(|_| failed("is stuck"))?;
         match tokio::time::timeout(self.limit, answer).await {
             Ok(answer) => answer.unwrap_or_else(|_| Err(failed("panicked"))),
             Err(_) => Err(failed(&format!("gave no answer within {:?}", self.limit))),

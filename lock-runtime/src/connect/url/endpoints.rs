@@ -18,8 +18,9 @@ pub(super) fn without_schemes(text: &str) -> Result<String, UrlError> {
             return Err(UrlError::new(problem));
         }
     };
-    let hosts = endpoints().map(|it| it.trim_start_matches(scheme).trim_end_matches('/'));
-    let hosts = Vec::from_iter(hosts).join(",");
+    let hosts =
+        endpoints().map(|endpoint| endpoint.trim_start_matches(scheme).trim_end_matches('/'));
+    let hosts = hosts.collect::<Vec<_>>().join(",");
     Ok(format!("{login}{hosts}?{query}{tls}"))
 }
 

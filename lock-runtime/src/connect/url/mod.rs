@@ -90,7 +90,8 @@ impl StoreUrl {
     }
 
     pub(crate) fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
-        (self.parameters.iter()).map(|(name, value)| (name.as_str(), value.as_str()))
+        let all = self.parameters.iter();
+        all.map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {

@@ -109,7 +109,10 @@ impl UrlError {
 fn split_authority(text: &str, syntax: Syntax) -> (&str, &str) {
     let before_path = text.split('/').next().unwrap_or_default();
     // In `host?user=a@b` the `@` belongs to a parameter, and in `user:a?b@host` it does not.
-    let has_query = |text: &str| text.split_once('?').is_some_and(|(_, it)| it.contains('='));
+    let has_query = |text: &str| {
+        text.split_once('?')
+            .is_some_and(|(_, query)| query.contains('='))
+    };
     let mut ats = before_path.rmatch_indices('@').map(|(at, _)| at);
     let hosts = match syntax {
         Syntax::Database => ats.find(|at| !has_query(&text[..*at])).unwrap_or(0),

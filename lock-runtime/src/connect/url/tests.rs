@@ -113,7 +113,7 @@ proptest! {
     fn any_text_is_refused_or_well_formed(text in r"(redis://|redlock://)?[\[\]a1:/@?#&=%,é ]{0,24}") {
         if let Ok(url) = text.parse::<StoreUrl>() {
             // As for `redis-cli`, a port may stand alone in `redis://:6379`.
-            prop_assert!(url.scheme == "redis" || url.hosts.iter().all(|it| !it.name.is_empty()));
+            prop_assert!(url.scheme == "redis" || url.hosts.iter().all(|host| !host.name.is_empty()));
             prop_assert!(url.path.is_empty() || url.path.starts_with('/'));
             prop_assert!(!url.path.ends_with('/'));
         }

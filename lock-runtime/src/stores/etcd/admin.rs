@@ -77,11 +77,13 @@ async fn holders(
     connection: &Connection,
     queue: &str,
 ) -> Result<(Vec<KeyValue>, usize), StoreError> {
-    let listing = |read: &GetResponse| {
-        Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry)))
-    };
+    let listing = |read: &GetResponse| layout::listing(queue, read);
     let mut read = connection.get(queue, Some(layout::oldest(1))).await?;
-    if read.more() && !listing(&read).iter().any(|it| it.mode.is_exclusive()) {
+    if read.more()
+        && !listing(&read)
+            .iter()
+            .any(|listed| listed.mode.is_exclusive())
+    {
         read = connection.get(queue, Some(layout::all())).await?;
     }
     let holding = queue::holding(&listing(&read)).len();
@@ -109,7 +111,7 @@ pub(super) async fn inspect(
             lease.await?.ttl().try_into().unwrap_or(0),
         )))
     };
-    let leases = try_join_all(Vec::from_iter(entries.iter().map(lease_left))).await?;
+    let leases = try_join_all(entries.iter().map(lease_left).collect::<Vec<_>>()).await?;
     let describe = |(entry, lease_left): (_, &Option<Duration>)| {
         Some(HolderInfo {
             lease_left: *lease_left,
@@ -163,7 +165,8 @@ pub(super) async fn force_release(
 ) -> Result<bool, StoreError> {
     let queue = layout::queue(context, key);
     let (entries, _) = holders(connection, &queue).await?;
-    if (entries.iter()).any(|entry| layout::holder(&queue, entry).is_none()) {
+    let is_foreign = |entry| layout::holder(&queue, entry).is_none();
+    if entries.iter().any(is_foreign) {
         return Err(format::unknown_holder());
     }
     // Each etcd key names one owner, so this can't delete a later holder's entry.
@@ -175,7 +178,7 @@ pub(super) async fn force_release(
         })
     };
     for some in entries.chunks(queue::PAGE) {
-        try_join_all(Vec::from_iter(some.iter().map(delete))).await?;
+        try_join_all(some.iter().map(delete).collect::<Vec<_>>()).await?;
     }
     Ok(!entries.is_empty())
 }

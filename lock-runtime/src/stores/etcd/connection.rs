@@ -136,12 +136,13 @@ impl Connection {
     pub(super) async fn get_all(&self, reads: &[Read]) -> Result<Vec<GetResponse>, StoreError> {
         if reads.len() > 1 {
             let operation = |(key, options): &Read| TxnOp::get(key.clone(), options.clone());
-            let txn = Txn::new().and_then(Vec::from_iter(reads.iter().map(operation)));
+            let txn = Txn::new().and_then(reads.iter().map(operation).collect::<Vec<_>>());
             match self.txn(txn).await {
                 Ok(response) => {
                     self.note_read(response.header());
-                    let answers = Some(reads_of(&response));
-                    return (answers.filter(|it| it.len() == reads.len())).ok_or_else(missing_read);
+                    let answers = reads_of(&response);
+                    let is_complete = answers.len() == reads.len();
+                    return is_complete.then_some(answers).ok_or_else(missing_read);
                 }
                 // A full etcd 3.4 refuses even a transaction that only reads, but not a single read.
                 Err(Fault {
@@ -152,7 +153,7 @@ impl Connection {
             }
         }
         let get = |(key, options): &Read| self.get(key.clone(), options.clone());
-        Ok(try_join_all(Vec::from_iter(reads.iter().map(get))).await?)
+        Ok(try_join_all(reads.iter().map(get).collect::<Vec<_>>()).await?)
     }
 
     pub(super) async fn txn(&self, txn: Txn) -> Result<TxnResponse, Fault> {
@@ -178,7 +179,8 @@ impl Connection {
 
     /// A batch of reads of queues with long keys can pass tonic's default limit of 4 MB.
     pub(super) fn kv(&self) -> KvClient {
-        (self.auth.client.kv_client()).max_decoding_message_size(usize::MAX)
+        let client = self.auth.client.kv_client();
+        client.max_decoding_message_size(usize::MAX)
     }
 
     pub(super) fn leases(&self) -> LeaseClient {
@@ -225,7 +227,11 @@ impl Connection {
 
     /// Returns once new requests go to another connection.
     pub(super) async fn replacement(&self) {
-        let _ = self.is_replaced.subscribe().wait_for(|it| *it).await;
+        let _ = self
+            .is_replaced
+            .subscribe()
+            .wait_for(|is_replaced| *is_replaced)
+            .await;
     }
 }
 

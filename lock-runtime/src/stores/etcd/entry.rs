@@ -86,7 +86,10 @@ impl Entry for EtcdEntry {
         };
         let (is_fresh, (saw_queue, read)) = self.shared.failover.run(None, enter).await?;
         let first = read.kvs().first();
-        let Some(own) = first.filter(|it| it.key() == &*self.name).map(EntryId::of) else {
+        let Some(own) = first
+            .filter(|entry| entry.key() == &*self.name)
+            .map(EntryId::of)
+        else {
             let holder = first.and_then(|entry| layout::holder(&self.queue.prefix, entry));
             return Ok(Entered::GaveUp { holder });
         };
@@ -134,7 +137,7 @@ impl Entry for EtcdEntry {
         };
         let read = self.shared.failover.run(None, read).await?;
         Ok(Snapshot {
-            entries: Vec::from_iter(read.kvs().iter().map(|entry| layout::listed(queue, entry))),
+            entries: layout::listing(queue, &read),
             as_of: read.kvs().last().map(layout::position),
         })
     }
@@ -189,7 +192,10 @@ impl Entry for EtcdEntry {
     ) -> Result<Renewal, StoreError> {
         let read = vec![(self.name.to_vec(), None)];
         let read = self.keep_alive_and_read(read, unanswered_for).await?;
-        let on_lease = read[0].kvs().iter().find(|it| it.lease() == self.lease_id);
+        let on_lease = read[0]
+            .kvs()
+            .iter()
+            .find(|entry| entry.lease() == self.lease_id);
         // No other entry shares the lease, so each of `entries` is this one.
         Ok(Renewal {
             lease: self.ttl(),
@@ -290,9 +296,10 @@ impl EtcdEntry {
             ),
         };
         let reads_queue = if_taken == IfTaken::GiveUp || self.queue.own_entries() <= NEAREST;
-        let read = match reads_queue {
-            true => TxnOp::get(queue, Some(layout::newest(NEAREST + 1))),
-            false => own(),
+        let read = if reads_queue {
+            TxnOp::get(queue, Some(layout::newest(NEAREST + 1)))
+        } else {
+            own()
         };
         let data = format::data(&self.shared.context.holder, self.value.as_deref());
         let on_lease = PutOptions::new().with_lease(self.lease_id);
@@ -310,9 +317,11 @@ impl EtcdEntry {
     fn ahead_in_newest(&self, read: &GetResponse) -> Ahead {
         let (newest, older) = (read.kvs(), &read.kvs()[1..]);
         if read.more() {
-            (newest.iter().take(2)).for_each(|entry| self.queue.note(EntryId::of(entry)));
+            for entry in newest.iter().take(2) {
+                self.queue.note(EntryId::of(entry));
+            }
         } else if !older.is_empty() {
-            (self.queue).note_front(newest.iter().rev().map(EntryId::of).collect());
+            self.queue.note_front(newest.iter().rev().map(EntryId::of));
         }
         self.describe(older.first(), older.last().filter(|_| !read.more()))
     }
@@ -343,11 +352,11 @@ impl EtcdEntry {
         let read = (self.queue.prefix.as_bytes().to_vec(), Some(front));
         let reads = self.confirm_and_read(own, vec![read]).await?;
         let front = reads[0].kvs();
-        let older = &front[..front.partition_point(|it| layout::position(it) < own.position)];
+        let older = &front[..front.partition_point(|entry| layout::position(entry) < own.position)];
         if older.is_empty() {
             own.find_in(&reads[0]).ok_or_else(gone)?;
         }
-        (self.queue).note_front(front.iter().map(EntryId::of).collect());
+        self.queue.note_front(front.iter().map(EntryId::of));
         Ok(self.describe(older.last(), older.first()))
     }
 
@@ -368,7 +377,9 @@ impl EtcdEntry {
     ) -> Result<Vec<GetResponse>, StoreError> {
         reads.push(own.read());
         let mut answers = self.keep_alive_and_read(reads, None).await?;
-        let is_there = answers.pop().is_some_and(|it| own.find_in(&it).is_some());
+        let is_there = answers
+            .pop()
+            .is_some_and(|read| own.find_in(&read).is_some());
         is_there.then_some(answers).ok_or_else(gone)
     }
 

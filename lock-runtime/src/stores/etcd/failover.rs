@@ -49,9 +49,11 @@ impl Failover {
         &self,
         unanswered_for: Option<Duration>,
     ) -> Result<Arc<Connection>, StoreError> {
-        let healthy = |patience| Some(self.choice.current()).filter(|it| it.check_health(patience));
+        let healthy =
+            |patience| Some(self.choice.current()).filter(|current| current.check_health(patience));
         let patience = self.choice.patience;
-        // Only half counts: that renewal may have gone out late, or had part of its answer.
+        // The connection is given up after half of that time in silence. The renewal may have been
+        // sent late, or have had the answer to its first step.
         let silence = unanswered_for.map_or(Duration::MAX, |time| time / 2);
         if let Some(connection) = healthy(patience.min(silence)) {
             return Ok(connection);

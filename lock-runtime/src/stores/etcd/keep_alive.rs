@@ -32,7 +32,7 @@ pub(super) async fn send(channel: Channel, leases: &[i64]) -> Result<Vec<i64>, S
     grpc.ready().await?;
     // The requests end only when this function does: etcd's proxy drops its answers at their end.
     let (_open, closed) = oneshot::channel::<()>();
-    let requests = Vec::from_iter(leases.iter().map(|&lease| KeepAlive { lease }));
+    let requests: Vec<_> = leases.iter().map(|&lease| KeepAlive { lease }).collect();
     let requests = stream::iter(requests).chain(stream::pending());
     let requests = Request::new(requests.take_until(closed));
     let (path, codec) = (PathAndQuery::from_static(METHOD), ProstCodec::default());

@@ -1,6 +1,6 @@
 //! Where the keys are: `<prefix><escaped key>/<entry>`.
 
-use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
+use etcd_client::{GetOptions, GetResponse, KeyValue, SortOrder, SortTarget};
 
 use crate::contract::Context;
 use crate::info::{Holder, HolderInfo};
@@ -57,11 +57,12 @@ pub(super) fn older(entry: &KeyValue) -> Older {
     }
 }
 
-pub(super) fn listed(queue: &str, entry: &KeyValue) -> Listed {
-    Listed {
+pub(super) fn listing(queue: &str, read: &GetResponse) -> Vec<Listed> {
+    let listed = |entry| Listed {
         entry: older(entry),
         mode: own_mode(queue, entry).unwrap_or(Mode::Exclusive),
-    }
+    };
+    read.kvs().iter().map(listed).collect()
 }
 
 pub(super) fn position(entry: &KeyValue) -> Position {
@@ -86,6 +87,6 @@ pub(super) fn newest(count: usize) -> GetOptions {
 
 /// etcd orders keys by name, so it reads the whole queue for this, however small the count.
 fn by_age(order: SortOrder, count: usize) -> GetOptions {
-    let all = GetOptions::new().with_prefix();
-    (all.with_sort(SortTarget::Create, order)).with_limit(count as i64)
+    let some = GetOptions::new().with_prefix().with_limit(count as i64);
+    some.with_sort(SortTarget::Create, order)
 }

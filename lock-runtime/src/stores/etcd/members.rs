@@ -67,7 +67,8 @@ impl Members {
     }
 
     pub(super) async fn dial_first(&self) -> Result<Arc<Connection>, StoreError> {
-        (self.dial(fastrand::usize(..self.addresses.len()), Dial::First)).await
+        let any = fastrand::usize(..self.addresses.len());
+        self.dial(any, Dial::First).await
     }
 
     /// Tries the member of the `failed` connection last.
@@ -93,8 +94,8 @@ impl Members {
         if let Ok(Some(connection)) = timeout(self.dial_limit, race.next_success()).await {
             return Ok(Arc::new(connection));
         }
-        let problem =
-            (race.into_failure()).unwrap_or_else(|| StoreError::timed_out(self.dial_limit));
+        let silence = || StoreError::timed_out(self.dial_limit);
+        let problem = race.into_failure().unwrap_or_else(silence);
         if problem.needs_mending() {
             return Err(problem);
         }

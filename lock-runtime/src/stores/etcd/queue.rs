@@ -58,7 +58,7 @@ impl EntryId {
     /// This entry, if it is the first that a read has found.
     pub(super) fn find_in<'a>(&self, read: &'a GetResponse) -> Option<&'a KeyValue> {
         let first = read.kvs().first();
-        first.filter(|it| it.key() == &*self.name && layout::position(it) == self.position)
+        first.filter(|entry| entry.key() == &*self.name && layout::position(entry) == self.position)
     }
 }
 
@@ -89,12 +89,15 @@ impl Queue {
     }
 
     /// Notes the front of the queue, as one read showed it, the oldest first.
-    pub(super) fn note_front(&self, front: Vec<EntryId>) {
+    pub(super) fn note_front(&self, front: impl Iterator<Item = EntryId>) {
+        let front: Vec<_> = front.collect();
         let mut known = self.known.lock();
         if let Some(last) = front.last() {
             // Whatever is older than the last of them, and not among them, has gone.
-            while (known.first_key_value()).is_some_and(|(it, _)| it.position < last.position) {
-                known.pop_first();
+            while let Some(first) = known.first_entry()
+                && first.key().position < last.position
+            {
+                first.remove();
             }
         }
         known.extend(front.into_iter().map(|entry| (entry, Coverage::All)));
@@ -122,7 +125,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         let mut queues = self.queues.0.lock();
-        if (queues.get(&self.prefix)).is_some_and(|it| it.strong_count() == 0) {
+        if queues.get(&self.prefix).map(Weak::strong_count) == Some(0) {
             queues.remove(&self.prefix);
         }
     }
@@ -145,17 +148,16 @@ mod tests {
         let ahead_of = |own, most| {
             let (older, coverage) = queue.ahead_of(&entry(own), most);
             let positions = older.iter().map(|entry| entry.position.0);
-            (Vec::from_iter(positions), coverage)
+            (positions.collect::<Vec<_>>(), coverage)
         };
         // Our own waiters get their answers in any order.
-        [9, 2, 7]
-            .map(entry)
-            .into_iter()
-            .for_each(|it| queue.note(it));
+        for position in [9, 2, 7] {
+            queue.note(entry(position));
+        }
         assert_eq!(ahead_of(2, 8), (vec![], Coverage::Part));
         assert_eq!(ahead_of(9, 8), (vec![7, 2], Coverage::Part));
 
-        queue.note_front([3, 5, 7].map(entry).into());
+        queue.note_front([3, 5, 7].into_iter().map(entry));
         assert_eq!(ahead_of(7, 8), (vec![5, 3], Coverage::All));
         assert_eq!(ahead_of(7, 1), (vec![5], Coverage::Part));
         assert_eq!(ahead_of(9, 8), (vec![7, 5, 3], Coverage::Part));

@@ -162,7 +162,7 @@ impl State {
         connection: &Connection,
         round: &[(u64, EntryId)],
     ) -> Result<(), StoreError> {
-        let reads = Vec::from_iter(round.iter().map(|(_, entry)| entry.read()));
+        let reads: Vec<_> = round.iter().map(|(_, entry)| entry.read()).collect();
         let answers = connection.get_all(&reads).await?;
         let mut table = self.table.lock();
         for ((number, entry), answer) in round.iter().zip(&answers) {
@@ -236,7 +236,7 @@ impl Table {
             let seen = response.events().iter().find_map(|event| {
                 // A member that lags may report on an earlier key with the same name.
                 let is_ours =
-                    |it: &&KeyValue| it.key() == &**name && it.mod_revision() > position.0;
+                    |entry: &&KeyValue| entry.key() == &**name && entry.mod_revision() > position.0;
                 let entry = event.kv().filter(is_ours)?;
                 match event.event_type() {
                     EventType::Delete => Some(Seen::Gone),

@@ -92,7 +92,7 @@ impl Lock {
         let reserved = self
             .claims
             .values()
-            .filter(|it| it.state == State::Reserved);
+            .filter(|claim| claim.state == State::Reserved);
         reserved.map(|claim| &claim.asker)
     }
 
@@ -131,8 +131,8 @@ impl Lock {
 
     /// Removes and wakes every holder, and says whether there was one.
     pub(super) fn remove_holders(&mut self) -> bool {
-        let held = self.claims.values().filter(|it| it.token().is_some());
-        let holders = Vec::from_iter(held.map(|claim| claim.asker.clone()));
+        let held = self.claims.values().filter(|claim| claim.token().is_some());
+        let holders: Vec<_> = held.map(|claim| claim.asker.clone()).collect();
         for holder in &holders {
             self.remove(&holder.id());
             holder.wake();
@@ -145,7 +145,7 @@ impl Lock {
     pub(super) fn expire(&mut self, now: Instant) {
         while let Some((_, number)) = self.expiries.first().filter(|(at, _)| *at <= now) {
             let claim = self.remove(&self.claims[number].asker.id());
-            if let Some(claim) = claim.filter(|it| it.state == State::Reserved) {
+            if let Some(claim) = claim.filter(|claim| claim.state == State::Reserved) {
                 claim.asker.wake();
             }
         }
@@ -166,7 +166,11 @@ impl Lock {
         let own = self.place_numbers.get(&asker.id()).unwrap_or(&u64::MAX);
         let ahead = self.queue.range(..own).map(|(_, waiter)| waiter);
         let live = ahead.filter(|waiter| self.alive_until(waiter) > Some(now));
-        admission::admits(asker.mode, self.tally.load(), live.map(|it| it.mode))
+        admission::admits(
+            asker.mode,
+            self.tally.load(),
+            live.map(|waiter| waiter.mode),
+        )
     }
 
     /// Reserves room for each waiter whose turn has come, and wakes it.
@@ -219,10 +223,11 @@ impl Lock {
     pub(super) fn refusal(&self, now: Instant) -> Taken {
         let oldest = self.claims.values().next();
         let holder = oldest.filter(|claim| claim.token().is_some());
+        let first_expiry = self.expiries.first();
         Taken {
             holder: holder.map(|claim| claim.asker.context.holder.clone()),
             pushed: true,
-            ask_within: (self.expiries.first()).map_or(POLL, |(at, _)| POLL.min(*at - now)),
+            ask_within: first_expiry.map_or(POLL, |(at, _)| POLL.min(*at - now)),
         }
     }
 
@@ -241,7 +246,7 @@ impl Lock {
                 value: claim.asker.value.clone(),
             })
         };
-        let holders = Vec::from_iter(live.filter_map(describe));
+        let holders: Vec<_> = live.filter_map(describe).collect();
         (!holders.is_empty()).then(|| LockInfo::new(key, holders, Some(self.queue.len())))
     }
 }

@@ -16,7 +16,8 @@ use tokio::runtime::{self, Handle};
 pub(crate) use self::table::Table;
 use crate::connect::url::{StoreUrl, UrlError};
 use crate::contract::{
-    Abilities, Acquire, Admin, Calls, Connector, Context, Page, Release, Renew, Store, StoreError,
+    Abilities, Acquire, Admin, Calls, Connector, Context, Page, Release, Renew, Request, Store,
+    StoreError,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
@@ -81,9 +82,13 @@ impl Connector for MemoryConnector {
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
         let table = match self.name.clone() {
             None => new_table(),
-            Some(name) => (NAMED.get().lock().entry((name, Handle::current().id())))
-                .or_insert_with(new_table)
-                .clone(),
+            Some(name) => {
+                let (mut tables, runtime) = (NAMED.get().lock(), Handle::current().id());
+                tables
+                    .entry((name, runtime))
+                    .or_insert_with(new_table)
+                    .clone()
+            }
         };
         let context = self.context.clone();
         let store = Arc::new(MemoryStore { table, context });
@@ -110,11 +115,7 @@ async fn sweep(store: Weak<MemoryStore>) {
 }
 
 impl MemoryStore {
-    fn carry_out<R: crate::contract::Request>(
-        &self,
-        calls: &Calls<R>,
-        apply: impl Fn(&mut Table, &R) -> R::Answer,
-    ) {
+    fn carry_out<R: Request>(&self, calls: &Calls<R>, apply: impl Fn(&mut Table, &R) -> R::Answer) {
         let mut table = self.table.lock();
         let answers: Vec<_> = calls
             .iter()

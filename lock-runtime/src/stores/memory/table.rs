@@ -58,7 +58,10 @@ impl Table {
             let (token, tokens) = if let Some(State::Held(token)) = state {
                 lock.change(&id, |own| own.expires = own.expires.max(expires));
                 (token, 1)
-            } else if state.map_or_else(|| lock.admits(&asker, now), |it| it == State::Reserved) {
+            } else if state.map_or_else(
+                || lock.admits(&asker, now),
+                |state| state == State::Reserved,
+            ) {
                 let token = *last_token + 1;
                 *last_token += u64::from(tokens);
                 lock.add(Claim {
@@ -84,7 +87,7 @@ impl Table {
     pub(crate) fn renew(&mut self, context: &Context, request: &Renew) -> Renewed {
         let id = (context.client.clone(), request.owner);
         self.with_lock(context, &request.key, |lock, _, now| {
-            if (lock.claim(&id)).is_none_or(|own| own.state != State::Held(request.token)) {
+            if lock.claim(&id).map(|own| own.state) != Some(State::Held(request.token)) {
                 return Renewed::NotOwner;
             }
             lock.change(&id, |own| {
@@ -141,7 +144,8 @@ impl Table {
             |key| Bound::Excluded(name(key)),
         );
         let now = Instant::now();
-        (self.locks.range((start, Bound::Unbounded)))
+        self.locks
+            .range((start, Bound::Unbounded))
             .map_while(|(name, lock)| Some((name.strip_prefix(&*context.prefix)?, lock)))
             .take_while(move |(key, _)| key.starts_with(prefix))
             .filter_map(move |(key, lock)| lock.info(key, now))
@@ -155,7 +159,8 @@ impl Table {
         key: &str,
     ) -> impl Iterator<Item = crate::contract::Owner> {
         let lock = self.locks.get(&format!("{}{key}", context.prefix));
-        (lock.into_iter().flat_map(Lock::reserved))
+        lock.into_iter()
+            .flat_map(Lock::reserved)
             .filter(|asker| asker.context.client == context.client)
             .map(|asker| asker.owner)
     }

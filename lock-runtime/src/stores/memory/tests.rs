@@ -103,7 +103,7 @@ fn outcome(case: &Case) -> Outcome {
 #[tokio::test(start_paused = true)]
 async fn the_table_follows_the_admission_rule() {
     advance(LEASE).await;
-    for case in CASES.iter().filter(|it| it.stored != [Stored::Foreign]) {
+    for case in CASES.iter().filter(|case| case.stored != [Stored::Foreign]) {
         assert_eq!(outcome(case), case.outcome, "{case:?}");
     }
 }

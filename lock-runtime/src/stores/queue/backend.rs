@@ -89,7 +89,8 @@ pub(crate) struct Position(pub i64);
 impl Position {
     /// The fencing token, if it fits 53 bits.
     pub(crate) fn token(self) -> Option<u64> {
-        (u64::try_from(self.0).ok()).filter(|token| (1..1 << 53).contains(token))
+        let token = u64::try_from(self.0).ok();
+        token.filter(|token| (1..1 << 53).contains(token))
     }
 }
 

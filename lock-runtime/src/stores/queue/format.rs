@@ -46,7 +46,7 @@ pub(crate) fn entry_mode(name: &str) -> Option<Mode> {
     let (id, mode) = match name.strip_prefix(WITH_MODE) {
         Some(id) => (
             suffix::split(id).0,
-            Some(suffix::mode(id)).filter(|it| !it.is_exclusive())?,
+            Some(suffix::mode(id)).filter(|mode| !mode.is_exclusive())?,
         ),
         None => (name.strip_prefix(EXCLUSIVE)?, Mode::Exclusive),
     };

@@ -24,8 +24,8 @@ use crate::mode::Mode;
 /// A waiter that polls lists the queue again after this long, in case a watch event was lost.
 const FRESH_FOR: Duration = Duration::from_millis(400);
 
-/// How many entries are watched beyond those of which one must go. If that covers all that are ahead,
-/// a hand-off needs no listing.
+/// With `limit = 2`, a waiter need watch only the two entries before its own. But if no more than this
+/// many others are ahead, it watches them too. It then knows when it is admitted, without a listing.
 const SPARE_WATCHES: usize = 64;
 
 /// Where the limit is higher than this, a holder that is not watched is seen to go at the next poll.
@@ -95,7 +95,8 @@ impl<E: Entry> Front<E> {
         let known = || {
             let state = self.state.lock();
             let is_fresh = state.listed_at.is_some_and(|at| at.elapsed() < FRESH_FOR);
-            (state.listing.admits(waiter)).filter(|is_admitted| *is_admitted || is_fresh)
+            let verdict = state.listing.admits(waiter);
+            verdict.filter(|is_admitted| *is_admitted || is_fresh)
         };
         if let Some(is_admitted) = known() {
             return Ok(is_admitted);
@@ -226,7 +227,8 @@ impl Listing {
 
     /// In a queue that was made anew, an owner's next entry can have the very name of its last.
     fn find_own(&self, name: &[u8], own: Position) -> Option<usize> {
-        (self.find(name, Some(own))).filter(|_| Some(own) <= self.as_of)
+        let rank = self.find(name, Some(own));
+        rank.filter(|_| Some(own) <= self.as_of)
     }
 
     /// It gives `None` if the waiter is not in the listing.
@@ -263,7 +265,7 @@ impl Listing {
             load = load.with(older.mode);
             nearest.push(older);
         }
-        let rest = Vec::from_iter(ahead.take(SPARE_WATCHES + 1));
+        let rest: Vec<_> = ahead.take(SPARE_WATCHES + 1).collect();
         let is_all = rest.len() <= SPARE_WATCHES;
         nearest.extend(rest.into_iter().filter(|_| is_all));
         (nearest, is_all)
@@ -295,7 +297,9 @@ mod tests {
 
     fn watched(listing: &Listing, rank: usize) -> (Vec<usize>, bool) {
         let (entries, is_all) = listing.in_the_way_of(rank);
-        let ranks = entries.iter().map(|it| listing.ranks[&it.entry.name]);
+        let ranks = entries
+            .iter()
+            .map(|listed| listing.ranks[&listed.entry.name]);
         (ranks.collect(), is_all)
     }
 

@@ -14,7 +14,7 @@ use crate::contract::StoreError;
 #[derive(Default)]
 pub(crate) struct History {
     latest: AtomicI64,
-    /// It stays when the store has passed `latest` again, since other clients may have seen more.
+    /// It is never cleared. The store may pass `latest` again, but other clients may have seen higher tokens.
     fault: OnceLock<StoreError>,
 }
 

@@ -45,7 +45,8 @@ impl<E: Entry, T: Copy> SameLease<'_, E, T> {
             Err(error) if error.failure != Failure::Void => Err(error.clone()),
             _ => Ok(Renewed::NotOwner),
         };
-        (self.expected.iter().enumerate())
+        let expected = self.expected.iter().enumerate();
+        expected
             .map(|(index, &(own, label))| (label, answer(index, own)))
             .collect()
     }

@@ -128,19 +128,15 @@ impl Rounds {
 
         let replies = self.link.send(Message::Many(&pipeline)).await;
         let replies = replies.map(|replies| replies.into_sequence().unwrap_or_default());
-        let confirmed = replies
-            .as_ref()
-            .map_err(StoreError::clone)
-            .and_then(|r| self.check_count(r.last()));
+        let reply_at = |index| {
+            let replies = replies.as_ref().map_err(StoreError::clone)?;
+            Ok(Reply {
+                value: replies.get(index).cloned().unwrap_or(Value::Nil),
+                confirmed: self.check_count(replies.last()),
+            })
+        };
         for (index, caller) in callers {
-            let reply = replies
-                .as_ref()
-                .map_err(StoreError::clone)
-                .map(|replies| Reply {
-                    value: replies.get(index).cloned().unwrap_or(Value::Nil),
-                    confirmed: confirmed.clone(),
-                });
-            let _ = caller.send(reply);
+            let _ = caller.send(reply_at(index));
         }
         number
     }

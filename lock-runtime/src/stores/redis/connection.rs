@@ -12,7 +12,7 @@ use super::dialer::{DialError, Dialer};
 use super::error;
 use super::error_reply::ErrorReply;
 use super::role::{Role, RoleCheck, Verdict};
-use super::wire::{Closed, Wire, Writing};
+use super::wire::{Closed, Wire};
 use crate::connect::socket::Target;
 use crate::contract::{Failure, StoreError};
 
@@ -47,7 +47,7 @@ impl Endpoint {
         let mut wire = self.open().await?;
         let checks = match self.expects {
             Role::Primary => &RoleCheck::ALL[..],
-            Role::ClusterNode | Role::Sentinel => &[],
+            Role::Any => &[],
         };
         let mut postponed = None;
         for &check in checks {
@@ -75,13 +75,9 @@ impl Endpoint {
 
     /// Ends with a round trip, so that no request goes to a server that only accepts connections.
     async fn open(&self) -> Result<Wire, DialError> {
-        let writing = match self.expects {
-            Role::Primary | Role::Sentinel => Writing::Eager,
-            Role::ClusterNode => Writing::Gathered,
-        };
         let start = |socket| {
             let interruptions = self.interruptions.clone();
-            Wire::start(socket, writing, move || interruptions.send_replace(()))
+            Wire::start(socket, move || interruptions.send_replace(()))
         };
         let wire = self.dialer.open(&self.target, start).await?;
         let pong = self.ask(&wire, &redis::cmd("PING")).await?;

@@ -47,7 +47,7 @@ impl TakenLock {
         };
         for line in text.lines() {
             let (entry, left) = line.rsplit_once(' ').unwrap_or((line, ""));
-            match Vec::from_iter(entry.splitn(5, ':'))[..] {
+            match entry.splitn(5, ':').collect::<Vec<_>>()[..] {
                 [_, "r", owner, ..] => lock.reserved_for = Some(owner.to_owned()),
                 [_, _, owner, token, process] => {
                     let id = suffix::split(owner).0.to_owned();
@@ -63,7 +63,10 @@ impl TakenLock {
     pub(super) fn refusal(&self, pushed: bool, poll: Duration) -> Taken {
         let expiry = self.lease_left.map(|left| left + Duration::from_millis(1));
         Taken {
-            holder: self.holders.values().find_map(|it| it.process.clone()),
+            holder: self
+                .holders
+                .values()
+                .find_map(|holder| holder.process.clone()),
             pushed,
             ask_within: expiry.map_or(poll, |expiry| expiry.min(poll)),
         }

@@ -39,7 +39,9 @@ impl<'a> ErrorReply<'a> {
         };
         let is_line_number = |c: char| c.is_ascii_digit() || matches!(c, ' ' | ':');
         let inner = wrapped.trim_start_matches(is_line_number);
-        let coded = inner.strip_prefix('-').and_then(|it| it.split_once(' '));
+        let coded = inner
+            .strip_prefix('-')
+            .and_then(|rest| rest.split_once(' '));
         let (code, details) = coded.unwrap_or(("ERR", inner));
         Self { code, details }
     }
@@ -50,7 +52,7 @@ impl<'a> ErrorReply<'a> {
     }
 
     /// Only a replica gives it.
-    pub(super) fn is_replicas(self) -> bool {
+    pub(super) fn is_from_replica(self) -> bool {
         matches!(self.code, "READONLY" | "MASTERDOWN")
             || self.details.starts_with("WAIT cannot be used with")
     }

@@ -20,7 +20,7 @@ use super::router::Router;
 use crate::contract::{Context, Owner};
 
 const TICK: Duration = Duration::from_millis(250);
-/// That makes a survey due at every second tick.
+/// A server is surveyed once its last survey is this old, which is at every second tick.
 const SURVEY_AFTER: Duration = Duration::from_millis(400);
 /// A connection that owes a survey's answer is replaced once it has been silent for this long.
 const LONGEST_SILENCE: Duration = Duration::from_millis(900);
@@ -49,7 +49,8 @@ impl Holders {
         }
     }
 
-    /// How often all have been asked to renew. A grant that was on its way at the time has missed that.
+    /// How many times [`renew_all`](Self::renew_all) has run. If that changes while an acquire is in
+    /// flight, its owner was not yet a holder to be woken, and needs a renewal of its own.
     pub(super) fn alarms(&self) -> u64 {
         self.alarms.load(Ordering::Relaxed)
     }

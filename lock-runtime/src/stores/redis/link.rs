@@ -264,6 +264,6 @@ fn calls_for_new_connection(reply: &Value) -> bool {
     match reply {
         Value::Array(replies) => replies.iter().any(calls_for_new_connection),
         _ => ErrorReply::in_reply(reply)
-            .is_some_and(|refusal| refusal.is_replicas() || refusal.needs_login()),
+            .is_some_and(|refusal| refusal.is_from_replica() || refusal.needs_login()),
     }
 }

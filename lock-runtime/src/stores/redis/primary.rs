@@ -65,7 +65,7 @@ impl PrimaryStore {
         }
     }
 
-    /// Answers the requests of one script call, but for the grants that it returns.
+    /// Answers the requests of one script call. Grants that must first be renewed are returned instead.
     fn settle(
         &self,
         result: CallResult,
@@ -74,7 +74,7 @@ impl PrimaryStore {
         acquires: &Calls<Acquire>,
     ) -> Option<Unconfirmed> {
         let (holders, delay_ends) = (&self.router.holders, result.delay_ends);
-        // After an alarm, the grant may be the last word of a server that has gone.
+        // If the server has been replaced since the request went out, the grant may be from the old one.
         let needs_renewal = self.replicas > 0 || delay_ends.is_some() || holders.alarms() != alarms;
         let pushed = self.router.receives_wakeups();
         let (mut released, mut acquired, mut grants) = (Vec::new(), Vec::new(), Vec::new());
@@ -155,7 +155,8 @@ impl PrimaryStore {
                 acquires.answer(result.into_outcomes().map(answer))
             })
             .await;
-        // An owner that is still waiting for its grant takes no notice of an alarm.
+        // If the server was replaced meanwhile, these owners were not holders yet, and so have ignored
+        // the request to renew.
         if self.router.holders.alarms() != alarms {
             for (index, _) in &grants {
                 self.router.context.wake(acquires[*index].owner);

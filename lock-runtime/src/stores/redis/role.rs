@@ -14,9 +14,8 @@ use super::error_reply::ErrorReply;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Primary,
-    /// It needs no check, since a cluster's replicas redirect every script.
-    ClusterNode,
-    Sentinel,
+    /// A sentinel holds no locks, and a cluster's replicas redirect every script. So neither is checked.
+    Any,
 }
 
 /// A command whose reply shows a server's role.
@@ -62,7 +61,7 @@ impl RoleCheck {
                     None => Verdict::Unknown,
                 }
             }
-            _ if ErrorReply::in_reply(reply).is_some_and(ErrorReply::is_replicas) => {
+            _ if ErrorReply::in_reply(reply).is_some_and(ErrorReply::is_from_replica) => {
                 Verdict::Replica
             }
             _ => Verdict::Unknown,

@@ -151,7 +151,11 @@ impl Router {
     /// A renewal of `key` has gone unanswered for this long.
     pub(super) fn note_silence(&self, key: &str, period: Duration) {
         let slot = self.names().slot(key);
-        let moving = self.moving.lock().clone().filter(|(it, _)| *it == slot);
+        let moving = self
+            .moving
+            .lock()
+            .clone()
+            .filter(|(moving, _)| *moving == slot);
         let target = moving.and_then(|(_, node)| node.upgrade());
         for node in self.topology.primary(slot).into_iter().chain(target) {
             node.discard_if_silent(period);
@@ -161,23 +165,12 @@ impl Router {
 
     /// Runs the requests, and hands over each call's outcomes as they come.
     pub(super) async fn run(&self, ops: &[Op], mut deliver: impl FnMut(CallResult)) {
-        let mut groups = self.groups(ops);
-        if groups.len() == 1
-            && let Some(only) = groups.pop()
-        {
-            match self.run_group(ops, only).await {
-                Ok(result) => return deliver(result),
-                Err(Split(pieces)) => groups = pieces,
-            }
-        }
-        let mut calls: FuturesUnordered<_> =
-            groups.into_iter().map(|g| self.run_group(ops, g)).collect();
+        let run = |group| self.run_group(ops, group);
+        let mut calls: FuturesUnordered<_> = self.groups(ops).into_iter().map(run).collect();
         while let Some(call) = calls.next().await {
             match call {
                 Ok(result) => deliver(result),
-                Err(Split(pieces)) => {
-                    calls.extend(pieces.into_iter().map(|g| self.run_group(ops, g)))
-                }
+                Err(Split(pieces)) => calls.extend(pieces.into_iter().map(run)),
             }
         }
     }
@@ -310,9 +303,13 @@ impl Router {
     fn split(&self, ops: &[Op], group: &Group, refusal: ErrorReply<'_>) -> Option<Vec<Group>> {
         let (slot, is_moving) = (group.slot, refusal.code == "TRYAGAIN");
         // A lock must not change without its holders' records, which are in another key.
-        let works_alone = |action: Action| match self.is_recording() {
-            true => matches!(action, Action::Inspect),
-            false => !action.needs_counter(),
+        let works_alone = |action: Action| {
+            matches!(action, Action::Inspect) || !(self.is_recording() || action.needs_counter())
+        };
+        let alone = |index, scope| Group {
+            indices: vec![index],
+            scope,
+            slot,
         };
         match (group.scope, &*group.indices) {
             (KeyScope::Server, _) if refusal.is_about_slots() => {
@@ -321,22 +318,11 @@ impl Router {
             }
             // A slot that is moving accepts several keys only if one node has them all. And a key
             // that the user has no right to must not fail the others in its call.
-            (scope, indices @ [_, _, ..]) if is_moving || refusal.is_about_key_rights() => Some(
-                indices
-                    .iter()
-                    .map(|i| Group {
-                        indices: vec![*i],
-                        scope,
-                        slot,
-                    })
-                    .collect(),
-            ),
+            (scope, indices @ [_, _, ..]) if is_moving || refusal.is_about_key_rights() => {
+                Some(indices.iter().map(|index| alone(*index, scope)).collect())
+            }
             (KeyScope::Slot(_), &[only]) if is_moving && works_alone(ops[only].action) => {
-                Some(vec![Group {
-                    indices: vec![only],
-                    scope: KeyScope::LockAlone,
-                    slot,
-                }])
+                Some(vec![alone(only, KeyScope::LockAlone)])
             }
             _ => None,
         }

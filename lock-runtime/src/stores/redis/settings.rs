@@ -14,7 +14,7 @@ use crate::connect::login::Login;
 use crate::connect::login::LoginSource;
 use crate::connect::socket::Target;
 use crate::connect::tls::{TlsSettings, Verify};
-use crate::connect::url::{Address, Risk, SERVER_PARAMETERS, StoreUrl, UrlError};
+use crate::connect::url::{Address, Host, Risk, SERVER_PARAMETERS, StoreUrl, UrlError};
 use crate::contract::timeouts::{dial_limit, request_limit};
 use crate::contract::{Context, StoreError};
 use crate::limits;
@@ -208,8 +208,8 @@ fn address(url: &StoreUrl) -> Result<Address, UrlError> {
 }
 
 fn socket(url: &StoreUrl, dialer: &Dialer) -> Result<Target, UrlError> {
-    let is_here = (url.hosts.iter()).all(|host| host.name == "localhost" && host.port.is_none());
-    if !is_here || url.path.is_empty() || dialer.tls.is_some() {
+    let is_here = |host: &Host| host.name == "localhost" && host.port.is_none();
+    if !url.hosts.iter().all(is_here) || url.path.is_empty() || dialer.tls.is_some() {
         return Err(UrlError::new(
             "a socket takes a path, and no host or TLS, as in redis+unix:///run/redis.sock",
         ));
@@ -256,7 +256,7 @@ mod tests {
 
     #[test]
     fn an_empty_host_or_port_is_the_default_one() {
-        let address = |url: &str| address(&url.parse().unwrap()).map(|it| it.to_string());
+        let address = |url: &str| address(&url.parse().unwrap()).map(|address| address.to_string());
         for (url, expected) in [
             ("redis:///2", "127.0.0.1:6379"),
             ("redis://:secret@", "127.0.0.1:6379"),

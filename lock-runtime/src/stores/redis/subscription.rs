@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::dialer::{DialError, Dialer};
 use super::error_reply::ErrorReply;
-use super::wire::{Subscriber, Wire, Writing};
+use super::wire::{Subscriber, Wire};
 use crate::connect::backoff::Backoff;
 use crate::connect::socket::Target;
 use crate::connect::task::Task;
@@ -100,7 +100,7 @@ impl Listener {
         let closed = Arc::new(Notify::new());
         let start = |socket| {
             let closed = closed.clone();
-            Wire::start(socket, Writing::Eager, move || closed.notify_one())
+            Wire::start(socket, move || closed.notify_one())
         };
         let wire = match self.dialer.open(server, start).await {
             Ok(wire) => wire,

@@ -87,7 +87,7 @@ impl Node {
     pub(super) fn is_surveyed_within(&self, period: Duration) -> bool {
         let last = self.surveys.last.lock();
         let is_recent = |last: &Survey| last.sent.elapsed() < period;
-        (last.as_ref()).is_some_and(|last| is_recent(last) && self.link.is_open(&last.connection))
+        matches!(&*last, Some(last) if is_recent(last) && self.link.is_open(&last.connection))
     }
 }
 
@@ -202,7 +202,8 @@ impl Router {
         if unchanged.is_none() || begins_recording {
             self.holders.renew_all(&self.context);
         }
-        let left = (self.precautions.restart_delay).saturating_sub(age.unwrap_or_default());
+        let delay = self.precautions.restart_delay;
+        let left = delay.saturating_sub(age.unwrap_or_default());
         *node.surveys.last.lock() = Some(Survey {
             server_id: id.into(),
             connection,

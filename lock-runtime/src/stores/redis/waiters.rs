@@ -49,12 +49,15 @@ impl Waiters {
     /// The longest time until a waiter that has been refused this key asks again.
     pub(super) fn poll_within(&self, key: &Key, pushed: bool) -> Duration {
         let by_key = self.by_key.lock();
-        // A slow answer to a rare poll would have all the key's other waiters woken.
-        let is_alone = || by_key.get(key).is_some_and(|it| it.owners.len() == 1);
-        match pushed && by_key.len() > MANY_KEYS && is_alone() {
-            true => POLL_AMONG_MANY,
-            false => POLL,
-        }
+        // If the key had other waiters here, a rare poll that is answered slowly would pass
+        // `LONGEST_SAFE_GAP`, and they would all be woken.
+        let is_alone = || {
+            by_key
+                .get(key)
+                .is_some_and(|waiters| waiters.owners.len() == 1)
+        };
+        let may_rest = pushed && by_key.len() > MANY_KEYS && is_alone();
+        if may_rest { POLL_AMONG_MANY } else { POLL }
     }
 
     /// Notes that an acquire, sent at `sent`, was refused. Each server that refused it has given

@@ -31,20 +31,9 @@ pub(super) type Closed = Arc<io::Error>;
 /// One for each command of a message.
 pub(super) type Replies = SmallVec<[Value; 2]>;
 
-/// When to write a message that is sent from the background thread. One that is sent from a caller's
-/// thread is always written at once.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Writing {
-    /// At once, unless an earlier one has no answer yet.
-    Eager,
-    /// When the task next runs. So a batch for a cluster costs one system call, not one for each slot.
-    Gathered,
-}
-
 pub(super) type Subscriber = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
 pub(super) struct Wire {
-    writing: Writing,
     state: Arc<State>,
     _task: Task,
 }
@@ -66,11 +55,7 @@ struct Open {
 impl Wire {
     /// Call this on the background thread. It calls `on_close` when the connection has failed, or the
     /// server has closed it.
-    pub(super) fn start(
-        socket: Socket,
-        writing: Writing,
-        on_close: impl FnOnce() + Send + 'static,
-    ) -> Self {
+    pub(super) fn start(socket: Socket, on_close: impl FnOnce() + Send + 'static) -> Self {
         let state = Arc::new(Mutex::new(Ok(Open {
             socket,
             unsent: Vec::new(),
@@ -90,11 +75,7 @@ impl Wire {
             }
             on_close();
         });
-        Self {
-            writing,
-            state,
-            _task,
-        }
+        Self { state, _task }
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -131,8 +112,8 @@ impl Wire {
                 count > 0,
                 "an empty message would get the next one's replies"
             );
-            let gathers = self.writing == Writing::Gathered || !open.awaited.is_empty();
-            let is_left = gathers && thread::current().id() == open.thread;
+            // The task runs next on its own thread, and writes all that has gathered in one system call.
+            let is_left = thread::current().id() == open.thread;
             open.awaited.push_back((count, sender));
             // After a failure the task reads first, since the server may have said why it hung up.
             if is_next && (is_left || matches!(open.poll_write(), Poll::Ready(Err(_)))) {
@@ -289,7 +270,7 @@ mod tests {
     /// A connection whose socket holds `room` bytes, the server's end, and word of its close.
     fn connect(room: usize) -> (Wire, DuplexStream, oneshot::Receiver<()>) {
         let ((near, far), (tell, closed)) = (duplex(room), oneshot::channel());
-        let wire = Wire::start(Box::new(near), Writing::Eager, || tell.send(()).unwrap());
+        let wire = Wire::start(Box::new(near), || tell.send(()).unwrap());
         (wire, far, closed)
     }
 

@@ -27,8 +27,8 @@ async fn head(client: &Client, queue: &Queue) -> Result<Option<Head>, StoreError
         }
         let holding = queue::holding(&entries);
         let holders = holding.iter().map(|listed| holder(client, queue, listed));
-        let holders = try_join_all(Vec::from_iter(holders)).await?;
-        let holders = Vec::from_iter(holders.into_iter().flatten());
+        let holders = try_join_all(holders.collect::<Vec<_>>()).await?;
+        let holders: Vec<_> = holders.into_iter().flatten().collect();
         // If they have all gone meanwhile, others may hold the lock now.
         if !holders.is_empty() {
             let waiters = entries.len() - holding.len();

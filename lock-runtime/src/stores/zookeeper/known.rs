@@ -47,7 +47,7 @@ impl KnownQueues {
         self.0.lock().entry(queue.path.clone()).or_default().clone()
     }
 
-    /// The last waiter to leave takes the knowledge with it.
+    /// What is known of a queue is dropped when its last waiter leaves.
     pub(super) fn leave(&self, queue: &Queue, known: Arc<KnownQueue>) {
         let mut queues = self.0.lock();
         if Arc::strong_count(&known) == 2 {
@@ -118,8 +118,8 @@ impl Search<'_> {
     /// A stale list is safe. If it has our node, it has every older one that still exists.
     async fn list(&self, own: i32) -> Result<(Option<String>, Vec<String>), StoreError> {
         let listing = found(self.client.get_children(&self.queue.path).await)?;
-        let (names, stat) =
-            (listing.filter(|(names, _)| names.contains(&self.own.name))).ok_or_else(deleted)?;
+        let with_ours = listing.filter(|(names, _)| names.contains(&self.own.name));
+        let (names, stat) = with_ours.ok_or_else(deleted)?;
         let mut listed = Contenders {
             complete_to: Some(Position(stat.pzxid)),
             ..Contenders::default()

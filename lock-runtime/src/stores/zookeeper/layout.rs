@@ -32,7 +32,12 @@ pub(super) struct Queue {
 
 impl Layout {
     pub(super) fn new(url: &StoreUrl, context: Context) -> Result<Self, UrlError> {
-        if url.path.split('/').skip(1).any(|it| fault(it).is_some()) {
+        if url
+            .path
+            .split('/')
+            .skip(1)
+            .any(|segment| fault(segment).is_some())
+        {
             return Err(UrlError::new(
                 "the chroot must be a ZooKeeper path, without `//`, `.`, `..`, control characters \
                  or emoji",

@@ -38,18 +38,22 @@ pub(super) fn own_sequence(queue: &Queue, name: &str) -> Result<i32, StoreError>
 /// The nodes that contend in a queue.
 pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Snapshot, StoreError> {
     let (names, stat) = found(client.get_children(&queue.path).await)?.unzip();
-    let (mut names, as_of) = (names.unwrap_or_default(), stat.map(|it| Position(it.pzxid)));
+    let (mut names, as_of) = (
+        names.unwrap_or_default(),
+        stat.map(|stat| Position(stat.pzxid)),
+    );
     names.retain(|name| queue.recipe.contender(name).is_some());
     let sequence = |name: &String| queue.recipe.sequence(name).map(i64::from);
-    let ranks = match names.iter().map(sequence).collect::<Option<Vec<_>>>() {
-        Some(sequences) => Vec::from_iter(sequences.into_iter().map(Some)),
+    let ranks: Vec<_> = match names.iter().map(sequence).collect::<Option<Vec<_>>>() {
+        Some(sequences) => sequences.into_iter().map(Some).collect(),
         // Only its `czxid` says where a node in an unknown format stands.
-        None => (positions(client, queue, &names).await?.into_iter())
-            .map(|position| Some(position?.0))
-            .collect(),
+        None => {
+            let positions = positions(client, queue, &names).await?;
+            positions.into_iter().map(|own| Some(own?.0)).collect()
+        }
     };
     let ranked = ranks.into_iter().zip(names);
-    let mut ranked = Vec::from_iter(ranked.filter(|(rank, _)| rank.is_some()));
+    let mut ranked: Vec<_> = ranked.filter(|(rank, _)| rank.is_some()).collect();
     ranked.sort_unstable();
 
     let mut entries = Vec::with_capacity(ranked.len());
@@ -108,7 +112,9 @@ pub(super) async fn own_positions(
 ) -> Result<Vec<Option<Position>>, StoreError> {
     let read = async |paths: &[String]| {
         let mut reader = client.new_multi_reader();
-        (paths.iter()).try_for_each(|path| reader.add_get_data(path))?;
+        for path in paths {
+            reader.add_get_data(path)?;
+        }
         let mut positions = Vec::with_capacity(paths.len());
         let results = reader.commit().await?;
         if results.len() != paths.len() {
@@ -125,8 +131,8 @@ pub(super) async fn own_positions(
         }
         Ok::<_, Error>(positions)
     };
-    let reads = paths.chunks(PATHS_PER_READ).map(read);
-    Ok(try_join_all(Vec::from_iter(reads)).await?.concat())
+    let reads: Vec<_> = paths.chunks(PATHS_PER_READ).map(read).collect();
+    Ok(try_join_all(reads).await?.concat())
 }
 
 /// Makes a queue of kazoo's or Curator's, and the nodes between it and the chroot, as that client
@@ -143,8 +149,9 @@ pub(super) async fn make_queue(
         Recipe::Own | Recipe::Curator => CreateMode::Container,
     });
     let slashes = queue.path.match_indices('/').map(|(index, _)| index);
-    let ends = (slashes.filter(|end| *end > root.len())).chain([queue.path.len()]);
-    let creates: Vec<_> = ends
+    let creates: Vec<_> = slashes
+        .filter(|end| *end > root.len())
+        .chain([queue.path.len()])
         .map(|end| client.create(&queue.path[..end], &[], &options))
         .collect();
     let outcomes = join_all(creates).await;

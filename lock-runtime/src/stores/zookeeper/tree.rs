@@ -24,7 +24,7 @@ pub(super) async fn held_keys(
     let (prefix, cursor) = (&*layout.context.prefix, cursor.unwrap_or_default());
     let wanted = format!("{prefix}{key_prefix}");
     let may_lead_to_more = |path: &str| {
-        let is_above_wanted = (wanted.strip_prefix(path)).is_some_and(|it| it.starts_with('/'));
+        let is_above_wanted = wanted.starts_with(&format!("{path}/"));
         (path.starts_with(&wanted) || is_above_wanted)
             && (path > cursor || cursor.starts_with(path))
             && layout.queue_at(path).path != RESERVED
@@ -42,8 +42,8 @@ pub(super) async fn held_keys(
         let listings =
             try_join_all(batch.iter().map(|path| children(client, layout, path))).await?;
         for (path, names) in batch.into_iter().zip(listings) {
-            let (contenders, below): (Vec<_>, Vec<_>) =
-                (names.into_iter()).partition(|name| layout.recipe.contender(name).is_some());
+            let contends = |name: &String| layout.recipe.contender(name).is_some();
+            let (contenders, below): (Vec<_>, Vec<_>) = names.into_iter().partition(contends);
             let below = below.into_iter().map(|name| match path.as_str() {
                 "" => name,
                 _ => format!("{path}/{name}"),
@@ -57,7 +57,10 @@ pub(super) async fn held_keys(
 
     let has_more = !unread.is_empty() || is_held.len() > PAGE;
     let page: Vec<_> = is_held.into_iter().take(PAGE).collect();
-    let next = page.last().filter(|_| has_more).map(|it| it.0.clone());
+    let next = page
+        .last()
+        .filter(|_| has_more)
+        .map(|(path, _)| path.clone());
     let held = page.iter().filter(|(_, is_held)| *is_held);
     let keys = held.map(|(path, _)| path[prefix.len()..].to_owned());
     Ok((keys.collect(), next))

@@ -58,7 +58,10 @@ impl TlsSettings {
         };
         match timeout(READ_AGAIN_WITHIN, fresh).await {
             Ok(Ok(tls)) => Ok(tls),
-            _ => self.on_blocking_thread(|it| Tls::new(it, files)).await,
+            _ => {
+                self.on_blocking_thread(|settings| Tls::new(settings, files))
+                    .await
+            }
         }
     }
 

@@ -153,7 +153,8 @@ impl Acquirer {
             self.tickets.lock().remove(&owner);
             self.quorum.holders.lock().insert(owner);
             let last_token = token + u64::from(tokens) - 1;
-            (self.quorum.last_token).fetch_max(last_token, Ordering::Relaxed);
+            let highest = &self.quorum.last_token;
+            highest.fetch_max(last_token, Ordering::Relaxed);
             Op::from(&acquires[index]).then(Action::Confirm {
                 lease,
                 token,
@@ -163,15 +164,16 @@ impl Acquirer {
         let answer = |position: usize, votes: &Votes| {
             let (index, token) = won[position];
             let (lease, tokens) = (acquires[index].lease, tokens_from(index, token));
-            let answer = match votes.have_majority(is_done) {
-                true => Ok(Acquired::Granted(Grant {
-                    token,
-                    tokens,
-                    lease,
-                })),
-                false => Err(StoreError::new(Failure::Void, votes.failure().to_string())),
+            if !votes.have_majority(is_done) {
+                let error = StoreError::new(Failure::Void, votes.failure().to_string());
+                return (index, Err(error));
+            }
+            let grant = Grant {
+                token,
+                tokens,
+                lease,
             };
-            (index, answer)
+            (index, Ok(Acquired::Granted(grant)))
         };
         let mut round = self
             .quorum

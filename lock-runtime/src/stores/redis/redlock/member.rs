@@ -24,12 +24,12 @@ const BATCH: usize = 256;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// The owners of this client that hold a lock, or are confirming one.
-pub(super) type Holders = Arc<Mutex<HashSet<Owner>>>;
+pub(super) type HoldingOwners = Arc<Mutex<HashSet<Owner>>>;
 
 pub(super) struct Member {
     pub router: Arc<Router>,
     missed: Arc<MissedReleases>,
-    holders: Holders,
+    holders: HoldingOwners,
     _caretaker: Task,
 }
 
@@ -46,7 +46,7 @@ impl Member {
     pub(super) fn new(
         router: Router,
         interruptions: watch::Receiver<()>,
-        holders: &Holders,
+        holders: &HoldingOwners,
     ) -> Self {
         let (router, missed) = (Arc::new(router), Arc::<MissedReleases>::default());
         let tend = tend(
@@ -74,8 +74,9 @@ impl Member {
                 Action::Release { keep } if is_worth_repeating(outcome) => {
                     self.missed.add(op, keep);
                 }
-                // These put the lock on the node, and its release may have overtaken them. A slow
-                // node often confirms after the release was sent, but normally keeps their order.
+                // The next two put the lock on the node. If the owner's release has reached the node
+                // before them, it must be sent again. A release can overtake a confirmation only if
+                // that had to be repeated with its script's source.
                 Action::Restore { lease: Some(_), .. } if is_released(op) => {
                     self.missed.add(op, None);
                 }
@@ -90,7 +91,7 @@ impl Member {
 }
 
 fn is_worth_repeating(outcome: &Result<Outcome, StoreError>) -> bool {
-    (outcome.as_ref()).is_err_and(|error| error.failure != Failure::Config)
+    matches!(outcome, Err(error) if error.failure != Failure::Config)
 }
 
 /// Whenever the node has been away, waits for it and sends it the releases that it missed. Then it
@@ -99,7 +100,7 @@ async fn tend(
     router: Arc<Router>,
     missed: Arc<MissedReleases>,
     mut interruptions: watch::Receiver<()>,
-    holders: Holders,
+    holders: HoldingOwners,
 ) {
     loop {
         let was_interrupted = tokio::select! {
@@ -125,8 +126,10 @@ impl MissedReleases {
     fn add(&self, op: &Op, keep: Option<Duration>) {
         let kept_until = Instant::now() + keep.unwrap_or_default();
         let mut releases = self.releases.lock();
-        let (noted, until) = (releases.entry(op.owner)).or_insert_with(|| (op.clone(), kept_until));
-        // After a downgrade, only the release of a shared holder fits whichever the node has.
+        let entry = releases.entry(op.owner);
+        let (noted, until) = entry.or_insert_with(|| (op.clone(), kept_until));
+        // After a downgrade the node has the owner as a writer or as a reader. A reader's release
+        // removes either, and a writer's does not.
         if !op.mode.is_exclusive() {
             noted.mode = op.mode;
         }

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 
 use self::acquire::Acquirer;
-use self::member::{Holders, Member};
+use self::member::{HoldingOwners, Member};
 use self::quorum::{AwaitRest, Quorum};
 use self::votes::{Votes, is_done, is_not_owner, is_taken};
 use super::entry::TakenLock;
@@ -46,7 +46,7 @@ impl RedlockStore {
         settings: &Settings,
         context: &Context,
     ) -> Result<Self, StoreError> {
-        let holders = Holders::default();
+        let holders = HoldingOwners::default();
         let member = |address: &Address| {
             let node = maker.node(Target::Tcp(address.clone()), Role::Primary);
             let interruptions = node.link.interruptions();
@@ -89,7 +89,7 @@ fn info(key: &str, votes: &Votes) -> Option<LockInfo> {
         let lacks = |outcome: &Outcome| {
             outcome
                 .taken()
-                .is_none_or(|it| !it.holders.contains_key(id))
+                .is_none_or(|lock| !lock.holders.contains_key(id))
         };
         // Where the nodes differ on a holder's mode, some have missed its downgrade.
         let is_news = !holders.contains_key(id) || !holder.mode.is_exclusive();
@@ -172,7 +172,11 @@ impl Admin for RedlockStore {
     /// Reads one node after another, and lists each lock with the first node that has it.
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
         let cursor = Cursor::parse(cursor);
-        let Some(Member { router, .. }) = self.quorum.nodes.get(cursor.server).map(|it| &**it)
+        let Some(router) = self
+            .quorum
+            .nodes
+            .get(cursor.server)
+            .map(|node| &node.router)
         else {
             return Ok(Page::default());
         };

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::member::{Holders, Member};
+use super::member::{HoldingOwners, Member};
 use super::votes::Votes;
 use crate::contract::{Calls, Failure, Request, StoreError};
 use crate::stores::redis::health::{ServerInfo, warn_of_risks};
@@ -22,7 +22,7 @@ const GRACE_PERIOD: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub(super) struct Quorum {
     pub nodes: Arc<[Arc<Member>]>,
-    pub holders: Holders,
+    pub holders: HoldingOwners,
     /// The highest token that this client has asked the nodes to confirm.
     pub last_token: Arc<AtomicU64>,
 }

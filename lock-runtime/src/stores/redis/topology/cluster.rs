@@ -136,30 +136,26 @@ impl Cluster {
 
 impl Map {
     fn node(&mut self, address: Address, maker: &NodeMaker) -> Arc<Node> {
-        let target = Target::Tcp(address);
-        let known = self
-            .nodes
-            .iter()
-            .find(|node| *node.link.target() == target)
-            .cloned();
-        known.unwrap_or_else(|| {
-            let node = maker.node(target, Role::ClusterNode);
-            self.nodes.push(node.clone());
-            node
-        })
+        find(&self.nodes, &address).unwrap_or_else(|| add(&mut self.nodes, address, maker))
     }
 
     /// The node at this address, for asking it about the map. It may have an open connection.
     fn informant(&mut self, address: &Address, maker: &NodeMaker) -> Arc<Node> {
-        let target = Target::Tcp(address.clone());
-        let mut known = self.nodes.iter().chain(&self.informants);
-        let known = known.find(|node| *node.link.target() == target).cloned();
-        known.unwrap_or_else(|| {
-            let node = maker.node(target, Role::ClusterNode);
-            self.informants.push(node.clone());
-            node
-        })
+        let known = find(&self.nodes, address).or_else(|| find(&self.informants, address));
+        known.unwrap_or_else(|| add(&mut self.informants, address.clone(), maker))
     }
+}
+
+fn find(nodes: &[Arc<Node>], address: &Address) -> Option<Arc<Node>> {
+    let is_there =
+        |node: &&Arc<Node>| matches!(node.link.target(), Target::Tcp(own) if own == address);
+    nodes.iter().find(is_there).cloned()
+}
+
+fn add(nodes: &mut Vec<Arc<Node>>, address: Address, maker: &NodeMaker) -> Arc<Node> {
+    let node = maker.node(Target::Tcp(address), Role::Any);
+    nodes.push(node.clone());
+    node
 }
 
 impl Shared {
@@ -179,7 +175,7 @@ impl Shared {
     async fn read_map(&self) -> Result<(), StoreError> {
         let mut known = self.map.lock().members.clone();
         known.extend(self.seeds.iter().cloned());
-        let mut candidates = Vec::from_iter(known);
+        let mut candidates: Vec<_> = known.into_iter().collect();
         fastrand::shuffle(&mut candidates);
 
         let ask = |index: usize| self.ask(candidates[index].clone());

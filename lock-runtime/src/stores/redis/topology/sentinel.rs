@@ -62,7 +62,7 @@ impl Sentinel {
         dialer: &Dialer,
         maker: NodeMaker,
     ) -> Result<Self, StoreError> {
-        let link = |address| Link::new(Target::Tcp(address), dialer, Role::Sentinel);
+        let link = |address| Link::new(Target::Tcp(address), dialer, Role::Any);
         let links: Vec<_> = sentinels.into_iter().map(link).collect();
         let Report { epoch, primary } = first_report(&links, name).await?;
         let shared = Arc::new(Shared {
@@ -158,11 +158,12 @@ async fn ask(sentinel: &Link, name: &str) -> Result<Report, StoreError> {
         sentinel.ask::<Option<(String, u16)>>(&for_address),
     );
     let at = sentinel.target();
-    let address = address.map_err(|error| match error.needs_mending() {
-        true => error.clone().with_message(format!(
-            "{error}; is it a sentinel, and does it need `sentinel_user` or `sentinel_password`?"
-        )),
-        false => error,
+    let address = address.map_err(|error| {
+        if !error.needs_mending() {
+            return error;
+        }
+        let hint = "is it a sentinel, and does it need `sentinel_user` or `sentinel_password`?";
+        error.clone().with_message(format!("{error}; {hint}"))
     });
     let (host, port) = address?.ok_or_else(|| {
         StoreError::config(format!(

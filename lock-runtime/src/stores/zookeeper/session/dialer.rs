@@ -58,7 +58,9 @@ impl Dialer {
         let mut servers = url.addresses(DEFAULT_PORT)?;
         let names: Vec<_> = servers.iter().map(ToString::to_string).collect();
         fastrand::shuffle(&mut servers);
-        let tls = url.tls()?.map(|it| TlsSource::new(it, &servers));
+        let tls = url
+            .tls()?
+            .map(|settings| TlsSource::new(settings, &servers));
         Ok(Self {
             first: AtomicUsize::new(0),
             names: names.join(","),
@@ -116,7 +118,9 @@ impl Dialer {
         let connector = self.authenticator.log_in(connector, &secrets.accounts);
         let (connector, on_drop) = match wanted {
             Wanted::New => (connector, OnDrop::CloseSession),
-            Wanted::Resumed(it) => (connector.with_session(it.clone()), OnDrop::KeepSession),
+            Wanted::Resumed(session) => {
+                (connector.with_session(session.clone()), OnDrop::KeepSession)
+            }
         };
         let first = self.first.load(Ordering::Relaxed);
         for server in (first..self.servers.len()).chain(0..first) {

@@ -69,7 +69,7 @@ impl SessionKeeper {
     }
 
     pub(super) fn is_connected(&self) -> bool {
-        (self.connection.borrow().as_ref()).is_some_and(|it| !it.is_lost())
+        matches!(&*self.connection.borrow(), Some(connection) if !connection.is_lost())
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -80,9 +80,14 @@ impl SessionKeeper {
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, StoreError> {
         if !self.is_connected() {
             let mut changes = self.connection.subscribe();
-            let settled = changes.wait_for(|it| it.as_ref().is_none_or(|it| !it.is_lost()));
+            let settled =
+                changes.wait_for(|latest| !latest.as_deref().is_some_and(Connection::is_lost));
             if timeout(self.dial_limit, settled).await.is_err() {
-                let refusal = self.refusal.lock().as_ref().map(|it| format!(": {it}"));
+                let refusal = self
+                    .refusal
+                    .lock()
+                    .as_ref()
+                    .map(|error| format!(": {error}"));
                 let cause = refusal.unwrap_or_default();
                 let message = format!("the connection to ZooKeeper is lost{cause}");
                 return Err(StoreError::new(Failure::NotApplied, message));
@@ -232,8 +237,8 @@ impl SessionKeeper {
         let (mut connection, asked) = dialer.dial(secrets, self.timeout, wanted).await?;
         // This server may lag behind the last one, and we must not miss a node that we have seen.
         let caught_up = timeout(dialer.limit, connection.reach_majority()).await;
-        (caught_up.unwrap_or(Err(Error::Timeout)))
-            .inspect_err(|_| dialer.pass_over(connection.server))?;
+        let caught_up = caught_up.unwrap_or(Err(Error::Timeout));
+        caught_up.inspect_err(|_| dialer.pass_over(connection.server))?;
 
         // The leader itself has extended the session, when it was asked whether that is valid.
         *self.contact.lock() = Contact::new(connection.session_timeout().min(self.timeout), asked);
@@ -244,8 +249,8 @@ impl SessionKeeper {
 
     /// Says whether the connection has been given a new password since a request `began`.
     async fn update_password(&self, connection: &Connection, began: Instant) -> bool {
-        let Some(dialer) = (self.dialer.upgrade()).filter(|it| it.authenticator.can_update())
-        else {
+        let dialer = self.dialer.upgrade();
+        let Some(dialer) = dialer.filter(|dialer| dialer.authenticator.can_update()) else {
             return false;
         };
         let mut last_update = self.last_update.lock().await;
@@ -254,7 +259,8 @@ impl SessionKeeper {
         }
         let account = dialer.authenticator.fetch().await.ok().flatten();
         let mut is_new = false;
-        if let Some(account) = account.filter(|it| !self.secrets.lock().accounts.is_latest(it))
+        if let Some(account) =
+            account.filter(|account| !self.secrets.lock().accounts.is_latest(account))
             && account.add_to(connection).await.is_ok()
         {
             self.secrets.lock().accounts.add(Some(account));

@@ -76,7 +76,7 @@ impl Authenticator {
             (Some(Scheme::Sasl), Some(Account { user, password })) => {
                 connector.with_sasl(SaslOptions::digest_md5(user, password))
             }
-            _ => (accounts.0.iter()).fold(connector, |connector, account| {
+            _ => accounts.0.iter().fold(connector, |connector, account| {
                 connector.with_auth("digest", &account.digest())
             }),
         }

@@ -81,7 +81,7 @@ impl Pool {
     ) -> Result<Arc<Session>, StoreError> {
         let current = || {
             let open = self.sessions.open.lock();
-            let session = open.iter().find(|it| suits(it))?.clone();
+            let session = open.iter().find(|session| suits(session))?.clone();
             session.used.store(true, Ordering::Relaxed);
             Some(session)
         };
@@ -125,10 +125,11 @@ impl Sessions {
     /// Gives the sessions that will take owners once they have reconnected. If there are any, it
     /// first closes the idle sessions, unless all are idle.
     fn make_room(&self) -> Vec<Arc<Session>> {
-        let is_away =
-            |it: &&Arc<Session>| it.is_in_service() && !it.is_connected() && !it.is_full();
+        let is_away = |session: &&Arc<Session>| {
+            session.is_in_service() && !session.is_connected() && !session.is_full()
+        };
         let mut open = self.open.lock();
-        if open.iter().any(|it| is_away(&it)) && open.iter().any(has_owners) {
+        if open.iter().any(|session| is_away(&session)) && open.iter().any(has_owners) {
             open.retain(has_owners);
         }
         open.iter().filter(is_away).cloned().collect()
@@ -182,7 +183,9 @@ async fn sweep(sessions: Weak<Sessions>) {
             return;
         };
         let mut open = sessions.open.lock();
-        open.retain(|it| it.is_in_service() && (it.is_connected() || has_owners(it)));
+        open.retain(|session| {
+            session.is_in_service() && (session.is_connected() || has_owners(session))
+        });
         let mut left = open.len();
         open.retain(|session| {
             let has_owners = has_owners(session);

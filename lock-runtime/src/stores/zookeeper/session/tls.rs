@@ -36,7 +36,11 @@ pub(super) struct LoadedTls {
 
 impl TlsSource {
     pub(super) fn new(settings: TlsSettings, servers: &[Address]) -> Result<Self, UrlError> {
-        let is_host = |name: &String| servers.iter().all(|it| it.host.eq_ignore_ascii_case(name));
+        let is_host = |name: &String| {
+            servers
+                .iter()
+                .all(|server| server.host.eq_ignore_ascii_case(name))
+        };
         if settings.verify != Verify::Full || !settings.name.as_ref().is_none_or(is_host) {
             return Err(UrlError::new(
                 "ZooKeeper's client always verifies a certificate against the host in the URL, so \
@@ -44,7 +48,8 @@ impl TlsSource {
                  server as its certificate does, and give `tls_ca`",
             ));
         }
-        if (servers.iter()).any(|server| ServerName::try_from(server.host.as_str()).is_err()) {
+        let has_no_name = |server: &Address| ServerName::try_from(server.host.as_str()).is_err();
+        if servers.iter().any(has_no_name) {
             return Err(UrlError::new(
                 "with TLS, each host must be a name or an address that a certificate can have",
             ));
@@ -81,7 +86,8 @@ impl TlsSource {
             }
             let text = String::from_utf8_lossy;
             let (certificate, key) = (text(&identity.certificate), text(&identity.key));
-            options = (options.with_pem_identity(&certificate, &key)).map_err(unusable)?;
+            let with_identity = options.with_pem_identity(&certificate, &key);
+            options = with_identity.map_err(unusable)?;
         }
         Ok(LoadedTls {
             options,
