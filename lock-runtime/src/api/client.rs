@@ -148,7 +148,7 @@ impl LockClient {
     /// `InvalidKey`, `Unavailable`, `Closed`, or `Config` for a missing right.
     pub async fn inspect(&self, key: impl AsRef<str>) -> Result<Option<LockInfo>, LockError> {
         let key = Key::new(key.as_ref())?;
-        let (asked, offset) = (key.clone(), self.0.engine.token_offset);
+        let (asked, offset) = (key.clone(), self.0.engine.settings.token_offset);
         let info = self.0.engine.ask(|store| async move {
             let mut info = store.inspect(&asked).await?;
             info.iter_mut().try_for_each(|lock| offset.apply_to(lock))?;
@@ -192,7 +192,7 @@ impl LockClient {
 
     /// The kind of store, as spans and metrics name it, such as `"redis"` or `"etcd"`.
     pub fn store_name(&self) -> &'static str {
-        self.0.engine.store_name
+        self.0.engine.settings.store_name
     }
 
     /// Shuts down this client and its clones.

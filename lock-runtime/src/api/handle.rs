@@ -7,6 +7,7 @@ use futures_util::future::{Either, try_join_all};
 
 use super::{LockClient, default};
 use crate::call::{self, Scope, Scoped};
+use crate::engine::RefreshKind;
 use crate::error::LockError;
 
 /// The innermost lock that the running code is under. Of a list, the key that was written first,
@@ -158,11 +159,9 @@ impl LockHandle {
     /// then lives on until its deadline.
     pub async fn refresh(&self) -> Result<(), LockError> {
         self.check()?;
-        let renewals = self
-            .scope
-            .holds()
-            .map(|hold| self.scope.engine.refresh(hold));
-        try_join_all(renewals).await.map(drop)
+        let refresh = |hold| self.scope.engine.refresh(hold, RefreshKind::Renew);
+        try_join_all(self.scope.holds().map(refresh)).await?;
+        Ok(())
     }
 
     /// Lets the calls in `future` re-enter this lock, as in a spawned task. They exclude each other

@@ -90,7 +90,10 @@ impl Observer {
                         .clock
                         .now()
                         .since(*failing_since.get_or_insert(asked));
-                    let is_too_long = engine.unavailable_after.is_some_and(|it| failed_for >= it);
+                    let is_too_long = engine
+                        .settings
+                        .unavailable_after
+                        .is_some_and(|it| failed_for >= it);
                     if error.kind() != ErrorKind::Unavailable || is_too_long {
                         return Err(error);
                     }

@@ -65,7 +65,7 @@ impl LockPages {
                 engine.ask(|store| async move { store.list(&prefix, cursor.as_deref()).await });
             let mut page = page.await?;
             for lock in &mut page.locks {
-                engine.token_offset.apply_to(lock)?;
+                engine.settings.token_offset.apply_to(lock)?;
             }
             self.position = page.next.map_or(Position::End, Position::After);
             if !page.locks.is_empty() {

@@ -288,7 +288,7 @@ impl LockRequest {
         let mode = self.mode.mode()?;
         self.terms.check()?;
         limits::WAIT.check("`wait`", self.wait.unwrap_or_default())?;
-        let abilities = client.0.engine.abilities;
+        let abilities = client.0.engine.settings.abilities;
         let has_min_hold = self.terms.min_hold.is_some();
         for (asked, honoured, name) in [
             (self.terms.fair, abilities.fair, "fair"),
@@ -301,7 +301,7 @@ impl LockRequest {
             ),
         ] {
             if asked && !honoured {
-                return Err(client.0.engine.refusal_of(name));
+                return Err(client.0.engine.settings.unsupported(name));
             }
         }
         let wanted = keys.count();

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::SemaphorePermit;
 
 use super::turns::Turns;
-use crate::engine::{Clock, Engine, Hold, LatestMoment, Moment, Receipt, Usage};
+use crate::engine::{Clock, Engine, Hold, LatestMoment, Moment, Receipt, RefreshKind, Usage};
 use crate::error::{ErrorKind, LockError};
 use crate::mode::Mode;
 use crate::report;
@@ -128,7 +128,9 @@ impl KeyGuard {
         match self.mode() {
             Mode::Shared => return Ok(()),
             Mode::Limited { .. } => return Err(LockError::config(ONLY_EXCLUSIVE)),
-            Mode::Exclusive if !engine.abilities.shared => return Err(engine.refusal_of("shared")),
+            Mode::Exclusive if !engine.settings.abilities.shared => {
+                return Err(engine.settings.unsupported("shared"));
+            }
             Mode::Exclusive => {}
         }
         let children = self.children();
@@ -157,7 +159,7 @@ impl KeyGuard {
             parent.children().downgrade();
             return Ok(());
         }
-        match engine.downgrade(&self.hold).await {
+        match engine.refresh(&self.hold, RefreshKind::Downgrade).await {
             // An exclusive lock has all that a shared one has, so the holder loses nothing.
             Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
             outcome => outcome,

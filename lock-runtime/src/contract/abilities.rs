@@ -1,7 +1,5 @@
 //! What a store declares about itself.
 
-use std::time::Duration;
-
 /// What a store can do, and how much the engine may ask of it at once.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Abilities {
@@ -39,6 +37,5 @@ pub(crate) struct Abilities {
     pub ordered: bool,
     /// A caller's thread may poll an exchange for the first time, which spares it a wait for the
     /// background thread. That poll must be short, and helps only if it writes to the socket.
-    /// Callers stop sending while the store keeps taking longer than this to answer.
-    pub inline: Option<Duration>,
+    pub inline: bool,
 }

@@ -8,17 +8,12 @@ use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, poll_immediate};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::unconstrained;
-
-/// A caller that sends saves about a hundredth of a round trip this long. And where the two threads
-/// then keep changing cores, it loses more than that to cold caches.
-pub(crate) const NEAR: Duration = Duration::from_millis(1);
 
 /// As `tokio::spawn`, but it polls the future once before it returns. Until the future is woken, the
 /// runtime hears nothing of it.

@@ -103,7 +103,6 @@ impl Moment {
     }
 }
 
-#[cfg(test)]
 impl Default for Moment {
     fn default() -> Self {
         Self::START

@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use super::clock::Clock;
 use super::hold::End;
-use super::sending::send;
+use super::scheduler::NextTick;
+use super::sending::send_work;
 use super::settings::Settings;
 use super::shell::Engine;
-use super::state::Next;
 use crate::contract::{Owner, Store};
 
 const WAKES_PER_TICK: usize = 1024;
@@ -27,22 +27,17 @@ pub(crate) fn start(
     settings: Settings,
     clock: Clock,
 ) -> Arc<Engine> {
-    /// Stops the engine when the driver ends, unless that is because its work is done.
-    struct Running(Arc<Engine>, Option<End>);
-
-    impl Drop for Running {
-        fn drop(&mut self) {
-            self.1.inspect(|why| self.0.stop(*why));
-            self.0.store.lock().take();
-        }
-    }
-
     let engine = Arc::new(Engine::new(store.clone(), settings, clock));
-    let running = Running(engine.clone(), Some(End::RuntimeGone));
+    // However the task ends, the engine lets go of its store. Unless its work was done, it also stops.
+    let mut ending =
+        scopeguard::guard((engine.clone(), Some(End::RuntimeGone)), |(engine, why)| {
+            why.inspect(|why| engine.stop(*why));
+            engine.store.lock().take();
+        });
     tokio::spawn(async move {
-        let mut running = running;
-        let driver = AssertUnwindSafe(drive(&running.0, store, wakes));
-        running.1 = driver.catch_unwind().await.err().map(|_| End::Panicked);
+        let (engine, why) = &mut *ending;
+        let driver = AssertUnwindSafe(drive(engine, store, wakes));
+        *why = driver.catch_unwind().await.err().map(|_| End::Panicked);
     });
     engine
 }
@@ -56,28 +51,27 @@ async fn drive(
     let mut armed = None;
     let mut woken = Vec::new();
     loop {
-        let ticked = engine.update(|state, replies| {
-            woken.drain(..).for_each(|owner| state.wake(owner));
-            replies.trim();
-            state.tick(armed)
+        let ticked = engine.update(|core| {
+            woken.drain(..).for_each(|owner| core.state.wake(owner));
+            core.replies.trim();
+            core.scheduler.tick(&mut core.state, armed)
         });
         let Ok((work, next)) = ticked else {
             return;
         };
-        send(engine, &store, work);
+        send_work(engine, &store, work);
 
         match next {
-            Next::Stop => return,
-            Next::Continue => {
+            NextTick::Never => return,
+            NextTick::Now => {
                 tokio::task::yield_now().await;
                 // A driver that is never idle must still hear of wake-ups.
                 woken.extend(iter::from_fn(|| wakes.try_recv().ok()).take(WAKES_PER_TICK));
             }
-            Next::Sleep { until } => {
+            NextTick::At(until) => {
                 if let Some(moment) = until.filter(|_| until != armed) {
-                    alarm
-                        .as_mut()
-                        .reset(Instant::now() + engine.clock.sleep_towards(moment));
+                    let rings = Instant::now() + engine.clock.sleep_towards(moment);
+                    alarm.as_mut().reset(rings);
                 }
                 armed = until;
                 tokio::select! {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::token_offset::TokenOffset;
 use crate::contract::Abilities;
+use crate::error::LockError;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -15,4 +16,27 @@ pub(crate) struct Settings {
     /// How long the store may fail a waiter, or leave it unanswered, before that gives up.
     pub unavailable_after: Option<Duration>,
     pub token_offset: TokenOffset,
+}
+
+impl Settings {
+    /// The error for an option that the store has not declared among its abilities.
+    pub(crate) fn unsupported(&self, option: &str) -> LockError {
+        LockError::config(format!(
+            "the {} store can't honour `{option}` as its URL sets it up: drop the option, or use \
+             another store",
+            self.store_name
+        ))
+    }
+
+    /// The settings of a test's engine.
+    #[cfg(test)]
+    pub(crate) fn new(abilities: Abilities, timeout: Duration) -> Self {
+        Self {
+            store_name: "memory",
+            abilities,
+            timeout,
+            unavailable_after: None,
+            token_offset: TokenOffset::default(),
+        }
+    }
 }

@@ -55,7 +55,7 @@ pub(super) enum Line {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct LockWarning {
+pub(crate) struct LockWarning {
     pub trouble: Trouble,
     pub key: Key,
     pub store: &'static str,

@@ -13,19 +13,18 @@ mod mute;
 mod relay;
 mod subject;
 
-use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tracing::Span;
 use tracing::field::Empty;
 
-use self::log::{Line, LockWarning};
+use self::log::Line;
+pub(crate) use self::log::LockWarning;
 pub(crate) use self::metrics::{hold_began, hold_ended};
 pub(crate) use self::mute::{mute_this_thread, muted};
 pub(crate) use self::subject::{LEADER, Labels, MANUAL, PING, Trouble};
 use crate::error::{ErrorKind, LockError};
-use crate::key::Key;
 
 /// The span that covers a call's wait and hold.
 pub(crate) fn span(key: &str, labels: Labels) -> Span {
@@ -54,37 +53,16 @@ pub(crate) fn refused(span: &Span, labels: Labels, error: &LockError, waited: Du
     metrics::request(labels, outcome, waited);
 }
 
-/// Reports the troubles of one client's locks. One client's flood of them hides no other's.
-pub(crate) struct Reporter {
-    client: u64,
+/// A number for a new client, which tells its warnings from those of other clients.
+pub(crate) fn new_client() -> u64 {
+    static CLIENTS: AtomicU64 = AtomicU64::new(0);
+    CLIENTS.fetch_add(1, Ordering::Relaxed)
 }
 
-impl Reporter {
-    pub(crate) fn new() -> Self {
-        static CLIENTS: AtomicU64 = AtomicU64::new(0);
-        let client = CLIENTS.fetch_add(1, Ordering::Relaxed);
-        Self { client }
-    }
-
-    /// Queues a warning and a count. It never blocks.
-    pub(crate) fn trouble(
-        &self,
-        trouble: Trouble,
-        key: &Key,
-        token: u64,
-        labels: Labels,
-        cause: Cow<'static, str>,
-    ) {
-        let warning = LockWarning {
-            trouble,
-            key: key.clone(),
-            store: labels.store,
-            token,
-            cause,
-        };
-        log::queue_lock_warning(self.client, warning);
-        metrics::queue_trouble(trouble, labels);
-    }
+/// Queues a warning and a count, and never blocks. One client's flood of them hides no other's.
+pub(crate) fn trouble(client: u64, warning: LockWarning, labels: Labels) {
+    metrics::queue_trouble(warning.trouble, labels);
+    log::queue_lock_warning(client, warning);
 }
 
 /// Queues the warning that a store has begun to fail every request.

@@ -17,7 +17,7 @@ use crate::engine::Moment;
 use crate::{ErrorKind, LockError};
 
 /// Two clients, 1 ms from a store that is like Redis.
-pub(super) const USUAL: Setup = Setup {
+pub(crate) const USUAL: Setup = Setup {
     clients: 2,
     abilities: Abilities {
         fair: true,
@@ -31,7 +31,7 @@ pub(super) const USUAL: Setup = Setup {
         polls: 4096,
         renewals: 4096,
         ordered: true,
-        inline: None,
+        inline: false,
     },
     pushed: true,
     latency: 1,
@@ -351,29 +351,38 @@ fn a_holder_and_a_waiter_outlast_the_burst_of_keys_that_they_came_after() {
 }
 
 #[test]
-fn callers_send_for_themselves_only_while_the_store_is_near() {
+fn a_caller_sends_for_itself_only_while_nothing_is_in_flight() {
     let abilities = Abilities {
-        inline: Some(ms(5)),
+        inline: true,
         ..USUAL.abilities
     };
     play(Setup { abilities, ..USUAL }, async |world| {
-        // Makes a call of two round trips, and says whether its first poll sent the acquire.
+        // Makes a call, and says whether its first poll sent the acquire.
         let caller_sends = async || {
-            sleep(ms(1)).await;
+            sleep(ms(5)).await;
             let mut call = pin!(world.clients[0].lock("a").run(async {}));
             assert!(poll_immediate(&mut call).await.is_none());
-            let has_sent = size(world, "acquires in flight") == 1;
+            let has_sent = size(world, "acquires due") == 0;
             call.await.unwrap();
             has_sent
         };
-        for verb in [Verb::Acquire, Verb::Release] {
-            script(world, verb, &[Fate::SlowReply(ms(10)); 9]);
+        assert!(caller_sends().await);
+
+        // Another call's acquire is in flight for 100 ms, and later its first poll.
+        let _held = world.clients[1].lock("b").await.unwrap();
+        for window in ["acquires in flight", "polls in flight"] {
+            script(world, Verb::Acquire, &[Fate::SlowReply(ms(100))]);
+            if window == "acquires in flight" {
+                let waiter = world.clients[0].lock("b").wait(ms(5000));
+                world.spawn(waiter.into_future().map(drop));
+            }
+            while size(world, window) == 0 {
+                sleep(ms(1)).await;
+            }
+            assert!(!caller_sends().await, "{window}");
         }
-        for slow_call in 0..9 {
-            assert_eq!(caller_sends().await, slow_call < 8, "{slow_call}");
-        }
-        assert!(!caller_sends().await);
-        assert!(caller_sends().await, "one quick answer is enough");
+        world.join().await;
+        assert!(caller_sends().await);
     });
 }
 

@@ -25,3 +25,5 @@ mod time;
 mod unpolled;
 mod wire;
 mod world;
+
+pub(crate) use self::cases::USUAL;

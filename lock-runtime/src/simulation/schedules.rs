@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::caller::Caller;
+use super::cases::USUAL;
 use super::faults::{Faults, Flaw, LONGEST_DELAY};
 use super::journal::{Journal, Rule, note, require, saw};
 use super::ledger::{Claim, TRANSIT};
@@ -33,18 +33,13 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
     let setup = || Setup {
         clients: pick(&[1, 2, 2, 3]),
         abilities: Abilities {
-            fair: true,
-            min_hold: true,
-            shared: true,
-            limit: true,
-            check: false,
-            most_held: None,
             batch: pick(&[1, 2, 256]),
             window: pick(&[1, 3, 4096]),
             polls: pick(&[1, 4096]),
             renewals: pick(&[1, 4096]),
             ordered: one_in(2),
-            inline: one_in(2).then(|| pick(&[ms(1), Duration::MAX])),
+            inline: seed.is_multiple_of(2),
+            ..USUAL.abilities
         },
         pushed: !one_in(4),
         latency: pick(&[0, 1, 3]),

@@ -7,7 +7,7 @@ use crate::contract::Abilities;
 use crate::engine::Moment;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Setup {
+pub(crate) struct Setup {
     pub clients: usize,
     pub abilities: Abilities,
     /// The store pushes wake-ups.
@@ -20,5 +20,5 @@ pub(super) struct Setup {
     pub unavailable_after: Option<Duration>,
     /// When the faults stop, or `None` if there are none.
     pub calm_from: Option<Moment>,
-    pub flaw: Option<Flaw>,
+    pub(super) flaw: Option<Flaw>,
 }

@@ -28,13 +28,7 @@ fn callers_on_many_threads_take_turns_and_leave_nothing() {
         let (context, wakes) = Context::new("", PATIENCE);
         let login = LoginSource::new(&url, None).unwrap();
         let connector = stores::connector(Kind::Memory, &url, login, context).unwrap();
-        let settings = engine::Settings {
-            store_name: "memory",
-            abilities: connector.abilities(),
-            timeout: PATIENCE,
-            unavailable_after: None,
-            token_offset: engine::TokenOffset::default(),
-        };
+        let settings = engine::Settings::new(connector.abilities(), PATIENCE);
         let store = connector.connect().await.unwrap();
         engine::start(store, wakes, settings, Clock::system())
     };

@@ -63,11 +63,8 @@ impl World {
         for client in 0..setup.clients {
             let (link, wakes) = Link::new(client, server.clone());
             let settings = engine::Settings {
-                store_name: "memory",
-                abilities: setup.abilities,
-                timeout: setup.timeout,
                 unavailable_after: setup.unavailable_after,
-                token_offset: engine::TokenOffset::default(),
+                ..engine::Settings::new(setup.abilities, setup.timeout)
             };
             let engine = engine::start(Arc::new(link.clone()), wakes, settings, time::clock());
             let url = "memory://".parse().unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::event::CallerId;
-use super::outbox::Lane;
+use super::outbox::Trigger;
 use crate::contract::{Acquire, Acquired, Failure, Owner, StoreError, Taken};
 use crate::engine::clock::Moment;
 use crate::engine::terms::Terms;
@@ -26,7 +26,7 @@ pub(super) struct Acquisition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     /// It is in the outbox.
-    Due(Lane),
+    Due(Trigger),
     /// Its request is in flight. If it was `woken` meanwhile, a refusal may be out of date.
     Sent { woken: bool },
     /// Its request is in flight, for a waiter whose wait is over. That request takes no place in the
@@ -69,13 +69,13 @@ impl Acquisition {
     }
 
     /// Asks the store again: now, or after a refusal of the request that is in flight.
-    pub(super) fn ask_again(&mut self, owner: Owner, lane: Lane, agenda: &mut Agenda) {
+    pub(super) fn ask_again(&mut self, owner: Owner, trigger: Trigger, agenda: &mut Agenda) {
         match &mut self.step {
-            Step::Due(Lane::Call) | Step::SentOnce => {}
+            Step::Due(Trigger::Call) | Step::SentOnce => {}
             Step::Sent { woken } => *woken = true,
-            Step::Due(Lane::Poll) | Step::Refused { .. } | Step::BackingOff { .. } => {
-                self.step = Step::Due(lane);
-                agenda.outbox.lane(lane).due.push_back(owner);
+            Step::Due(Trigger::Poll) | Step::Refused { .. } | Step::BackingOff { .. } => {
+                self.step = Step::Due(trigger);
+                agenda.outbox.window(trigger).due.push_back(owner);
             }
         }
     }
@@ -102,7 +102,7 @@ impl Acquisition {
             poll_at: None,
         };
         if woken {
-            self.ask_again(owner, Lane::Call, agenda);
+            self.ask_again(owner, Trigger::Call, agenda);
         }
         match taken.pushed {
             true => taken.ask_within,
@@ -113,7 +113,10 @@ impl Acquisition {
     pub(super) fn back_off(&mut self, agenda: &Agenda) {
         let pause = self.terms.after_errors().pause(self.failures.extend());
         // The store gets several chances before `unavailable_after` ends the call.
-        let longest = agenda.unavailable_after.map_or(pause, |limit| limit / 4);
+        let longest = agenda
+            .settings
+            .unavailable_after
+            .map_or(pause, |limit| limit / 4);
         let until = agenda.now + pause.min(longest);
         self.step = Step::BackingOff { until };
     }

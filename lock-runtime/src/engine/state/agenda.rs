@@ -1,26 +1,23 @@
 //! What all the keys of a client share: the time, and everything that is to be done.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::event::{Effect, KeyId};
+use super::event::{CallerId, Effect, KeyId};
 use super::health::Health;
 use super::outbox::Outbox;
 use super::timers::Timers;
-use crate::contract::{Abilities, Owner};
+use crate::contract::Owner;
 use crate::engine::clock::Moment;
+use crate::engine::hold::Hold;
 use crate::engine::id_map::IdMap;
 use crate::engine::settings::Settings;
-use crate::engine::token_offset::TokenOffset;
+use crate::engine::wait::Refusal;
 
 /// A key's state machine reads the time and the settings here, and writes its output here.
 pub(super) struct Agenda {
     /// The time of the event that is being handled.
     pub now: Moment,
-    pub abilities: Abilities,
-    /// The client's time-out for a request.
-    pub timeout: Duration,
-    pub unavailable_after: Option<Duration>,
-    pub token_offset: TokenOffset,
+    pub settings: Settings,
     pub health: Health,
     pub timers: Timers,
     pub outbox: Outbox,
@@ -48,25 +45,26 @@ pub(super) struct Counts {
 
 impl Agenda {
     pub(super) fn new(settings: Settings) -> Self {
-        let Settings {
-            abilities,
-            timeout,
-            unavailable_after,
-            token_offset,
-            ..
-        } = settings;
         Self {
             now: Moment::START,
-            abilities,
-            timeout,
-            unavailable_after,
-            token_offset,
-            health: Health::new(),
+            settings,
+            health: Health::default(),
             timers: Timers::default(),
-            outbox: Outbox::new(abilities),
+            outbox: Outbox::new(settings.abilities),
             effects: Vec::new(),
             directory: Directory::default(),
         }
+    }
+
+    /// Tells a waiter whether it has its key.
+    pub(super) fn decide(&mut self, caller: CallerId, decision: Result<Arc<Hold>, Refusal>) {
+        self.effects.push(Effect::Decide(caller, decision));
+    }
+
+    /// Tells the caller of a release or a refresh, if one waits, that there is nothing to wait for.
+    pub(super) fn confirm(&mut self, caller: Option<CallerId>) {
+        let confirmation = caller.map(|caller| Effect::Confirm(caller, Ok(())));
+        self.effects.extend(confirmation);
     }
 }
 

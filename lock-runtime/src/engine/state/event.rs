@@ -31,7 +31,7 @@ pub(super) enum Event<'a> {
     /// A call has the last key of its list, of which this owner holds one.
     ListCompleted(Owner),
     /// A holder wants a renewal now.
-    Refreshed(Owner, Renewal, CallerId),
+    Refreshed(Owner, RefreshKind, CallerId),
     /// A holder is done. If a caller is given, it waits for the store's answer.
     Released(Owner, Usage, Option<CallerId>),
 
@@ -63,12 +63,13 @@ pub(in crate::engine) struct Answer<'a, R: Request> {
     pub outcome: Result<R::Answer, StoreError>,
 }
 
-/// The renewal that a holder asks for.
+/// What a holder asks for with a refresh.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::engine) enum Renewal {
-    AsItIs,
-    /// A downgrade.
-    AsShared,
+pub(crate) enum RefreshKind {
+    Renew,
+    /// It also makes an exclusive holder a shared one. If the store does not confirm that, each later
+    /// renewal asks for it again.
+    Downgrade,
 }
 
 /// Whether a body ran under the hold that is being released. If none did, `min_hold` does not apply.

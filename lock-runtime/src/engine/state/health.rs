@@ -9,31 +9,23 @@ use crate::engine::clock::Moment;
 /// A shorter run of failures, such as a reconnection, is not worth a warning.
 const OUTAGE: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(super) struct Health {
     pub last_success: Moment,
     condition: Condition,
 }
 
+#[derive(Default)]
 enum Condition {
+    #[default]
     Up,
     /// Every request that was sent since then has failed.
-    Failing {
-        since: Moment,
-    },
+    Failing { since: Moment },
     /// The same, and it has been reported.
-    Down {
-        since: Moment,
-    },
+    Down { since: Moment },
 }
 
 impl Health {
-    pub(super) fn new() -> Self {
-        Self {
-            last_success: Moment::START,
-            condition: Condition::Up,
-        }
-    }
-
     pub(super) fn succeeded(&mut self, now: Moment) -> Option<Effect> {
         self.last_success = now;
         match std::mem::replace(&mut self.condition, Condition::Up) {
@@ -48,7 +40,8 @@ impl Health {
         sent: Moment,
         now: Moment,
     ) -> Option<Effect> {
-        // A store that refuses a request has answered. And a time-out can come after it is back.
+        // Neither is a sign of an outage: a store that rejects a request has answered it, and an old
+        // request can time out after a newer one has succeeded.
         if matches!(error.failure, Failure::Config | Failure::Void) || sent < self.last_success {
             return None;
         }
@@ -57,11 +50,11 @@ impl Health {
             Condition::Failing { since } => since.min(sent),
             Condition::Down { .. } => return None,
         };
-        let is_outage = now.since(since) >= OUTAGE;
-        self.condition = match is_outage {
-            true => Condition::Down { since },
-            false => Condition::Failing { since },
-        };
-        is_outage.then(|| Effect::Outage(error.clone()))
+        if now.since(since) < OUTAGE {
+            self.condition = Condition::Failing { since };
+            return None;
+        }
+        self.condition = Condition::Down { since };
+        Some(Effect::Outage(error.clone()))
     }
 }

@@ -8,7 +8,7 @@ use super::agenda::{Agenda, Counts};
 use super::key_state::KeyState;
 use super::key_table::KeyTable;
 use super::lease::Status;
-use super::outbox::Lane;
+use super::outbox::Trigger;
 use super::owners::Stage;
 use super::timers::Timer;
 use super::wait_queue::WaitQueue;
@@ -116,7 +116,7 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
             .waiter(caller)
             .owner
             .map(|it| state.owners.acquisition(it).step);
-        step.is_some_and(|step| step == Step::Due(Lane::Call) || step.is_in_flight())
+        step.is_some_and(|step| step == Step::Due(Trigger::Call) || step.is_in_flight())
     };
     invariant!(
         queue.entering.keys().all(awaits_answer),
@@ -189,12 +189,15 @@ fn timers(state: &KeyState) -> impl Iterator<Item = (Moment, Timer)> {
 pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
     let outbox = &agenda.outbox;
     let in_flight = outbox.acquires.in_flight.max(outbox.releases.in_flight);
-    invariant!(in_flight <= agenda.abilities.window, "the window is kept");
     invariant!(
-        outbox.polls.in_flight <= agenda.abilities.polls,
+        in_flight <= agenda.settings.abilities.window,
+        "the window is kept"
+    );
+    invariant!(
+        outbox.polls.in_flight <= agenda.settings.abilities.polls,
         "polls keep to their window"
     );
-    if keys.iter().len() > MOST_KEYS {
+    if keys.len() > MOST_KEYS {
         return;
     }
     let (mut counts, mut needed_timers, mut sent) = (Counts::default(), 0, 0);
@@ -210,8 +213,8 @@ pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
             if let Stage::Acquiring(acquisition) = stage {
                 sent += usize::from(acquisition.step.is_in_flight());
                 let goes_out = match acquisition.step {
-                    Step::Due(Lane::Call) => outbox.acquires.due.contains(&owner),
-                    Step::Due(Lane::Poll) => outbox.polls.due.contains(&owner),
+                    Step::Due(Trigger::Call) => outbox.acquires.due.contains(&owner),
+                    Step::Due(Trigger::Poll) => outbox.polls.due.contains(&owner),
                     _ => true,
                 };
                 invariant!(goes_out, "an acquire that is due is in the outbox");
@@ -236,38 +239,18 @@ pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
 
     use super::*;
-    use crate::contract::{Abilities, Owner};
+    use crate::contract::Owner;
+    use crate::engine::Settings;
     use crate::engine::state::event::KeyId;
-    use crate::engine::{Settings, TokenOffset};
     use crate::key::Key;
+    use crate::simulation::USUAL;
 
     #[test]
     #[should_panic = "an invariant is broken: the holders are the live leases"]
     fn a_holder_with_no_lease_is_caught() {
-        let abilities = Abilities {
-            fair: true,
-            min_hold: true,
-            shared: true,
-            limit: true,
-            check: false,
-            most_held: None,
-            batch: 1,
-            window: 1,
-            polls: 1,
-            renewals: 1,
-            ordered: true,
-            inline: None,
-        };
-        let settings = Settings {
-            store_name: "memory",
-            abilities,
-            timeout: Duration::ZERO,
-            unavailable_after: None,
-            token_offset: TokenOffset::default(),
-        };
+        let settings = Settings::new(USUAL.abilities, USUAL.timeout);
         let mut state = KeyState::new(KeyId(0), Key::new("k").unwrap());
         state.holders.add(Owner(1));
         check_key(&state, &Agenda::new(settings));

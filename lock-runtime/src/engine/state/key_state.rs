@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::acquisition::{Acquisition, Step};
 use super::agenda::Agenda;
 use super::delay::Delay;
-use super::event::{Answer, CallerId, Effect, Event, KeyId, Usage};
+use super::event::{Answer, CallerId, Event, KeyId, Usage};
 use super::lease::{Lease, Status};
-use super::outbox::Lane;
+use super::outbox::Trigger;
 use super::owners::{Owners, Stage};
 use super::release::{PendingRelease, Purpose, Verdict};
 use super::small_map::{SmallMap, SmallSet};
@@ -80,7 +80,7 @@ impl KeyState {
     pub(super) fn handle(&mut self, event: Event<'_>, agenda: &mut Agenda) {
         match event {
             Event::Arrived(caller, _, wait) if wait.is_over(agenda.now) && self.is_held() => {
-                (agenda.effects).push(Effect::Decide(caller, Err(Refusal::HeldHere)));
+                agenda.decide(caller, Err(Refusal::HeldHere));
             }
             Event::Arrived(caller, terms, wait) => {
                 let new_queue = || Box::new(WaitQueue::new(self.owners.key));
@@ -106,7 +106,7 @@ impl KeyState {
             Event::OwnerTimerFired(owner) => self.timer_fired(owner, agenda),
             Event::OutageTimerFired => self.outage_timer_fired(agenda),
             Event::Woken(owner) => match self.owners.stage(owner) {
-                Stage::Acquiring(_) => self.owners.ask_again(owner, Lane::Call, agenda),
+                Stage::Acquiring(_) => self.owners.ask_again(owner, Trigger::Call, agenda),
                 Stage::Holding(_) => {
                     (self.owners).change_lease(owner, agenda, |it, at| it.wake(at))
                 }
@@ -152,19 +152,19 @@ impl KeyState {
             && (self.in_the_way.iter()).all(|(_, passed_by)| Some(caller) <= *passed_by)
         {
             let is_together =
-                !agenda.abilities.ordered && queue.may_enter_together(caller, agenda.now);
+                !agenda.settings.abilities.ordered && queue.may_enter_together(caller, agenda.now);
             if !is_together && !queue.entering.is_empty() {
                 break;
             }
             let terms = queue.waiter(caller).terms.clone();
             let acquisition =
-                Acquisition::new(caller, terms, Step::Due(Lane::Call), Streak::default());
+                Acquisition::new(caller, terms, Step::Due(Trigger::Call), Streak::default());
             let owner = self.owners.add(acquisition, agenda);
             queue.assign(caller, owner);
             agenda.outbox.acquires.due.push_back(owner);
             if is_together {
                 queue.entering.add(caller);
-            } else if !agenda.abilities.ordered {
+            } else if !agenda.settings.abilities.ordered {
                 self.in_the_way.insert(owner, None);
             }
         }
@@ -175,7 +175,7 @@ impl KeyState {
                 }
             });
         }
-        if let Some(limit) = agenda.unavailable_after {
+        if let Some(limit) = agenda.settings.unavailable_after {
             let step = queue
                 .owners
                 .first()
@@ -194,7 +194,7 @@ impl KeyState {
 
     fn timer_fired(&mut self, owner: Owner, agenda: &mut Agenda) {
         match self.owners.stage(owner) {
-            Stage::Acquiring(_) => self.owners.ask_again(owner, Lane::Poll, agenda),
+            Stage::Acquiring(_) => self.owners.ask_again(owner, Trigger::Poll, agenda),
             Stage::Holding(lease) => match (lease.status, lease.timed_out(agenda.now)) {
                 (Status::Live, None) | (Status::Kept, _) => self.renew(owner, agenda),
                 (Status::Live, Some(end)) => self.lose(owner, end, agenda),
@@ -220,13 +220,13 @@ impl KeyState {
             && let Some(owner) = queue.plain.first().and_then(|it| queue.waiter(it).owner)
             && let Step::Refused { .. } = self.owners.acquisition(owner).step
         {
-            self.owners.ask_again(owner, Lane::Call, agenda);
+            self.owners.ask_again(owner, Trigger::Call, agenda);
         }
     }
 
     fn outage_timer_fired(&mut self, agenda: &mut Agenda) {
         let queue = self.queue.as_mut().expect("the key has a waiter");
-        let limit = agenda.unavailable_after.unwrap_or_default();
+        let limit = agenda.settings.unavailable_after.unwrap_or_default();
         let is_held_up_here = match queue.owners.first() {
             Some(oldest) => !self.owners.acquisition(oldest).step.is_in_flight(),
             // The waiter stands behind a release, which may itself wait for room.
@@ -258,7 +258,7 @@ impl KeyState {
     /// the store's queue. Otherwise a client whose callers give up quickly would never get a turn.
     fn refuse(&mut self, caller: CallerId, refusal: Refusal, agenda: &mut Agenda) {
         let waiter = self.queue().remove(caller, agenda);
-        agenda.effects.push(Effect::Decide(caller, Err(refusal)));
+        agenda.decide(caller, Err(refusal));
         let Some(owner) = waiter.owner else {
             return;
         };
@@ -278,7 +278,7 @@ impl KeyState {
     pub(super) fn poll_acquire(
         &mut self,
         owner: Owner,
-        lane: Lane,
+        trigger: Trigger,
         agenda: &mut Agenda,
     ) -> Option<Acquire> {
         let Stage::Acquiring(Acquisition {
@@ -290,7 +290,7 @@ impl KeyState {
         else {
             return None;
         };
-        if due_in != lane {
+        if due_in != trigger {
             return None;
         }
         let key = self.key.clone();
@@ -375,6 +375,7 @@ impl KeyState {
         // The grant's last token must fit too, since a local caller may get it.
         let spare = u64::from(grant.tokens.saturating_sub(1));
         grant.token = agenda
+            .settings
             .token_offset
             .reported(grant.token.saturating_add(spare))?
             - spare;
@@ -450,7 +451,7 @@ impl KeyState {
             deadline,
         );
         let hold = Arc::new(hold);
-        (agenda.effects).push(Effect::Decide(caller, Ok(hold.clone())));
+        agenda.decide(caller, Ok(hold.clone()));
         (waiter, hold)
     }
 
@@ -596,14 +597,14 @@ impl KeyState {
             None => {
                 (self.owners).change_lease(owner, agenda, |it, at| it.end_hold(End::Released, at));
                 if delayed_until.is_none() && self.pass_on(owner, agenda) {
-                    return confirm(caller, agenda);
+                    return agenda.confirm(caller);
                 }
                 self.vacate(owner, agenda.now);
             }
         }
         let lease = self.owners.lease(owner);
         if lease.status == Status::Abandoned {
-            return confirm(caller, agenda);
+            return agenda.confirm(caller);
         }
         let purpose = Purpose::Release {
             kept_until: lease.kept_until().filter(|_| usage != Usage::Unused),
@@ -611,7 +612,7 @@ impl KeyState {
         };
         // A store that has let the lease run out is not worth waiting for.
         let mut caller = caller;
-        confirm(caller.take_if(|_| loss == Some(End::Expired)), agenda);
+        agenda.confirm(caller.take_if(|_| loss == Some(End::Expired)));
         let Some(until) = delayed_until else {
             let release =
                 PendingRelease::new(purpose, lease.terms.clone(), lease.expiry, caller, agenda);
@@ -653,7 +654,7 @@ impl KeyState {
 
     fn begin_release(&mut self, owner: Owner, release: PendingRelease, agenda: &mut Agenda) {
         // Even an ordered store would get a new acquire first, if a full window holds this back.
-        if !agenda.abilities.ordered || agenda.outbox.releases.is_full() {
+        if !agenda.settings.abilities.ordered || agenda.outbox.releases.is_full() {
             let queue = (self.queue.as_ref()).filter(|_| !release.terms.mode.is_exclusive());
             let last_waiter = queue.and_then(|queue| queue.waiters.keys().next_back());
             self.in_the_way.insert(owner, last_waiter);
@@ -681,10 +682,10 @@ impl KeyState {
                 self.owners.remove(owner, agenda);
                 // A store that sends no wake-ups would leave our own waiter to its next poll.
                 if let Some(oldest) = self.queue.as_ref().and_then(|queue| queue.owners.first())
-                    && let Step::Refused { pushed: false, .. } | Step::Due(Lane::Poll) =
+                    && let Step::Refused { pushed: false, .. } | Step::Due(Trigger::Poll) =
                         self.owners.acquisition(oldest).step
                 {
-                    self.owners.ask_again(oldest, Lane::Call, agenda);
+                    self.owners.ask_again(oldest, Trigger::Call, agenda);
                 }
             }
         }
@@ -695,9 +696,4 @@ impl KeyState {
         self.owners.remove(owner, agenda);
         agenda.outbox.forgotten.push((self.key.clone(), owner));
     }
-}
-
-/// Tells the caller of a release that there is nothing to wait for.
-pub(super) fn confirm(caller: Option<CallerId>, agenda: &mut Agenda) {
-    (agenda.effects).extend(caller.map(|caller| Effect::Confirm(caller, Ok(()))));
 }

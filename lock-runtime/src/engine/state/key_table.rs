@@ -1,30 +1,38 @@
 //! The states of the keys that are in use, by id and by name.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use slab::Slab;
 
-use super::agenda::Agenda;
 use super::event::KeyId;
 use super::key_state::KeyState;
-use crate::engine::id_map;
+use crate::engine::id_map::is_oversized;
 use crate::key::Key;
 
+/// A state never moves, since timers and owners name it by its index. A new one takes the lowest free
+/// index, so after a burst the end of the table empties, and its memory can be given back.
 #[derive(Default)]
 pub(super) struct KeyTable {
-    states: Slab<KeyState>,
+    states: Vec<Option<KeyState>>,
+    free: BTreeSet<KeyId>,
     /// Hashed by the key's name, which only the state keeps.
     ids: HashTable<KeyId>,
     hasher: RandomState,
 }
 
+const IN_USE: &str = "the key is in use";
+
 impl KeyTable {
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &KeyState> {
-        self.states.iter().map(|(_, state)| state)
+    pub(super) fn iter(&self) -> impl Iterator<Item = &KeyState> {
+        self.states.iter().flatten()
+    }
+
+    #[cfg(test)]
+    pub(super) fn len(&self) -> usize {
+        self.ids.len()
     }
 
     pub(super) fn find(&self, key: &Key) -> Option<KeyId> {
@@ -35,60 +43,76 @@ impl KeyTable {
     /// The id of a key's state, which is made if there is none.
     pub(super) fn open(&mut self, key: &Key) -> KeyId {
         self.find(key).unwrap_or_else(|| {
-            let id = id_at(self.states.vacant_key());
-            self.states.insert(KeyState::new(id, key.clone()));
-            self.add_id(id);
+            let id = self.free.pop_first().unwrap_or_else(|| {
+                let index = self.states.len().try_into();
+                self.states.push(None);
+                KeyId(index.expect("memory ends before the ids do"))
+            });
+            self.states[id.0 as usize] = Some(KeyState::new(id, key.clone()));
+            let hash = hash_of(&self.states, &self.hasher);
+            self.ids.insert_unique(hash(&id), id, hash);
             id
         })
     }
 
-    fn add_id(&mut self, id: KeyId) {
-        let hash = |id: &KeyId| self.hasher.hash_one(&self.states[id.0 as usize].key);
-        self.ids.insert_unique(hash(&id), id, hash);
-    }
-
     pub(super) fn remove(&mut self, id: KeyId) {
-        let hash = self.hasher.hash_one(&self.states.remove(id.0 as usize).key);
+        let hash = self.hasher.hash_one(&self[id].key);
         let entry = self.ids.find_entry(hash, |listed| *listed == id);
-        entry.expect("each state is listed").remove();
+        entry.expect(IN_USE).remove();
+        self.states[id.0 as usize] = None;
+        self.free.insert(id);
+        while self.states.pop_if(|last| last.is_none()).is_some() {
+            self.free.pop_last();
+        }
     }
 
-    /// Whether a burst of keys has left it mostly empty.
+    /// Whether a burst of keys has left memory that [`trim`](Self::trim) can give back.
     pub(super) fn is_oversized(&self) -> bool {
-        id_map::is_oversized(self.states.len(), self.states.capacity())
+        is_oversized(self.states.len(), self.states.capacity())
+            || is_oversized(self.ids.len(), self.ids.capacity())
     }
 
-    /// Gives back the memory that a burst took. The states that must move for that get new ids.
-    pub(super) fn compact(&mut self, agenda: &mut Agenda) {
-        let mut moved = HashMap::default();
-        self.states.compact(|state, from, to| {
-            moved.insert(id_at(from), id_at(to));
-            state.owners.key = id_at(to);
-            state.queue.iter_mut().for_each(|it| it.key = id_at(to));
-            true
-        });
-        self.ids = HashTable::new();
-        (0..self.states.len()).for_each(|index| self.add_id(id_at(index)));
-        let new_id = |id| moved.get(&id).copied().unwrap_or(id);
-        agenda.timers.renumber(new_id);
-        (agenda.directory.keys.values_mut()).for_each(|id| *id = new_id(*id));
+    pub(super) fn trim(&mut self) {
+        if self.is_oversized() {
+            self.states.shrink_to(self.states.len() * 2);
+            let hash = hash_of(&self.states, &self.hasher);
+            self.ids.shrink_to(self.ids.len() * 2, hash);
+        }
     }
 }
 
-fn id_at(index: usize) -> KeyId {
-    KeyId(index.try_into().expect("memory ends before the ids do"))
+fn hash_of(states: &[Option<KeyState>], hasher: &RandomState) -> impl Fn(&KeyId) -> u64 {
+    |id| hasher.hash_one(&states[id.0 as usize].as_ref().expect(IN_USE).key)
 }
 
 impl Index<KeyId> for KeyTable {
     type Output = KeyState;
 
     fn index(&self, id: KeyId) -> &KeyState {
-        &self.states[id.0 as usize]
+        self.states[id.0 as usize].as_ref().expect(IN_USE)
     }
 }
 
 impl IndexMut<KeyId> for KeyTable {
     fn index_mut(&mut self, id: KeyId) -> &mut KeyState {
-        &mut self.states[id.0 as usize]
+        self.states[id.0 as usize].as_mut().expect(IN_USE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_memory_of_a_burst_is_given_back_though_the_table_is_never_empty() {
+        let mut table = KeyTable::default();
+        let key = |number: u32| Key::new(&number.to_string()).unwrap();
+        let burst: Vec<_> = (0..10_000).map(|number| table.open(&key(number))).collect();
+        burst[1..9999].iter().for_each(|id| table.remove(*id));
+        let late = table.open(&key(10_000));
+        table.remove(burst[9999]);
+        table.trim();
+        assert!(table.states.capacity() + table.ids.capacity() < 100);
+        assert_eq!(table.find(&key(10_000)), Some(late));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::agenda::Agenda;
-use super::event::{Answer, CallerId, Effect, Renewal};
+use super::event::{Answer, CallerId, Effect, RefreshKind};
 use crate::contract::{Grant, Owner, Renew, Renewed};
 use crate::engine::clock::{Moment, earliest};
 use crate::engine::hold::{End, Hold};
@@ -260,7 +260,7 @@ impl Lease {
             mode: self.terms.mode,
             value: self.terms.value(),
             downgrade: self.is_downgrading,
-            token: agenda.token_offset.stored(self.first_token),
+            token: agenda.settings.token_offset.stored(self.first_token),
             lease,
             unanswered_for: unanswered
                 .map(|sent| now.since(sent))
@@ -322,7 +322,7 @@ impl Lease {
 
     /// Whether a doubt has to be settled without a renewal by the watchdog.
     fn needs_check(&self, agenda: &Agenda) -> bool {
-        self.doubted.is_some() && !self.renews_by_itself() && agenda.abilities.check
+        self.doubted.is_some() && !self.renews_by_itself() && agenda.settings.abilities.check
     }
 
     /// The store hints that the lease may be gone, which a renewal or a check would show.
@@ -333,8 +333,8 @@ impl Lease {
         }
     }
 
-    pub(super) fn refresh(&mut self, renewal: Renewal, caller: CallerId, now: Moment) {
-        if renewal == Renewal::AsShared && self.terms.mode.is_exclusive() {
+    pub(super) fn refresh(&mut self, kind: RefreshKind, caller: CallerId, now: Moment) {
+        if kind == RefreshKind::Downgrade && self.terms.mode.is_exclusive() {
             Arc::make_mut(&mut self.terms).mode = Mode::Shared;
             self.is_downgrading = true;
         }

@@ -1,12 +1,11 @@
 //! The engine's decisions, with no I/O and no clock.
 //!
-//! Each key in use has a [`KeyState`]. [`State`] routes events to them, and gathers their requests
-//! into batches. Its user calls, in this order and under one mutex:
+//! Each key in use has a [`KeyState`](key_state::KeyState). [`State`] routes events to them, and
+//! gathers their requests into batches. It knows nothing of threads. Its user calls, in this order:
 //!
-//! 1. [`set_time`](State::set_time) and [`note_read`](State::note_read);
-//! 2. any of the methods that report an event, or [`tick`](State::tick), and then perhaps
-//!    [`begin_sending`](State::begin_sending);
-//! 3. [`poll_effects`](State::poll_effects) and [`rouses_driver`](State::rouses_driver).
+//! 1. [`set_time`](State::set_time);
+//! 2. any of the methods that report an event, or that take requests for the store;
+//! 3. [`poll_effects`](State::poll_effects).
 
 mod acquisition;
 mod agenda;
@@ -24,19 +23,17 @@ mod release;
 mod renewals;
 mod small_map;
 mod timers;
-mod unread;
 mod wait_queue;
 
 use std::mem;
 use std::sync::Arc;
 
 use self::agenda::Agenda;
-pub(crate) use self::event::Usage;
-pub(super) use self::event::{Answer, CallerId, Effect, Renewal};
+pub(super) use self::event::{Answer, CallerId, Effect};
 use self::event::{Event, KeyId};
-use self::key_state::confirm;
+pub(crate) use self::event::{RefreshKind, Usage};
 use self::key_table::KeyTable;
-use self::outbox::Lane;
+use self::outbox::Trigger;
 use self::owners::Stage;
 use self::timers::Timer;
 use super::clock::{Moment, earliest};
@@ -55,8 +52,6 @@ pub(super) struct State {
     life: Life,
     keys: KeyTable,
     agenda: Agenda,
-    /// What the driver does until its next tick.
-    driver: Next,
     /// The terms of the last caller, which the next one most likely shares.
     last_terms: Arc<Terms>,
 }
@@ -70,39 +65,20 @@ pub(super) enum Life {
     Closed,
 }
 
-/// What the driver has to tell the store.
-pub(super) struct Work {
-    pub renewals: Vec<Renew>,
-    pub exchange: Exchange,
-    pub polls: Vec<Acquire>,
-    pub forgotten: Vec<(Key, Owner)>,
-    /// Whether [`State::end_sending`] must follow, before callers may send again.
-    pub is_sending: bool,
-}
-
 /// Releases and acquires that go to the store together.
 pub(super) struct Exchange {
-    /// No request that was taken with them reaches the store before this moment.
+    /// None of them reaches the store before this moment.
     pub sent: Moment,
+    /// Which window the acquires count against.
+    pub trigger: Trigger,
     pub releases: Vec<Release>,
     pub acquires: Vec<Acquire>,
 }
 
 impl Exchange {
-    pub(super) fn is_empty(&self) -> bool {
-        self.releases.is_empty() && self.acquires.is_empty()
+    fn len(&self) -> usize {
+        self.releases.len() + self.acquires.len()
     }
-}
-
-/// What the driver does after a tick.
-#[derive(Clone, Copy)]
-pub(super) enum Next {
-    Continue,
-    /// It ticks again then, or when it is roused.
-    Sleep {
-        until: Option<Moment>,
-    },
-    Stop,
 }
 
 impl State {
@@ -111,7 +87,6 @@ impl State {
             life: Life::Open,
             keys: KeyTable::default(),
             agenda: Agenda::new(settings),
-            driver: Next::Continue,
             last_terms: Arc::default(),
         }
     }
@@ -120,19 +95,21 @@ impl State {
         self.agenda.now = now;
     }
 
-    /// Callers have read this many more of their admissions and confirmations.
-    pub(super) fn note_read(&mut self, answers: usize) {
-        self.agenda.outbox.unread.note_read(answers);
+    pub(super) fn now(&self) -> Moment {
+        self.agenda.now
     }
 
     pub(super) fn poll_effects(&mut self) -> impl Iterator<Item = Effect> {
         self.agenda.effects.drain(..)
     }
 
-    /// Takes the effect that confirms this caller, if it has succeeded at once, and says whether so.
+    /// Whether this caller's release or refresh has succeeded at once. If so, its confirmation is
+    /// removed from the effects, so that the caller needs no channel.
     pub(super) fn take_success(&mut self, caller: CallerId) -> bool {
-        let is_it = |it: &mut Effect| matches!(it, Effect::Confirm(to, Ok(())) if *to == caller);
-        self.agenda.effects.extract_if(.., is_it).next().is_some()
+        let confirms =
+            |effect: &mut _| matches!(effect, Effect::Confirm(to, Ok(())) if *to == caller);
+        let mut confirmations = self.agenda.effects.extract_if(.., confirms);
+        confirmations.next().is_some()
     }
 
     /// Gives an event to a key's state, and drops that state if the key is no longer in use.
@@ -144,29 +121,14 @@ impl State {
         if state.is_idle() {
             self.keys.remove(id);
         }
-        let Agenda {
-            outbox, directory, ..
-        } = &mut self.agenda;
-        for window in [&mut outbox.acquires, &mut outbox.polls] {
-            window.prune(directory.keys.len(), |it| directory.keys.contains_key(it));
-        }
+        self.agenda.outbox.prune(&self.agenda.directory.keys);
         #[cfg(test)]
         invariants::check_client(&self.keys, &self.agenda);
     }
 
-    /// [Dispatches](Self::dispatch) an answer of the store's, and counts the callers that it reaches.
-    fn dispatch_answer(&mut self, id: KeyId, event: Event<'_>) {
-        let earlier = self.agenda.effects.len();
-        self.dispatch(id, event);
-        for effect in &self.agenda.effects[earlier..] {
-            if let Effect::Decide(..) | Effect::Confirm(..) = effect {
-                self.agenda.outbox.unread.note_given(self.agenda.now);
-            }
-        }
-    }
-
     fn dispatch_to_all(&mut self, event: impl Fn() -> Event<'static>) {
-        for id in Vec::from_iter(self.keys.iter().map(|state| state.owners.key)) {
+        let ids: Vec<_> = self.keys.iter().map(|state| state.owners.key).collect();
+        for id in ids {
             self.dispatch(id, event());
         }
     }
@@ -185,7 +147,7 @@ impl State {
 
     pub(super) fn enqueue(&mut self, caller: CallerId, key: &Key, terms: &Terms, wait: Wait) {
         if self.life != Life::Open {
-            return (self.agenda.effects).push(Effect::Decide(caller, Err(Refusal::Closed)));
+            return self.agenda.decide(caller, Err(Refusal::Closed));
         }
         if *self.last_terms != *terms {
             self.last_terms = Arc::new(terms.clone());
@@ -208,11 +170,11 @@ impl State {
         }
     }
 
-    pub(super) fn refresh(&mut self, hold: &Hold, renewal: Renewal, caller: CallerId) {
+    pub(super) fn refresh(&mut self, hold: &Hold, kind: RefreshKind, caller: CallerId) {
         if hold.end(self.agenda.now).is_some() {
-            return confirm(Some(caller), &mut self.agenda);
+            return self.agenda.confirm(Some(caller));
         }
-        let event = Event::Refreshed(hold.owner, renewal, caller);
+        let event = Event::Refreshed(hold.owner, kind, caller);
         self.dispatch(self.key_of_known(hold.owner), event);
     }
 
@@ -220,7 +182,7 @@ impl State {
         match self.key_of(hold.owner) {
             Some(id) => self.dispatch(id, Event::Released(hold.owner, usage, caller)),
             // The body has outlasted a lease that was lost, and has expired since.
-            None => confirm(caller, &mut self.agenda),
+            None => self.agenda.confirm(caller),
         }
     }
 
@@ -256,128 +218,73 @@ impl State {
         self.agenda.effects.extend(news);
     }
 
-    pub(super) fn acquire_answered(&mut self, answer: Answer<'_, Acquire>) {
-        self.answered_in(Lane::Call, answer);
-    }
-
-    pub(super) fn poll_answered(&mut self, answer: Answer<'_, Acquire>) {
-        self.answered_in(Lane::Poll, answer);
-    }
-
-    fn answered_in(&mut self, lane: Lane, answer: Answer<'_, Acquire>) {
+    pub(super) fn acquire_answered(&mut self, trigger: Trigger, answer: Answer<'_, Acquire>) {
         self.note_health(&answer);
-        self.agenda.outbox.lane(lane).in_flight -= 1;
-        (self.agenda.outbox).note_round_trip(self.agenda.now.since(answer.sent));
+        self.agenda.outbox.window(trigger).in_flight -= 1;
         let id = self.key_of_known(answer.request.owner);
-        self.dispatch_answer(id, Event::AcquireAnswered(answer));
+        self.dispatch(id, Event::AcquireAnswered(answer));
     }
 
     pub(super) fn renewal_answered(&mut self, answer: Answer<'_, Renew>) {
         self.note_health(&answer);
-        (self.agenda.outbox.renewals).answered(answer.request.owner, answer.sent);
+        let owner = answer.request.owner;
+        self.agenda.outbox.renewals.answered(owner, answer.sent);
         // An owner's release does not wait for its renewals.
-        if let Some(id) = self.key_of(answer.request.owner) {
-            self.dispatch_answer(id, Event::RenewalAnswered(answer));
+        if let Some(id) = self.key_of(owner) {
+            self.dispatch(id, Event::RenewalAnswered(answer));
         }
     }
 
     pub(super) fn release_answered(&mut self, answer: Answer<'_, Release>) {
         self.note_health(&answer);
         self.agenda.outbox.releases.in_flight -= 1;
-        (self.agenda.outbox).note_round_trip(self.agenda.now.since(answer.sent));
         let id = self.key_of_known(answer.request.owner);
-        self.dispatch_answer(id, Event::ReleaseAnswered(answer));
+        self.dispatch(id, Event::ReleaseAnswered(answer));
     }
 
-    // The driver.
+    // Timers, and requests for the store.
 
-    /// Fires the timers that are due, and takes a batch of each kind of request. The driver's alarm
-    /// is set for `armed`.
-    pub(super) fn tick(&mut self, armed: Option<Moment>) -> (Work, Next) {
-        self.fire_timers();
-        self.fill_renewals();
-        let now = self.agenda.now;
-        let (renewals, exchange) = (self.take_renewals(), self.take_exchange());
-        let polls = match self.agenda.outbox.can_poll() {
-            true => self.take_acquires(Lane::Poll),
-            false => Vec::new(),
-        };
-        self.trim();
-
-        self.driver = match self.next_work() {
-            _ if self.is_finished() => Next::Stop,
-            Some(due) if due <= now => Next::Continue,
-            // An alarm that rings early costs less than resetting it for every call.
-            due => Next::Sleep {
-                until: earliest(due, armed),
-            },
-        };
-        let is_sending =
-            self.agenda.abilities.inline.is_some() && !(exchange.is_empty() && polls.is_empty());
-        self.agenda.outbox.is_sending |= is_sending;
-        let work = Work {
-            is_sending,
-            renewals,
-            exchange,
-            polls,
-            forgotten: mem::take(&mut self.agenda.outbox.forgotten),
-        };
-        (work, self.driver)
-    }
-
-    /// Whether releases or acquires should go out now.
-    fn has_exchange(&self) -> bool {
-        (self.agenda.outbox.next_exchange()).is_some_and(|due| due <= self.agenda.now)
-    }
-
-    /// Whether a caller should send them, and not wait for the driver to wake. Once that has been
-    /// roused, as by a release in the background, this would save nothing.
-    pub(super) fn has_exchange_for_caller(&self) -> bool {
-        let Agenda {
-            outbox, directory, ..
-        } = &self.agenda;
-        outbox.lets_callers_send()
-            && matches!(self.driver, Next::Sleep { .. })
-            && outbox.is_exchange_complete(directory.counts.acquiring)
-            && self.has_exchange()
-    }
-
-    /// Takes those for a caller to send in the driver's place. [`end_sending`](Self::end_sending)
-    /// must follow.
-    pub(super) fn begin_sending(&mut self) -> Exchange {
-        let exchange = self.take_exchange();
-        self.agenda.outbox.is_sending = true;
-        exchange
-    }
-
-    pub(super) fn end_sending(&mut self) {
-        self.agenda.outbox.is_sending = false;
-    }
-
-    fn take_exchange(&mut self) -> Exchange {
-        let sent = self.agenda.now;
-        let (mut releases, mut acquires) = (Vec::new(), Vec::new());
-        if self.has_exchange() {
-            self.agenda.outbox.last_exchange = sent;
-            releases = self.take_releases();
-            // An acquire must not overtake the release of its key.
-            if self.agenda.outbox.releases.ready() == 0 {
-                acquires = self.take_acquires(Lane::Call);
-            }
-            self.agenda.outbox.last_exchange_size = releases.len() + acquires.len();
+    /// When a timer next fires or renewals next go out, if ever.
+    pub(super) fn next_timer_or_renewal(&self) -> Option<Moment> {
+        let Agenda { timers, outbox, .. } = &self.agenda;
+        if outbox.renewals.is_ready() {
+            return Some(Moment::START);
         }
-        Exchange {
-            sent,
-            releases,
-            acquires,
+        earliest(timers.earliest(), outbox.next_renewals())
+    }
+
+    /// When releases, acquires or polls next go out, if there are any.
+    pub(super) fn next_exchange(&self) -> Option<Moment> {
+        let polls = self.agenda.outbox.can_poll().then_some(Moment::START);
+        polls.or_else(|| self.agenda.outbox.next_exchange())
+    }
+
+    /// Whether the store lets callers send, and the next exchange is one that a caller should send.
+    pub(super) fn has_lone_exchange(&self) -> bool {
+        self.agenda.settings.abilities.inline && self.agenda.outbox.has_lone_exchange()
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..TIMERS_PER_TICK {
+            let (id, event) = match self.agenda.timers.due(self.agenda.now) {
+                Some(Timer::Owner(id, owner)) => (id, Event::OwnerTimerFired(owner)),
+                Some(Timer::Waiter(id, caller)) => (id, Event::WaiterTimerFired(caller)),
+                Some(Timer::Outage(id)) => (id, Event::OutageTimerFired),
+                None => return,
+            };
+            self.dispatch(id, event);
+            if self.has_full_batch() {
+                return;
+            }
         }
     }
 
     fn has_full_batch(&self) -> bool {
-        self.agenda.outbox.renewals.batch.len() >= self.agenda.abilities.batch
+        self.agenda.outbox.renewals.batch.len() >= self.agenda.settings.abilities.batch
     }
 
-    fn fill_renewals(&mut self) {
+    /// The renewals that should go out now.
+    pub(super) fn take_renewals(&mut self) -> Vec<Renew> {
         while !self.has_full_batch()
             && let Some(owner) = self.agenda.outbox.renewals.next()
         {
@@ -385,9 +292,6 @@ impl State {
                 self.keys[id].poll_renewal(owner, &mut self.agenda);
             }
         }
-    }
-
-    fn take_renewals(&mut self) -> Vec<Renew> {
         let Agenda { outbox, now, .. } = &mut self.agenda;
         if outbox.next_renewals().is_none_or(|due| due > *now) {
             return Vec::new();
@@ -396,20 +300,23 @@ impl State {
         mem::take(&mut outbox.renewals.batch)
     }
 
-    fn fire_timers(&mut self) {
-        for _ in 0..TIMERS_PER_TICK {
-            match self.agenda.timers.due(self.agenda.now) {
-                Some(Timer::Owner(id, owner)) => self.dispatch(id, Event::OwnerTimerFired(owner)),
-                Some(Timer::Waiter(id, caller)) => {
-                    self.dispatch(id, Event::WaiterTimerFired(caller));
-                }
-                Some(Timer::Outage(id)) => self.dispatch(id, Event::OutageTimerFired),
-                None => return,
-            }
-            if self.has_full_batch() {
-                return;
-            }
-        }
+    /// The releases, and the acquires of calls, that should go out now.
+    pub(super) fn take_exchange(&mut self) -> Option<Exchange> {
+        let now = self.agenda.now;
+        self.agenda
+            .outbox
+            .next_exchange()
+            .filter(|due| *due <= now)?;
+        let releases = self.take_releases();
+        let exchange = self.exchange_of(releases, Trigger::Call);
+        self.agenda.outbox.last_exchange = now;
+        self.agenda.outbox.last_exchange_size = exchange.as_ref().map_or(0, Exchange::len);
+        exchange
+    }
+
+    /// The acquires that only a timer has asked for.
+    pub(super) fn take_polls(&mut self) -> Option<Exchange> {
+        self.exchange_of(Vec::new(), Trigger::Poll)
     }
 
     fn take_releases(&mut self) -> Vec<Release> {
@@ -425,54 +332,51 @@ impl State {
         batch
     }
 
-    fn take_acquires(&mut self, lane: Lane) -> Vec<Acquire> {
-        let ready = self.agenda.outbox.ready(lane);
-        let mut batch = Vec::with_capacity(ready);
-        while batch.len() < ready
-            && let Some(owner) = self.agenda.outbox.lane(lane).due.pop_front()
+    /// Adds a batch of acquires to these releases. It gives `None` if there is nothing to send.
+    fn exchange_of(&mut self, releases: Vec<Release>, trigger: Trigger) -> Option<Exchange> {
+        // An acquire must not overtake the release of its key, so none goes while releases are ready.
+        let ready = match self.agenda.outbox.releases.ready() {
+            0 => self.agenda.outbox.ready(trigger),
+            _ => 0,
+        };
+        let mut acquires = Vec::with_capacity(ready);
+        while acquires.len() < ready
+            && let Some(owner) = self.agenda.outbox.window(trigger).due.pop_front()
         {
             if let Some(id) = self.key_of(owner) {
-                batch.extend(self.keys[id].poll_acquire(owner, lane, &mut self.agenda));
+                acquires.extend(self.keys[id].poll_acquire(owner, trigger, &mut self.agenda));
             }
         }
-        self.agenda.outbox.lane(lane).in_flight += batch.len();
-        batch
-    }
-
-    fn next_work(&self) -> Option<Moment> {
-        let Agenda { timers, outbox, .. } = &self.agenda;
-        earliest(timers.earliest(), outbox.next_batch())
-    }
-
-    /// Whether the driver sleeps and must be roused. It counts as roused from then on.
-    pub(super) fn rouses_driver(&mut self) -> bool {
-        let Next::Sleep { until } = self.driver else {
-            return false;
+        self.agenda.outbox.window(trigger).in_flight += acquires.len();
+        let exchange = Exchange {
+            sent: self.agenda.now,
+            trigger,
+            releases,
+            acquires,
         };
-        let rouse = earliest(self.next_work(), until) != until
-            || !self.agenda.outbox.forgotten.is_empty()
-            || self.is_finished()
-            || self.keys.is_oversized();
-        if rouse {
-            self.driver = Next::Continue;
-        }
-        rouse
+        Some(exchange).filter(|exchange| exchange.len() > 0)
+    }
+
+    /// The owners to pass to [`Store::forget`](crate::contract::Store::forget).
+    pub(super) fn take_forgotten(&mut self) -> Vec<(Key, Owner)> {
+        mem::take(&mut self.agenda.outbox.forgotten)
+    }
+
+    /// Whether there are owners to forget or memory to give back, or the client has finished.
+    pub(super) fn needs_tidying(&self) -> bool {
+        !self.agenda.outbox.forgotten.is_empty() || self.is_finished() || self.keys.is_oversized()
     }
 
     /// Gives back the memory that a burst took.
-    fn trim(&mut self) {
-        if self.keys.is_oversized() {
-            self.keys.compact(&mut self.agenda);
-        }
-        id_map::trim(&mut self.agenda.directory.keys);
+    pub(super) fn trim(&mut self) {
+        self.keys.trim();
         self.agenda.effects.shrink_to(id_map::SPARE_CAPACITY);
-        let Agenda {
-            outbox, directory, ..
-        } = &mut self.agenda;
-        outbox.trim();
-        (outbox.renewals).trim(directory.counts.holding, |it| {
-            directory.keys.contains_key(it)
-        });
+        let directory = &mut self.agenda.directory;
+        id_map::trim(&mut directory.keys);
+        let is_current = |owner: &Owner| directory.keys.contains_key(owner);
+        self.agenda
+            .outbox
+            .trim(directory.counts.holding, is_current);
     }
 
     // The client's end.
@@ -513,13 +417,15 @@ impl State {
         counts.acquiring + counts.delaying + counts.releasing == 0
     }
 
-    fn is_finished(&self) -> bool {
+    /// Whether the client has gone or is closed, and has no owners left.
+    pub(super) fn is_finished(&self) -> bool {
         matches!(self.life, Life::Detached | Life::Closed) && self.agenda.directory.keys.is_empty()
     }
 
-    /// Every hold whose holder may not know of its end. It relies on no invariant.
+    /// Every hold whose holder may not know of its end. It is called after a panic too, so it relies
+    /// on no invariant.
     pub(super) fn into_holds(self) -> Vec<Arc<Hold>> {
-        let stages = (self.keys.iter()).flat_map(|state| state.owners.all().iter());
+        let stages = self.keys.iter().flat_map(|state| state.owners.all().iter());
         let held = stages.filter_map(|(_, stage)| match stage {
             Stage::Holding(lease) => Some(lease.hold.clone()),
             _ => None,
@@ -537,7 +443,7 @@ impl State {
             ..
         } = &self.agenda;
         [
-            ("keys", self.keys.iter().len()),
+            ("keys", self.keys.len()),
             ("owners", directory.keys.len()),
             ("acquisitions", directory.counts.acquiring),
             ("leases", directory.counts.holding),

@@ -10,7 +10,7 @@ use super::agenda::{Agenda, Counts};
 use super::delay::Delay;
 use super::event::KeyId;
 use super::lease::Lease;
-use super::outbox::Lane;
+use super::outbox::Trigger;
 use super::release::PendingRelease;
 use super::small_map::SmallMap;
 use super::timers::Timer;
@@ -169,9 +169,9 @@ impl Owners {
     }
 
     /// Has an acquiring owner ask the store again.
-    pub(super) fn ask_again(&mut self, owner: Owner, lane: Lane, agenda: &mut Agenda) {
+    pub(super) fn ask_again(&mut self, owner: Owner, trigger: Trigger, agenda: &mut Agenda) {
         self.change_acquisition(owner, agenda, |it, agenda| {
-            it.ask_again(owner, lane, agenda)
+            it.ask_again(owner, trigger, agenda)
         });
     }
 }

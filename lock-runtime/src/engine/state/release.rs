@@ -66,7 +66,7 @@ impl PendingRelease {
             purpose,
             terms,
             expiry,
-            caller: caller.map(|caller| (caller, agenda.now + agenda.timeout)),
+            caller: caller.map(|caller| (caller, agenda.now + agenda.settings.timeout)),
             retry_at: None,
             failures: Streak::default(),
             last_error: None,
@@ -94,7 +94,7 @@ impl PendingRelease {
 
     pub(super) fn timer_fired(&mut self, key: &Key, owner: Owner, agenda: &mut Agenda) {
         if self.caller.is_some_and(|(_, until)| until <= agenda.now) {
-            let timed_out = || StoreError::timed_out(agenda.timeout);
+            let timed_out = || StoreError::timed_out(agenda.settings.timeout);
             let error = self
                 .last_error
                 .as_deref()

@@ -38,16 +38,6 @@ impl Timers {
         }
     }
 
-    /// Follows the keys that have got new ids.
-    pub(super) fn renumber(&mut self, new_id: impl Fn(KeyId) -> KeyId) {
-        let renumber = |&Reverse((moment, timer))| match timer {
-            Timer::Owner(key, owner) => (moment, Timer::Owner(new_id(key), owner)),
-            Timer::Waiter(key, caller) => (moment, Timer::Waiter(new_id(key), caller)),
-            Timer::Outage(key) => (moment, Timer::Outage(new_id(key))),
-        };
-        self.0 = self.0.iter().map(renumber).map(Reverse).collect();
-    }
-
     pub(super) fn earliest(&self) -> Option<Moment> {
         self.0.last().map(|Reverse((moment, _))| *moment)
     }

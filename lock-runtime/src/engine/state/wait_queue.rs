@@ -283,11 +283,11 @@ impl WaitQueue {
             // That the key was taken for others says nothing about a waiter that may fit beside them.
             None | Some(Refusal::Taken(_)) if !waiter.terms.mode.is_exclusive() => {
                 let own = waiter.last_refusal.as_deref().cloned();
-                own.unwrap_or(Refusal::TimedOut(agenda.timeout))
+                own.unwrap_or(Refusal::TimedOut(agenda.settings.timeout))
             }
             Some(refusal) => refusal.clone(),
             None if was_held_here => Refusal::HeldHere,
-            None => Refusal::TimedOut(agenda.timeout),
+            None => Refusal::TimedOut(agenda.settings.timeout),
         }
     }
 }
@@ -296,9 +296,9 @@ impl WaitQueue {
 fn first_attempt_ends(until: Moment, agenda: &Agenda) -> Moment {
     // A later key of a list arrives after the wait has begun, or even ended, and all of the list's
     // keys share one time-out. If that too is over, the call's own task was late, and not the store.
-    let shared = until.min(agenda.now) + agenda.timeout;
+    let shared = until.min(agenda.now) + agenda.settings.timeout;
     match shared < agenda.now {
-        true => agenda.now + agenda.timeout,
+        true => agenda.now + agenda.settings.timeout,
         false => shared,
     }
 }

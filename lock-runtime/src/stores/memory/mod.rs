@@ -74,7 +74,7 @@ impl Connector for MemoryConnector {
             polls: 4096,
             renewals: 4096,
             ordered: true,
-            inline: None,
+            inline: false,
         }
     }
 

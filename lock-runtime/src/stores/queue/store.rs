@@ -59,7 +59,7 @@ impl<B: Backend> QueueStore<B> {
         polls: 64,
         renewals: 512,
         ordered: false,
-        inline: None,
+        inline: false,
     };
 
     pub(crate) fn new(backend: B, context: Arc<Context>, history: Arc<History>) -> Self {

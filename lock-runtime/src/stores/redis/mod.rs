@@ -97,7 +97,7 @@ impl Connector for RedisConnector {
             },
             ordered: true,
             // Redlock's rounds run as tasks of their own.
-            inline: (!is_redlock).then_some(crate::contract::inline::NEAR),
+            inline: !is_redlock,
         }
     }
 

@@ -79,7 +79,7 @@ impl Connector for SqlConnector {
             renewals: 16 * BATCH,
             ordered: false,
             // Row mode makes several round trips for a grant, so it would gain little.
-            inline: (self.kind != Kind::MySqlRow).then_some(crate::contract::inline::NEAR),
+            inline: self.kind != Kind::MySqlRow,
         }
     }
 
