@@ -32,7 +32,6 @@ impl Mode {
         Err(LockError::config(problem))
     }
 
-    #[inline]
     pub(crate) fn is_exclusive(self) -> bool {
         self == Self::Exclusive
     }
@@ -52,11 +51,12 @@ impl Mode {
         }
     }
 
-    /// Whether a holder in this mode has all that a `nested` call asks for: the call would be
+    /// Whether a holder in this mode has all that a `nested` call asks for. For example, a writer
+    /// covers a reader, and a reader does not cover a writer. The rule is that the call would be
     /// admitted beside any others that this holder is admitted beside.
-    #[inline]
     pub(crate) fn covers(self, nested: Self) -> bool {
-        let room_for_others = |mode: Self| mode.limit().map_or(u32::MAX, |it| it - mode.weight());
+        let room_for_others =
+            |mode: Self| mode.limit().map_or(u32::MAX, |limit| limit - mode.weight());
         room_for_others(self) == 0
             || nested.weight() <= self.weight() && room_for_others(nested) >= room_for_others(self)
     }
@@ -72,7 +72,7 @@ impl Mode {
 }
 
 /// The options that choose a [`Mode`], as a caller has set them.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ModeOptions {
     pub shared: bool,
     pub limit: Option<u32>,
@@ -80,7 +80,6 @@ pub(crate) struct ModeOptions {
 }
 
 impl ModeOptions {
-    #[inline]
     pub(crate) fn mode(self) -> Result<Mode, LockError> {
         match (self.shared, self.limit, self.weight) {
             (false, None, None) => Ok(Mode::Exclusive),

@@ -48,10 +48,24 @@ pub struct ClientBuilder {
     credentials: Option<AssertUnwindSafe<CredentialsFn>>,
 }
 
-impl ClientBuilder {
-    pub(super) fn new(url: &str) -> Self {
-        Self {
-            url: url.parse::<StoreUrl>().map_err(LockError::from),
+impl LockClient {
+    /// Connects with the default settings. The [crate's front page](crate#stores) lists the URLs.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`ClientBuilder::connect`].
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts on a client with settings of its own.
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder {
+            url: url.as_ref().parse::<StoreUrl>().map_err(LockError::from),
             prefix: None,
             timeout: None,
             unavailable_after: None,
@@ -59,7 +73,9 @@ impl ClientBuilder {
             credentials: None,
         }
     }
+}
 
+impl ClientBuilder {
     /// The text that goes before each key in the store: up to 128 bytes, `lock:` by default. It
     /// takes the place of the URL's `?prefix=`. With ZooKeeper's `?layout=`, the default is empty.
     ///
@@ -135,6 +151,11 @@ impl ClientBuilder {
     ///
     /// `Config` for a bad URL, setting or credential, a missing right, or a store whose Cargo
     /// feature is off. `Unavailable` if the store can't be reached.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the attempt goes on in the background for the `timeout` at most, even if this
+    /// future is dropped. A client that it makes is then dropped, which closes its connections.
     pub async fn connect(self) -> Result<LockClient, LockError> {
         let (connector, checked) = self.check()?;
         background::run_on(&checked.runtime.clone(), async move {
@@ -173,9 +194,11 @@ impl ClientBuilder {
     fn check(self) -> Result<(Box<dyn Connector>, Checked), LockError> {
         let url = self.url?;
         let kind = Kind::of(&url)?;
-        let timeout = (self.timeout.or(url.duration("timeout")?)).unwrap_or(DEFAULT_TIMEOUT);
+        let timeout = self.timeout.or(url.duration("timeout")?);
+        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         limits::SPAN.check("`timeout`", timeout)?;
-        let unavailable_after = (self.unavailable_after).or(url.duration("unavailable_after")?);
+        let in_url = url.duration("unavailable_after")?;
+        let unavailable_after = self.unavailable_after.or(in_url);
         if let Some(limit) = unavailable_after {
             limits::SPAN.check("`unavailable_after`", limit)?;
         }
@@ -184,11 +207,8 @@ impl ClientBuilder {
         let prefix = self.prefix.as_deref().or(url.parameter("prefix"));
         let prefix = prefix.unwrap_or(kind.default_prefix(&url));
         check_prefix(prefix)?;
-        let callback = (self
-            .credentials
-            .map(|it| CredentialsCallback::start(it.0, timeout)))
-        .transpose()
-        .map_err(|error| {
+        let start = |AssertUnwindSafe(callback)| CredentialsCallback::start(callback, timeout);
+        let callback = self.credentials.map(start).transpose().map_err(|error| {
             let message = format!("can't start the credentials callback's thread: {error}");
             LockError::new(ErrorKind::Unavailable, message)
         })?;

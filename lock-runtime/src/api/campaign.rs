@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::poll_immediate;
 
-use super::{LockClient, LockHandle};
+use super::{LockClient, LockHandle, LockRequest};
 use crate::call::{self, CancelDelay};
 use crate::engine::Candidacy;
 use crate::error::{ErrorKind, LockError};
@@ -38,17 +38,21 @@ pub struct Campaign {
     cancel_delay: Duration,
 }
 
-impl Campaign {
-    pub(super) fn new(client: LockClient, key: &str) -> Self {
-        Self {
-            client,
-            key: Key::new(key),
+impl LockClient {
+    /// A campaign to lead `key`. Of all the processes that [`run`](Campaign::run) one, one leads at a
+    /// time, and another takes over when it stops or fails.
+    pub fn leader(&self, key: impl AsRef<str>) -> Campaign {
+        Campaign {
+            client: self.clone(),
+            key: Key::new(key.as_ref()),
             value: String::new(),
             ttl: None,
             cancel_delay: CancelDelay::DEFAULT,
         }
     }
+}
 
+impl Campaign {
     /// What [observers](LockClient::observe) and operators see while this candidate leads, such as
     /// its address: up to 1,024 bytes, and empty by default. Anyone who can read the store sees it.
     pub fn value(mut self, value: impl Into<String>) -> Self {
@@ -91,8 +95,8 @@ impl Campaign {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the body, and resigns in the background after the
-    /// [`cancel_delay`](Self::cancel_delay).
+    /// Dropping the future ends the candidacy. If it leads, that drops the body, and resigns in the
+    /// background after the [`cancel_delay`](Self::cancel_delay).
     pub async fn run<F: Future>(
         self,
         mut body: impl FnMut(LockHandle) -> F,
@@ -100,15 +104,17 @@ impl Campaign {
         let key = self.key?;
         let (engine, mut failures) = (&self.client.0.engine, Streak::default());
         loop {
-            (engine.check_process()).map_err(|error| error.with_key(&key))?;
-            // It outlives the call below, so that a shutdown waits until any grant is being released.
+            let with_key = |error: LockError| error.with_key(&key);
+            engine.check_process().map_err(with_key)?;
+            // A shutdown waits for the candidacy to drop. That happens after the call below has ended,
+            // so the shutdown also sees the release of a grant that came at the last moment.
             let mut candidacy = Some(engine.candidacy());
             let term = serve_term(&mut body, &mut candidacy);
-            let request = self.client.leadership(&key, &self.value);
-            let request = self.ttl.into_iter().fold(request, |it, ttl| it.ttl(ttl));
+            let request = LockRequest::for_leader(&self.client, &key, &self.value);
+            let request = self.ttl.into_iter().fold(request, LockRequest::ttl);
             let error = match request.cancel_delay(self.cancel_delay).run(term).await {
                 Ok(Some(value)) => return Ok(value),
-                Ok(None) => return Err(LockError::from(ErrorKind::Closed).with_key(&key)),
+                Ok(None) => return Err(with_key(ErrorKind::Closed.into())),
                 Err(error) => error,
             };
             drop(candidacy);

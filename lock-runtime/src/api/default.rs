@@ -12,7 +12,7 @@ use crate::process::PerProcess;
 static INSTALLED: PerProcess<RwLock<Option<LockClient>>> = PerProcess::new();
 
 tokio::task_local! {
-    static SCOPED: LockClient;
+    pub(super) static SCOPED: LockClient;
 }
 
 /// Connects to the store at `url`, and makes that the default client.
@@ -25,6 +25,10 @@ tokio::task_local! {
 ///
 /// `Config` if the default client has another URL. Otherwise as for
 /// [`ClientBuilder::connect`](crate::ClientBuilder::connect).
+///
+/// # Cancel safety
+///
+/// If this future is dropped, it installs no client. An attempt to connect ends in the background.
 pub async fn init(url: impl AsRef<str>) -> Result<LockClient, LockError> {
     let parsed: StoreUrl = url.as_ref().parse()?;
     let installed = live(&INSTALLED.get().read());
@@ -32,11 +36,8 @@ pub async fn init(url: impl AsRef<str>) -> Result<LockClient, LockError> {
         Some(client) => client,
         None => install_first(&LockClient::connect(url).await?),
     };
-    if client.0.url == parsed {
-        Ok(client)
-    } else {
-        Err(already_set())
-    }
+    let is_same = client.0.url == parsed;
+    is_same.then_some(client).ok_or_else(already_set)
 }
 
 /// The client of the enclosing [`LockClient::scope`], or else the installed one.
@@ -49,20 +50,26 @@ pub fn default_client() -> Result<LockClient, LockError> {
     client.ok_or_else(|| ErrorKind::NotInitialized.into())
 }
 
-pub(super) fn install(client: &LockClient) -> Result<(), LockError> {
-    if Arc::ptr_eq(&install_first(client).0, &client.0) {
-        Ok(())
-    } else {
-        Err(already_set())
+impl LockClient {
+    /// Makes this the default client, which `#[distributed_lock]` uses.
+    ///
+    /// # Errors
+    ///
+    /// `Config` if another client is the default and has not been shut down.
+    pub fn install(&self) -> Result<(), LockError> {
+        let is_default = Arc::ptr_eq(&install_first(self).0, &self.0);
+        is_default.then_some(()).ok_or_else(already_set)
     }
-}
 
-pub(super) fn scope<F: Future>(client: LockClient, future: F) -> impl Future<Output = F::Output> {
-    SCOPED.scope(client, future)
-}
-
-pub(super) fn run_with<T>(client: LockClient, work: impl FnOnce() -> T) -> T {
-    SCOPED.sync_scope(client, work)
+    /// Makes this the default client within `future`, such as one test. Tasks that `future` spawns
+    /// don't inherit it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the returned future drops `future`, and does nothing else.
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        SCOPED.scope(self.clone(), future)
+    }
 }
 
 pub(super) fn scoped() -> Option<LockClient> {
@@ -76,9 +83,8 @@ fn install_first(client: &LockClient) -> LockClient {
 }
 
 fn live(installed: &Option<LockClient>) -> Option<LockClient> {
-    installed
-        .clone()
-        .filter(|client| !client.0.engine.is_closed())
+    let is_open = |client: &LockClient| !client.0.engine.is_closed();
+    installed.clone().filter(is_open)
 }
 
 fn already_set() -> LockError {

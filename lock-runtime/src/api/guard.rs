@@ -47,7 +47,8 @@ impl LockGuard {
     /// The token stays the same, and the lease is renewed as by [`refresh`](LockHandle::refresh). It
     /// first waits, with no time limit, for the nested calls and guards that are not shared. If the
     /// store does not make the change, the guard is still returned: it then keeps readers out too,
-    /// until a later renewal makes it. A guard that is shared already comes back as it is. There is no upgrade.
+    /// until a later renewal makes it. A guard that is shared already comes back as it is. There is
+    /// no upgrade.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {
@@ -66,7 +67,7 @@ impl LockGuard {
     ///
     /// # Cancel safety
     ///
-    /// If this future is dropped, the lock is released in the background.
+    /// The future owns the guard. So if it is dropped, the lock is released in the background.
     pub async fn downgrade(self) -> Result<Self, LockError> {
         self.check()?;
         self.keys.downgrade().await?;
@@ -85,7 +86,7 @@ impl LockGuard {
     ///
     /// # Cancel safety
     ///
-    /// If this future is dropped, the release goes on in the background.
+    /// If this future is dropped, even before its first poll, the lock is released in the background.
     pub async fn release(self) -> Result<(), LockError> {
         let intact = self.check();
         match (self.keys.release(), self.mode) {

@@ -112,7 +112,7 @@ impl LockHandle {
     ///
     /// # Cancel safety
     ///
-    /// It has no effect, so it suits `select!`.
+    /// Dropping the future has no effect, so it suits `select!`.
     pub async fn lost(&self) {
         self.scope.ended().await;
     }
@@ -143,7 +143,7 @@ impl LockHandle {
     ///
     /// # Cancel safety
     ///
-    /// It suits `select!`: a later call completes too.
+    /// Dropping the future loses nothing, since a later call completes too. So it suits `select!`.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
         let scope = self.scope.clone();
         scope.heed_stopping();
@@ -157,6 +157,10 @@ impl LockHandle {
     ///
     /// `Lost` if the lock is no longer ours. `Unavailable` if the store did not confirm; the lock
     /// then lives on until its deadline.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the renewal goes on even if this future is dropped. The lock stays held.
     pub async fn refresh(&self) -> Result<(), LockError> {
         self.check()?;
         let refresh = |hold| self.scope.engine.refresh(hold, RefreshKind::Renew);
@@ -169,9 +173,7 @@ impl LockHandle {
     ///
     /// It does not keep the lock held, and does not cancel `future` on a loss. Once the holder has
     /// ended, re-entry fails with `Lost`. An enclosing [`LockClient::scope`](crate::LockClient::scope)
-    /// carries over into `future`; other enclosing locks don't. If `future` is dropped in the middle of
-    /// an await while the lock is held, the key passes on no sooner than the holder's
-    /// [`cancel_delay`](crate::LockRequest::cancel_delay) after that.
+    /// carries over into `future`; other enclosing locks don't.
     ///
     /// ```
     /// use lock_runtime::{LockError, distributed_lock};
@@ -190,10 +192,16 @@ impl LockHandle {
     /// # lock_runtime::init("memory://").await?;
     /// # pay(7).await }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the returned future drops `future`, and does not release the lock. If `future` was in
+    /// the middle of an await while the lock is held, the key passes on no sooner than the holder's
+    /// [`cancel_delay`](crate::LockRequest::cancel_delay) after that.
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
         let future = Scoped::new(self.scope.clone(), future);
         match self.client_to_carry_over() {
-            Some(client) => Either::Left(default::scope(client, future)),
+            Some(client) => Either::Left(client.scope(future)),
             None => Either::Right(future),
         }
     }
@@ -226,7 +234,7 @@ impl LockHandle {
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
         let work = || call::run_within(&self.scope, work);
         match self.client_to_carry_over() {
-            Some(client) => default::run_with(client, work),
+            Some(client) => default::SCOPED.sync_scope(client, work),
             None => work(),
         }
     }

@@ -1,7 +1,12 @@
 //! The types and functions that users call.
+//!
+//! A module adds to [`LockClient`] the methods that make its own types, such as `lock` in `request`.
+
+// The documentation lists the client's methods in the order of these modules.
+mod builder;
+mod request;
 
 mod blocking;
-mod builder;
 mod campaign;
 mod client;
 mod default;
@@ -9,7 +14,6 @@ mod guard;
 mod handle;
 mod observer;
 mod pages;
-mod request;
 
 pub use self::blocking::init_blocking;
 pub use self::builder::ClientBuilder;

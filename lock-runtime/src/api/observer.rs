@@ -41,16 +41,19 @@ pub struct Leader {
     holder: Holder,
 }
 
-impl Observer {
-    pub(super) fn new(client: LockClient, key: &str) -> Self {
-        Self {
-            client,
-            key: Key::new(key),
+impl LockClient {
+    /// Follows who [leads](Self::leader) `key`, without being a candidate.
+    pub fn observe(&self, key: impl AsRef<str>) -> Observer {
+        Observer {
+            client: self.clone(),
+            key: Key::new(key.as_ref()),
             reported: None,
             latest_term: 0,
         }
     }
+}
 
+impl Observer {
     /// The first call gives the present leader, or `None` for a vacancy. Each later call waits for a
     /// change, and gives it within a second.
     ///
@@ -86,14 +89,10 @@ impl Observer {
                     failing_since = None;
                 }
                 Err(error) => {
-                    let failed_for = engine
-                        .clock
-                        .now()
-                        .since(*failing_since.get_or_insert(asked));
-                    let is_too_long = engine
-                        .settings
-                        .unavailable_after
-                        .is_some_and(|it| failed_for >= it);
+                    let since = *failing_since.get_or_insert(asked);
+                    let limit = engine.settings.unavailable_after;
+                    let is_too_long =
+                        limit.is_some_and(|limit| engine.clock.now() >= since + limit);
                     if error.kind() != ErrorKind::Unavailable || is_too_long {
                         return Err(error);
                     }
@@ -106,7 +105,8 @@ impl Observer {
 
 impl Leader {
     fn of(lock: &LockInfo) -> Option<Self> {
-        let only = lock.holders().first().filter(|it| it.mode.is_exclusive())?;
+        let first = lock.holders().first();
+        let only = first.filter(|holder| holder.mode.is_exclusive())?;
         Some(Self {
             value: lock.value().unwrap_or_default().to_owned(),
             term: only.token?,

@@ -26,39 +26,45 @@ use crate::key::Key;
 pub struct LockPages {
     client: LockClient,
     prefix: Result<String, LockError>,
-    position: Position,
+    next: NextPage,
 }
 
 #[derive(Debug)]
-enum Position {
-    Start,
+enum NextPage {
+    First,
     After(String),
     End,
 }
 
-impl LockPages {
-    pub(super) fn new(client: LockClient, prefix: String) -> Self {
-        let prefix = Key::check_prefix(&prefix).map(|()| prefix);
-        let position = Position::Start;
-        Self {
-            client,
-            prefix,
-            position,
+impl LockClient {
+    /// The held locks whose keys start with `prefix`, which is plain text and may be empty.
+    pub fn list(&self, prefix: impl Into<String>) -> LockPages {
+        let prefix = prefix.into();
+        LockPages {
+            client: self.clone(),
+            prefix: Key::check_prefix(&prefix).map(|()| prefix),
+            next: NextPage::First,
         }
     }
+}
 
+impl LockPages {
     /// The next page, which is never empty, or `None` at the end.
     ///
     /// # Errors
     ///
     /// `Unavailable`, `Closed`, or `Config` for a missing right. The same page can be tried again.
     /// It is `InvalidKey` if the prefix is longer than a key can be.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, no lock is skipped: the next call asks for the same page again.
     pub async fn next_page(&mut self) -> Result<Option<Vec<LockInfo>>, LockError> {
         loop {
-            let cursor = match &self.position {
-                Position::Start => None,
-                Position::After(cursor) => Some(cursor.clone()),
-                Position::End => return Ok(None),
+            let cursor = match &self.next {
+                NextPage::First => None,
+                NextPage::After(cursor) => Some(cursor.clone()),
+                NextPage::End => return Ok(None),
             };
             let (engine, prefix) = (&self.client.0.engine, self.prefix.clone()?);
             let page =
@@ -67,7 +73,7 @@ impl LockPages {
             for lock in &mut page.locks {
                 engine.settings.token_offset.apply_to(lock)?;
             }
-            self.position = page.next.map_or(Position::End, Position::After);
+            self.next = page.next.map_or(NextPage::End, NextPage::After);
             if !page.locks.is_empty() {
                 return Ok(Some(page.locks));
             }

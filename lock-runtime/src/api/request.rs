@@ -1,19 +1,21 @@
 //! A request for locks, and its options.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::Waker;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
+use uuid::Uuid;
 
 use super::{LockClient, LockGuard};
 use crate::call::{Begun, Call, CallGuard, CancelDelay, Keys, OnLost, ReleaseMode, Run};
 use crate::engine::Terms;
 use crate::error::LockError;
+use crate::key::PING_PREFIX;
 use crate::limits;
 use crate::mode::{Mode, ModeOptions};
+use crate::report::{LEADER, MANUAL, PING};
 use crate::retry::Retry;
 
 /// A request for one lock or a list of them. Await it to get a [`LockGuard`], or
@@ -34,12 +36,14 @@ use crate::retry::Retry;
 /// Dropping the future at any point is safe. Whatever it had got is released in the background.
 /// The same happens if the future is woken and then left unpolled for about half a second; it asks
 /// again when it is next polled.
+#[derive(Debug)]
 #[must_use = "a request does nothing until it is awaited or run"]
 pub struct LockRequest {
     target: Result<(LockClient, Keys), LockError>,
     template: &'static str,
     terms: Terms,
-    /// They give the mode in `terms`, unless they contradict each other.
+    /// `shared`, `limit` and `weight` as they were set. Each setter derives `terms.mode` from them. If
+    /// they contradict each other, the call fails before that mode is used.
     mode: ModeOptions,
     /// `None` is for ever.
     wait: Option<Duration>,
@@ -49,8 +53,48 @@ pub struct LockRequest {
     release: ReleaseMode,
 }
 
+impl LockClient {
+    /// A request for the lock on `key`: any text of 1 to 1,024 bytes. Set its options, then await it
+    /// or [`run`](LockRequest::run) a future under it.
+    pub fn lock(&self, key: impl AsRef<str>) -> LockRequest {
+        LockRequest::new(Ok(self.clone()), Keys::one(key.as_ref()), MANUAL)
+    }
+
+    /// As [`lock`](Self::lock), but it tries once and fails with `Busy` if the key is held.
+    pub fn try_lock(&self, key: impl AsRef<str>) -> LockRequest {
+        self.lock(key).wait(Duration::ZERO)
+    }
+
+    /// A request for 1 to 1,024 keys, taken all or none within one `wait`. To lose one is to lose
+    /// them all.
+    ///
+    /// It waits for them in sorted order, so two such requests can't deadlock each other. Nested
+    /// requests still can, until one's `wait` ends. Keys that are free take a few round trips in all.
+    pub fn lock_all(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> LockRequest {
+        LockRequest::new(Ok(self.clone()), Keys::list(keys), MANUAL)
+    }
+
+    /// For a readiness probe: `Ok` only if the store could grant a lock just now.
+    ///
+    /// It takes and releases a key that nobody else uses. So unlike a check of the connection, it
+    /// fails on a server that is read-only, out of memory or without its majority. It tries once.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable`, `Closed`, or `Config` for a missing right or a login that has never worked.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this future is dropped, the key that it may have taken is released in the background.
+    pub async fn ping(&self) -> Result<(), LockError> {
+        let key = format!("{PING_PREFIX}{}", Uuid::new_v4().simple());
+        let request = LockRequest::new(Ok(self.clone()), Keys::one(&key), PING);
+        let outcome = async { request.wait(Duration::ZERO).await?.release().await };
+        outcome.await.map_err(LockError::of_ping)
+    }
+}
+
 impl LockRequest {
-    #[inline]
     pub(crate) fn new(
         client: Result<LockClient, LockError>,
         keys: Result<Keys, LockError>,
@@ -77,21 +121,18 @@ impl LockRequest {
 
     /// The lease: how long a dead holder blocks others. From 100 ms to 24 h, 30 s by default.
     /// Setting it does not turn renewal off.
-    #[inline]
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.terms.ttl = ttl;
         self
     }
 
     /// How long to wait for the lock: up to 24 h, 60 s by default. Zero tries once.
-    #[inline]
     pub fn wait(mut self, wait: Duration) -> Self {
         self.wait = Some(wait);
         self
     }
 
     /// Waits with no limit, also while the store is down.
-    #[inline]
     pub fn wait_forever(mut self) -> Self {
         self.wait = None;
         self
@@ -99,14 +140,12 @@ impl LockRequest {
 
     /// Whether to renew the lease in the background, as by default. If not, the lock is lost when
     /// the ttl ends, unless the holder calls [`refresh`](crate::LockHandle::refresh).
-    #[inline]
     pub fn watchdog(mut self, watchdog: bool) -> Self {
         self.terms.watchdog = watchdog;
         self
     }
 
     /// How often the watchdog renews: from 10 ms to half the ttl. By default, every third of it.
-    #[inline]
     pub fn renew_every(mut self, interval: Duration) -> Self {
         self.terms.renew_every = Some(interval);
         self
@@ -114,7 +153,6 @@ impl LockRequest {
 
     /// Stops renewing, and treats the lock as lost, this long after the grant: 1 ms to 24 h. A hung
     /// body then can't keep it for ever. For a list, it counts from the last grant.
-    #[inline]
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.terms.max_hold = Some(max_hold);
         self
@@ -124,7 +162,6 @@ impl LockRequest {
     /// sooner: 1 ms to 24 h. The call itself returns at once.
     ///
     /// ZooKeeper and MySQL's row mode refuse it.
-    #[inline]
     pub fn min_hold(mut self, min_hold: Duration) -> Self {
         self.terms.min_hold = Some(min_hold);
         self
@@ -134,7 +171,6 @@ impl LockRequest {
     /// Each hand-off then goes through the store. Off by default.
     ///
     /// Redlock refuses it.
-    #[inline]
     pub fn fair(mut self, fair: bool) -> Self {
         self.terms.fair = fair;
         self
@@ -155,7 +191,6 @@ impl LockRequest {
     /// assert!(client.try_lock("catalogue").await.is_err());
     /// # Ok(()) }
     /// ```
-    #[inline]
     pub fn shared(self, shared: bool) -> Self {
         self.with_mode(|mode| mode.shared = shared)
     }
@@ -166,39 +201,36 @@ impl LockRequest {
     /// Nothing is set up beforehand, and callers may differ in their limits, as in a rolling deploy.
     /// One enters when its [`weight`](Self::weight) and the holders' together fit the smallest limit
     /// among them and it. Redlock, MySQL's row mode and ZooKeeper with a `layout` refuse a limit above 1.
-    #[inline]
     pub fn limit(self, limit: u32) -> Self {
         self.with_mode(|mode| mode.limit = Some(limit))
     }
 
     /// How much of its [`limit`](Self::limit) this holder takes: from 1, the default, to all of it.
-    #[inline]
     pub fn weight(self, weight: u32) -> Self {
         self.with_mode(|mode| mode.weight = Some(weight))
     }
 
-    #[inline]
     fn with_mode(mut self, change: impl FnOnce(&mut ModeOptions)) -> Self {
         change(&mut self.mode);
         self.terms.mode = self.mode.mode().unwrap_or_default();
         self
     }
 
-    pub(super) fn for_leader(mut self, value: &str) -> Self {
-        self.terms.leader = Some(value.into());
-        self
+    /// The request for one term of a leader.
+    pub(super) fn for_leader(client: &LockClient, key: &str, value: &str) -> Self {
+        let mut request = Self::new(Ok(client.clone()), Keys::one(key), LEADER);
+        request.terms.leader = Some(value.into());
+        request.wait_forever().reentrant(false)
     }
 
     /// Whether a request that is nested in a holder of its key re-enters, as by default. If not, it
     /// fails at once with [`Deadlock`](crate::ErrorKind::Deadlock).
-    #[inline]
     pub fn reentrant(mut self, reentrant: bool) -> Self {
         self.reentrant = reentrant;
         self
     }
 
     /// The back-off for this request, in place of the client's.
-    #[inline]
     pub fn retry(mut self, retry: Retry) -> Self {
         self.terms.retry = Some(retry);
         self
@@ -206,7 +238,6 @@ impl LockRequest {
 
     /// What [`run`](Self::run) does with its body when the lock is lost. With a guard or
     /// [`run_blocking`](Self::run_blocking), nothing is cancelled.
-    #[inline]
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
         self.on_lost = on_lost;
         self
@@ -219,14 +250,12 @@ impl LockRequest {
     /// It covers the body of [`run`](Self::run), and a future in a handle's or guard's
     /// [`scope`](crate::LockHandle::scope). A bare guard can't know that its task was cancelled.
     /// Nor can a lease be kept that has run out, or that the store has dropped.
-    #[inline]
     pub fn cancel_delay(mut self, delay: Duration) -> Self {
         self.cancel_delay = delay;
         self
     }
 
     /// Whether [`run`](Self::run) and [`LockGuard::release`] wait for the store's answer.
-    #[inline]
     pub fn release(mut self, release: ReleaseMode) -> Self {
         self.release = release;
         self
@@ -256,14 +285,15 @@ impl LockRequest {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the body at its await. The lock is then released in the background,
-    /// after the [`cancel_delay`](Self::cancel_delay).
-    #[inline]
+    /// Dropping the future while it waits gives up the wait, and the body never starts. Dropping it
+    /// later drops the body at its await. The lock is then released in the background, after the
+    /// [`cancel_delay`](Self::cancel_delay). If the body has ended, its result is lost, and the release
+    /// goes on.
     pub fn run<F: Future>(self, body: F) -> impl Future<Output = Result<F::Output, LockError>> {
         let (on_lost, release) = (self.on_lost, self.release);
-        let begin = move |waker: &Waker| match self.call().ok().and_then(|it| it.reenter(waker)) {
-            Some(guard) => Begun::Reentered(guard),
-            None => Begun::Acquiring(self.acquire()),
+        let begin = move |waker: &Waker| {
+            let reentered = self.call().ok().and_then(|call| call.reenter(waker));
+            reentered.map_or_else(|| Begun::Acquiring(self.acquire()), Begun::Reentered)
         };
         Run::new(begin, body, on_lost, release)
     }
@@ -290,15 +320,12 @@ impl LockRequest {
         limits::WAIT.check("`wait`", self.wait.unwrap_or_default())?;
         let abilities = client.0.engine.settings.abilities;
         let has_min_hold = self.terms.min_hold.is_some();
+        let has_limit = matches!(mode, Mode::Limited { .. });
         for (asked, honoured, name) in [
             (self.terms.fair, abilities.fair, "fair"),
             (has_min_hold, abilities.min_hold, "min_hold"),
             (mode == Mode::Shared, abilities.shared, "shared"),
-            (
-                matches!(mode, Mode::Limited { .. }),
-                abilities.limit,
-                "limit",
-            ),
+            (has_limit, abilities.limit, "limit"),
         ] {
             if asked && !honoured {
                 return Err(client.0.engine.settings.unsupported(name));
@@ -314,7 +341,8 @@ impl LockRequest {
         }
     }
 
-    /// For the call's first poll.
+    /// Starts to take the keys. It must run at the call's first poll, when the enclosing calls are on
+    /// this thread's stack.
     fn acquire(self) -> BoxFuture<'static, Result<CallGuard, LockError>> {
         match self.call().and_then(|call| call.acquire()) {
             Ok(acquire) => {
@@ -331,18 +359,13 @@ impl IntoFuture for LockRequest {
     type Output = Result<LockGuard, LockError>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
+    /// Waits for the lock, and gives its guard.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future gives up the wait. Whatever it had got is released in the background.
     fn into_future(self) -> Self::IntoFuture {
         let release = self.release;
         Box::pin(async move { Ok(LockGuard::new(self.acquire().await?, release)) })
-    }
-}
-
-impl fmt::Debug for LockRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LockRequest")
-            .field("target", &self.target)
-            .field("terms", &self.terms)
-            .field("wait", &self.wait)
-            .finish_non_exhaustive()
     }
 }

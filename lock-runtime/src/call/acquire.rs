@@ -4,13 +4,15 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
+use tracing::Span;
+
 use super::cancel_delay::CancelDelay;
 use super::guard::CallGuard;
 use super::keys::Keys;
 use super::nesting;
 use super::plan::{KeyGuards, Plan};
 use super::stack;
-use super::unpolled::{WaitingCalls, Watched};
+use super::unpolled::{WaitingCalls, WatchedCall};
 use crate::contract::Priority;
 use crate::engine::{Engine, Start, Terms, Wait};
 use crate::error::LockError;
@@ -30,8 +32,9 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// The short way, for one key that an enclosing call holds and no sibling is using. The caller
-    /// checks that the lock is not lost.
+    /// Re-enters at once, if the call has one key, an enclosing call holds it, and no sibling is using
+    /// it. Any other call goes through [`acquire`](Self::acquire). The caller checks that the lock is
+    /// not lost.
     pub(crate) fn reenter(&self, waker: &Waker) -> Option<CallGuard> {
         let [key] = &*self.keys.sorted else {
             return None;
@@ -42,46 +45,36 @@ impl Call<'_> {
         });
         let child = parent??.try_child(self.terms.mode, &self.engine.clock);
         let (child, written) = (child.ok()??, self.keys.written.clone());
-        Some(CallGuard::of_one(
-            self.engine,
-            child,
+        let (engine, delay) = (self.engine, self.cancel_delay);
+        Some(CallGuard::new(
+            engine,
+            [child],
             written,
-            self.cancel_delay,
+            delay,
+            Span::none(),
         ))
     }
 
-    /// Starts to take all the keys or none. It is for the call's first poll. The future keeps no copy
-    /// of the request, since a client may have 100,000 of them waiting.
+    /// Starts to take all the keys or none, at the call's first poll. The future keeps no copy of the
+    /// request, since a client may have 100,000 of them waiting.
     pub(crate) fn acquire(
         &self,
     ) -> Result<impl Future<Output = Result<CallGuard, LockError>> + use<>, LockError> {
-        let span = report::span(
-            self.keys.first(),
-            self.engine.labels(self.template, self.terms.mode),
-        );
+        let labels = self.engine.labels(self.template, self.terms.mode);
+        let span = report::span(self.keys.first(), labels);
         let mut taking = self.waiting.register(self.plan())?;
         let (reentrant, cancel_delay) = (self.reentrant, self.cancel_delay);
         Ok(async move {
             let taken = take_keys(&mut taking, reentrant).await;
-            let Plan {
-                engine,
-                keys,
-                wait,
-                terms,
-                ..
-            } = taking.plan();
-            let (now, labels) = (engine.clock.now(), engine.labels(wait.template, terms.mode));
-            let waited = now.since(wait.since);
+            let plan = taking.plan();
+            let (engine, written) = (&plan.engine, plan.keys.written.clone());
+            let labels = engine.labels(plan.wait.template, plan.terms.mode);
+            let now = engine.clock.now();
+            let waited = now.since(plan.wait.since);
             let mut taken =
                 taken.inspect_err(|error| report::refused(&span, labels, error, waited))?;
-            report::acquired(
-                &span,
-                labels,
-                taken[keys.written.first()].hold.token,
-                waited,
-            );
+            report::acquired(&span, labels, taken[written.first()].hold.token, waited);
             taken.iter_mut().for_each(|key| key.begin_use(now));
-            let written = keys.written.clone();
             Ok(CallGuard::new(engine, taken, written, cancel_delay, span))
         })
     }
@@ -111,9 +104,9 @@ impl Call<'_> {
     }
 }
 
-async fn take_keys(taking: &mut Watched, reentrant: bool) -> Result<KeyGuards, LockError> {
+async fn take_keys(taking: &mut WatchedCall, reentrant: bool) -> Result<KeyGuards, LockError> {
     let plan = taking.plan();
-    // The priority counts the keys of the enclosing calls. Without any, there is nothing to re-enter.
+    // `held` counts the keys of the enclosing calls. If it is zero, there is nothing to re-enter.
     if plan.wait.priority.held > 0 {
         let parents = nesting::parents(&plan.engine, &plan.keys, reentrant, plan.wait.until);
         let parents = Box::pin(parents).await?;

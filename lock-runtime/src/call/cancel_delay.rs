@@ -17,8 +17,7 @@ pub(crate) struct CancelDelay(u32);
 impl CancelDelay {
     pub(crate) const DEFAULT: Duration = Duration::from_millis(100);
 
-    /// It rounds up.
-    #[inline]
+    /// Checks the delay, and rounds it up to a whole millisecond.
     pub(crate) fn new(delay: Duration) -> Result<Self, LockError> {
         limits::WAIT.check("`cancel_delay`", delay)?;
         let millis = (delay + Duration::from_nanos(999_999)).as_millis();

@@ -9,7 +9,6 @@ use tracing::Span;
 use super::cancel_delay::CancelDelay;
 use super::key_guard::KeyGuard;
 use super::keys::WrittenOrder;
-use super::plan::KeyGuards;
 use super::scope::{Scope, ScopeKey};
 use super::stack;
 use crate::engine::Engine;
@@ -27,56 +26,19 @@ impl CallGuard {
     /// The `keys` are sorted.
     pub(super) fn new(
         engine: &Arc<Engine>,
-        keys: KeyGuards,
+        keys: impl IntoIterator<Item = KeyGuard>,
         written: WrittenOrder,
         cancel_delay: CancelDelay,
         span: Span,
     ) -> Self {
-        let mut guard = match keys.into_inner() {
-            Ok([only]) => Self::of_one(engine, only, written, cancel_delay),
-            Err(list) => {
-                let keys = list.into_iter().map(Arc::new);
-                let (scope_keys, keys) = keys.map(|key| (ScopeKey::of(&key), key)).unzip();
-                Self::assemble(engine, scope_keys, keys, written, cancel_delay)
-            }
-        };
-        guard.span = (!span.is_disabled()).then(|| Box::new(span));
-        guard
-    }
-
-    /// One key is the usual case, and collecting it would cost a tenth of a nested call.
-    #[inline]
-    pub(super) fn of_one(
-        engine: &Arc<Engine>,
-        key: KeyGuard,
-        written: WrittenOrder,
-        cancel_delay: CancelDelay,
-    ) -> Self {
-        let key = Arc::new(key);
-        Self::assemble(
-            engine,
-            [ScopeKey::of(&key)].into(),
-            [key].into(),
-            written,
-            cancel_delay,
-        )
-    }
-
-    #[inline]
-    fn assemble(
-        engine: &Arc<Engine>,
-        scope_keys: SmallVec<[ScopeKey; 1]>,
-        keys: SmallVec<[Arc<KeyGuard>; 1]>,
-        written: WrittenOrder,
-        cancel_delay: CancelDelay,
-    ) -> Self {
+        let keys: SmallVec<_> = keys.into_iter().map(Arc::new).collect();
         let scope = Arc::new(Scope {
             engine: engine.clone(),
-            keys: scope_keys,
+            keys: keys.iter().map(ScopeKey::of).collect(),
             written,
             cancel_delay,
         });
-        let span = None;
+        let span = (!span.is_disabled()).then(|| Box::new(span));
         Self { scope, keys, span }
     }
 
@@ -93,7 +55,8 @@ impl CallGuard {
             let outcome = key.downgrade(engine, is_inside_child(key)).await;
             outcome.map_err(|error| error.with_key(&key.hold.key))
         };
-        try_join_all(Vec::from_iter(self.keys.iter().map(downgrade))).await?;
+        let downgrades: Vec<_> = self.keys.iter().map(downgrade).collect();
+        try_join_all(downgrades).await?;
         Ok(())
     }
 
@@ -102,10 +65,8 @@ impl CallGuard {
     pub(crate) fn release(
         self,
     ) -> Option<impl Future<Output = Result<(), LockError>> + Send + use<>> {
-        let mut receipts = SmallVec::<[_; 1]>::new();
-        for receipt in self.keys.into_iter().filter_map(KeyGuard::release) {
-            receipts.push(receipt);
-        }
+        let receipts = self.keys.into_iter().filter_map(KeyGuard::release);
+        let receipts: SmallVec<[_; 1]> = receipts.collect();
         let span = self.span;
         (!receipts.is_empty()).then_some(async move {
             let _open = span;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::SemaphorePermit;
 
 use super::turns::Turns;
-use crate::engine::{Clock, Engine, Hold, LatestMoment, Moment, Receipt, RefreshKind, Usage};
+use crate::engine::{Clock, Engine, Hold, HoldUse, LatestMoment, Moment, Receipt, RefreshKind};
 use crate::error::{ErrorKind, LockError};
 use crate::mode::Mode;
 use crate::report;
@@ -72,7 +72,6 @@ impl KeyGuard {
     }
 
     /// Re-enters, unless that must wait for other children.
-    #[inline]
     pub(super) fn try_child(
         self: Arc<Self>,
         mode: Mode,
@@ -95,28 +94,23 @@ impl KeyGuard {
         Ok(self.clone().child_with_turn(mode))
     }
 
-    /// Leaves the turn to a child, and says whether there was one. The check comes after the turn,
-    /// since a downgrade may have had its turn first.
-    #[inline]
+    /// Keeps `turn` for a child, which gives it back when it ends, and says whether there was one. The
+    /// mode is checked again, since this call may have been downgraded while the child waited.
     fn keep_turn(&self, turn: Option<SemaphorePermit<'_>>, mode: Mode) -> Result<bool, LockError> {
         self.check_covers(mode)?;
         Ok(turn.map(SemaphorePermit::forget).is_some())
     }
 
-    #[inline]
     fn child_with_turn(self: Arc<Self>, mode: Mode) -> Self {
         let (hold, depth) = (self.hold.clone(), self.depth + 1);
         Self::new(hold, depth, mode, Source::Parent(self))
     }
 
-    #[inline]
     pub(super) fn check_covers(&self, nested: Mode) -> Result<(), LockError> {
-        match self.mode().covers(nested) {
-            true => Ok(()),
-            false => {
-                Err(LockError::new(ErrorKind::Deadlock, ASKS_FOR_MORE).with_key(&self.hold.key))
-            }
+        if self.mode().covers(nested) {
+            return Ok(());
         }
+        Err(LockError::new(ErrorKind::Deadlock, ASKS_FOR_MORE).with_key(&self.hold.key))
     }
 
     /// Makes an exclusive call a shared one, once only shared children are left.
@@ -186,20 +180,34 @@ impl KeyGuard {
         }
     }
 
-    /// As dropping it, but if that releases the lock, it gives the means to wait for the store.
+    /// Drops the guard. If that releases the lock, it returns the receipt for the store's answer.
     pub(super) fn release(self: Arc<Self>) -> Option<Receipt> {
         Arc::into_inner(self)?.give_back(Engine::release_with_receipt)?
     }
 
-    /// Ends this call's use of the key, and that of each enclosing call which only this one kept
-    /// going. It is a loop, since guards can be nested deeper than the stack allows calls to be.
-    fn give_back<T>(&mut self, release: impl FnOnce(&Arc<Engine>, &Hold, Usage) -> T) -> Option<T> {
+    /// Ends this call's use of the key. If its parent has returned already, and only this guard kept
+    /// the parent's alive, that ends too, and so on up to the release. It is a loop, since such a chain
+    /// can be too long for recursion.
+    fn give_back<T>(
+        &mut self,
+        release: impl FnOnce(&Arc<Engine>, &Hold, HoldUse) -> T,
+    ) -> Option<T> {
         let mut enclosing;
         let mut guard = self;
         loop {
             match guard.source.take()? {
                 Source::Engine { engine, used_since } => {
-                    return Some(guard.end_use(&engine, used_since, release));
+                    let usage = match (used_since, guard.delayed_until.get()) {
+                        (None, _) => HoldUse::Unused,
+                        (Some(_), None) => HoldUse::Used,
+                        (Some(_), Some(until)) => HoldUse::CutOff { until },
+                    };
+                    let released = release(&engine, &guard.hold, usage);
+                    if let Some(since) = used_since {
+                        let labels = engine.labels(guard.hold.template, guard.hold.mode);
+                        report::hold_ended(labels, || engine.clock.now().since(since));
+                    }
+                    return Some(released);
                 }
                 Source::Parent(parent) => {
                     guard.end_turn(&parent);
@@ -208,26 +216,6 @@ impl KeyGuard {
                 }
             }
         }
-    }
-
-    fn end_use<T>(
-        &self,
-        engine: &Arc<Engine>,
-        since: Option<Moment>,
-        release: impl FnOnce(&Arc<Engine>, &Hold, Usage) -> T,
-    ) -> T {
-        let usage = match (since, self.delayed_until.get()) {
-            (None, _) => Usage::Unused,
-            (Some(_), None) => Usage::Used,
-            (Some(_), Some(until)) => Usage::CutOff { until },
-        };
-        let released = release(engine, &self.hold, usage);
-        if let Some(since) = since {
-            report::hold_ended(engine.labels(self.hold.template, self.hold.mode), || {
-                engine.clock.now().since(since)
-            });
-        }
-        released
     }
 }
 

@@ -14,8 +14,8 @@ pub(crate) struct Keys {
     pub(super) written: WrittenOrder,
 }
 
-/// For each key as it was written, repeats included, its index among the sorted keys. A single key
-/// needs none, and the pointer is a thin one, since every held lock has it.
+/// For each key as it was written, its index among the sorted keys: `["b", "a", "b"]` gives
+/// `[1, 0, 1]`. Every held lock has one of these, so it is a thin pointer, and `None` for a single key.
 #[derive(Clone, Debug, Default)]
 pub(super) struct WrittenOrder(Option<Arc<Vec<usize>>>);
 
@@ -40,25 +40,17 @@ impl Keys {
     }
 
     pub(crate) fn list(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, LockError> {
-        let keys = keys
-            .into_iter()
-            .take(Self::MAX + 1)
-            .map(|key| Key::new(key.as_ref()));
+        let keys = keys.into_iter().take(Self::MAX + 1);
+        let keys = keys.map(|key| Key::new(key.as_ref()));
         Self::sort(keys.collect::<Result<_, _>>()?)
     }
 
     /// Takes the keys in the order in which they were written.
     pub(crate) fn sort(keys: SmallVec<[Key; 1]>) -> Result<Self, LockError> {
         if !(1..=Self::MAX).contains(&keys.len()) {
-            let problem = if keys.is_empty() {
-                "is empty"
-            } else {
-                "is too long"
-            };
-            let message = format!(
-                "the list of keys {problem}; a list has 1 to {} keys",
-                Self::MAX
-            );
+            let problem = if keys.is_empty() { "empty" } else { "too long" };
+            let most = Self::MAX;
+            let message = format!("the list of keys is {problem}; a list has 1 to {most} keys");
             return Err(LockError::new(ErrorKind::InvalidKey, message));
         }
         let mut sorted = keys.clone();

@@ -15,8 +15,8 @@ use crate::error::{ErrorKind, LockError};
 /// How often a call on a rayon thread tries to show that it is nested, before it may give up.
 const TRIES: u32 = 64;
 
-/// For each key, the enclosing call through which it is re-entered, if there is one. The call's wait
-/// lasts `until` then.
+/// For each key, the enclosing call through which it is re-entered, if there is one. `until` is when
+/// the call's wait ends.
 pub(super) async fn parents(
     engine: &Arc<Engine>,
     keys: &Keys,
@@ -61,8 +61,9 @@ struct Failures {
 }
 
 impl Failures {
-    /// Counts one more. Under a `block_on`, all of them come within one poll of the body, and the
-    /// call gives up at once. A call that the body does await may go on trying while its wait lasts.
+    /// Counts one more, and says whether the call may try again. A stolen job under `block_on` has all
+    /// its failures within one poll of the body, and so gives up at once. A call that the body does
+    /// await has them in different polls, and may go on trying while its wait lasts.
     fn may_try_again(&mut self, probe: Probe, wait_is_over: bool) -> bool {
         let earlier = self.in_one_poll.take().filter(|(last, _)| *last == probe);
         let in_one_poll = earlier.map_or(0, |(_, failures)| failures) + 1;

@@ -24,11 +24,11 @@ pub(super) type KeyGuards = SmallVec<[KeyGuard; 1]>;
 /// The enclosing call for each key, if it has one. It is empty for a call that is nested in none.
 pub(super) type Parents<T> = SmallVec<[Option<T>; 1]>;
 
-/// How many times more keys are tried at once than were free in the last round. The limit keeps a
-/// list with many busy keys from taking and releasing all the later ones again and again.
+/// If a round of tries got 10 keys, the next round tries this many times 10. Without such a limit, a
+/// list with many busy keys would take and release all the later ones again and again.
 const GROWTH: usize = 4;
 
-/// All that is needed to take a call's keys, as often as that must be done.
+/// All that is needed to take a call's keys. It is kept, since an attempt may have to start again.
 pub(super) struct Plan {
     pub engine: Arc<Engine>,
     pub keys: Keys,
@@ -47,11 +47,13 @@ impl Plan {
     pub(super) async fn take_all(&self, wait: &Wait) -> Result<KeyGuards, LockError> {
         // While this call waits for one key, its parents keep the others held.
         let mut parents = Parents::new();
-        for parent in self.parents.get().into_iter().flat_map(|it| it.iter()) {
+        for parent in self.parents.get().into_iter().flat_map(|boxed| &**boxed) {
             parents.push(parent.as_ref().map(ScopeKey::guard).transpose()?);
         }
         // A list that can never be had must not wait for its other keys first.
-        (parents.iter().flatten()).try_for_each(|parent| parent.check_covers(self.terms.mode))?;
+        for parent in parents.iter().flatten() {
+            parent.check_covers(self.terms.mode)?;
+        }
         loop {
             let taken = match self.keys.sorted.len() {
                 1 => KeyGuards::from([self.take(0, &parents, wait).await?]),
@@ -59,7 +61,9 @@ impl Plan {
             };
 
             let now = self.now();
-            (parents.iter().flatten()).try_for_each(|parent| parent.hold.check(now))?;
+            for parent in parents.iter().flatten() {
+                parent.hold.check(now)?;
+            }
             // A grant can be lost while the later keys are awaited, or before this task is polled.
             let Some(lost) = taken.iter().find(|key| key.hold.check(now).is_err()) else {
                 if wait.start == Start::AtLastGrant {
@@ -70,9 +74,8 @@ impl Plan {
             };
             if wait.is_over(now) {
                 let message = "the grant ran out before the call could start";
-                return Err(
-                    LockError::new(ErrorKind::Unavailable, message).with_key(&lost.hold.key)
-                );
+                let error = LockError::new(ErrorKind::Unavailable, message);
+                return Err(error.with_key(&lost.hold.key));
             }
         }
     }
@@ -139,13 +142,12 @@ impl Plan {
         let child = match parent.clone().try_child(mode, &self.engine.clock)? {
             Some(child) => Some(child),
             None => {
-                let wait_ends =
-                    OptionFuture::from(wait.until.map(|it| self.engine.sleep_until(it)));
+                let wait_ends = wait.until.map(|until| self.engine.sleep_until(until));
                 tokio::select! {
                     biased;
                     child = parent.child(mode, &self.engine) => Some(child?),
                     () = parent.hold.ended(&self.engine.clock) => None,
-                    Some(()) = wait_ends => None,
+                    Some(()) = OptionFuture::from(wait_ends) => None,
                 }
             }
         };

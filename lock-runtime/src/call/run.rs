@@ -45,24 +45,24 @@ pub(crate) enum Begun {
 pin_project! {
     /// Written by hand, since an `async fn` would store the body twice.
     pub(crate) struct Run<F: Future, B> {
-        // Before `stage`, so that on cancellation the body drops before the release.
+        // Before `phase`, so that on cancellation the body drops before the release.
         #[pin]
         body: Option<F>,
-        stage: Stage<B, F::Output>,
+        phase: Phase<B, F::Output>,
         on_lost: OnLost,
         release: ReleaseMode,
     }
 
     impl<F: Future, B> PinnedDrop for Run<F, B> {
         fn drop(this: Pin<&mut Self>) {
-            if let Stage::Running(guard, _) = &this.stage {
+            if let Phase::Running(guard, _) = &this.phase {
                 guard.scope.cut_off();
             }
         }
     }
 }
 
-enum Stage<B, T> {
+enum Phase<B, T> {
     New(B),
     Acquiring(BoxFuture<'static, Result<CallGuard, LockError>>),
     Starting(CallGuard),
@@ -81,7 +81,7 @@ impl<F: Future, B: FnOnce(&Waker) -> Begun> Run<F, B> {
     pub(crate) fn new(begin: B, body: F, on_lost: OnLost, release: ReleaseMode) -> Self {
         Self {
             body: Some(body),
-            stage: Stage::New(begin),
+            phase: Phase::New(begin),
             on_lost,
             release,
         }
@@ -94,52 +94,52 @@ impl<F: Future, B: FnOnce(&Waker) -> Begun> Future for Run<F, B> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let outcome = loop {
-            let outcome = match this.stage {
-                Stage::New(_) => {
-                    if let Stage::New(begin) = mem::replace(this.stage, Stage::Done) {
-                        *this.stage = match begin(cx.waker()) {
-                            Begun::Reentered(guard) => Stage::Starting(guard),
-                            Begun::Acquiring(acquire) => Stage::Acquiring(acquire),
+            let outcome = match this.phase {
+                Phase::New(_) => {
+                    if let Phase::New(begin) = mem::replace(this.phase, Phase::Done) {
+                        *this.phase = match begin(cx.waker()) {
+                            Begun::Reentered(guard) => Phase::Starting(guard),
+                            Begun::Acquiring(acquire) => Phase::Acquiring(acquire),
                         };
                     }
                     continue;
                 }
-                Stage::Acquiring(acquire) => match ready!(acquire.poll_unpin(cx)) {
+                Phase::Acquiring(acquire) => match ready!(acquire.poll_unpin(cx)) {
                     Ok(guard) => {
-                        *this.stage = Stage::Starting(guard);
+                        *this.phase = Phase::Starting(guard);
                         continue;
                     }
                     Err(error) => Ok(Err(error)),
                 },
-                Stage::Starting(_) | Stage::Running(..) => {
-                    match this.stage.poll_body(this.body.as_mut(), cx) {
+                Phase::Starting(_) | Phase::Running(..) => {
+                    match this.phase.poll_body(this.body.as_mut(), cx) {
                         Poll::Ready(outcome) => outcome,
                         Poll::Pending => {
-                            ready!(this.stage.poll_loss(*this.on_lost, cx));
+                            ready!(this.phase.poll_loss(*this.on_lost, cx));
                             continue;
                         }
                     }
                 }
-                Stage::Releasing(release, _) => {
+                Phase::Releasing(release, _) => {
                     // The engine has logged any failure, and the body's result stands.
                     let _ = ready!(release.poll_unpin(cx));
-                    match mem::replace(this.stage, Stage::Done) {
-                        Stage::Releasing(_, outcome) => break outcome,
+                    match mem::replace(this.phase, Phase::Done) {
+                        Phase::Releasing(_, outcome) => break outcome,
                         _ => continue,
                     }
                 }
-                Stage::Done => panic!("a locked call was polled after it had ended"),
+                Phase::Done => panic!("a locked call was polled after it had ended"),
             };
 
             this.body.set(None);
-            let release = match (mem::replace(this.stage, Stage::Done), *this.release) {
-                (Stage::Starting(guard) | Stage::Running(guard, _), ReleaseMode::Await) => {
+            let release = match (mem::replace(this.phase, Phase::Done), *this.release) {
+                (Phase::Starting(guard) | Phase::Running(guard, _), ReleaseMode::Await) => {
                     guard.release()
                 }
                 _ => None,
             };
             match release {
-                Some(release) => *this.stage = Stage::Releasing(Box::pin(release), outcome),
+                Some(release) => *this.phase = Phase::Releasing(Box::pin(release), outcome),
                 None => break outcome,
             }
         };
@@ -147,7 +147,7 @@ impl<F: Future, B: FnOnce(&Waker) -> Begun> Future for Run<F, B> {
     }
 }
 
-impl<B, T> Stage<B, T> {
+impl<B, T> Phase<B, T> {
     fn poll_body(
         &self,
         body: Pin<&mut Option<impl Future<Output = T>>>,
@@ -180,7 +180,7 @@ impl<B, T> Stage<B, T> {
         }
     }
 
-    /// The body is waiting. Ready if a loss should cancel it.
+    /// Called while the body is pending. It is ready once the lock is lost, if that cancels the body.
     fn poll_loss(&mut self, on_lost: OnLost, cx: &mut Context<'_>) -> Poll<()> {
         *self = match mem::replace(self, Self::Done) {
             Self::Starting(guard) => {

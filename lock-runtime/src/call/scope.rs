@@ -22,7 +22,7 @@ pub(crate) struct Scope {
     pub(super) cancel_delay: CancelDelay,
 }
 
-/// A weak reference to a [`KeyGuard`], with what stays readable after that has gone.
+/// A weak reference to a [`KeyGuard`]. Its hold and depth stay readable after the guard has gone.
 #[derive(Clone)]
 pub(super) struct ScopeKey {
     pub hold: Arc<Hold>,
@@ -100,7 +100,7 @@ impl Scope {
         self.engine.closing().await;
     }
 
-    /// Notes that the holder, or a call that has re-entered it, looks out for that request.
+    /// Notes that the holder, or a call that has re-entered it, has asked to be told when to finish.
     pub(crate) fn heed_stopping(&self) {
         for hold in self.holds() {
             hold.heeds_stopping.store(true, Ordering::Release);
@@ -119,9 +119,8 @@ impl Scope {
             _ if self.engine.is_inherited() => {}
             [only] => only.hold.ended(clock).await,
             _ => {
-                let mut ends: FuturesUnordered<_> =
-                    self.holds().map(|it| it.ended(clock)).collect();
-                ends.next().await;
+                let ends = self.holds().map(|hold| hold.ended(clock));
+                ends.collect::<FuturesUnordered<_>>().next().await;
             }
         }
     }

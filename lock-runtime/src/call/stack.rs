@@ -25,18 +25,10 @@ struct Frame {
 }
 
 fn with_frame<T>(scope: &Arc<Scope>, probe: Option<Probe>, run: impl FnOnce() -> T) -> T {
-    struct Pop;
-
-    impl Drop for Pop {
-        fn drop(&mut self) {
-            drop(STACK.try_with(|stack| stack.borrow_mut().pop()));
-        }
-    }
-
     let (scope, task) = (scope.clone(), task::try_id());
     // The stack is gone only while the thread's locals are being destroyed. Nothing re-enters then.
     let _ = STACK.try_with(|stack| stack.borrow_mut().push(Frame { scope, task, probe }));
-    let _pop = Pop;
+    scopeguard::defer! { drop(STACK.try_with(|stack| stack.borrow_mut().pop())) }
     run()
 }
 
@@ -54,7 +46,8 @@ pub(super) fn poll_within<T>(
     })
 }
 
-/// Runs blocking code whose calls are nested in `scope`, on the word of whoever has its handle.
+/// Runs blocking code whose calls are nested in `scope`. Whoever passes the handle vouches that they
+/// belong to it, so there is no probe.
 pub(crate) fn run_within<T>(scope: &Arc<Scope>, run: impl FnOnce() -> T) -> T {
     with_frame(scope, None, run)
 }
@@ -81,15 +74,16 @@ pub(super) fn enclosing<T>(
     look: impl FnOnce(&ScopeKey, Option<&Probe>) -> T,
 ) -> Option<T> {
     frames(|frames| {
-        // A handle's frame has no probe, but a job can be stolen in any body that runs inside it.
+        // `handle.enter` makes a frame with no probe. But rayon can steal a job in any locked body that
+        // runs inside it, so a frame inherits the probe of the nearest such body.
         let mut probe = None;
         let holders = frames.filter_map(|frame| {
             probe = frame.probe.as_ref().or(probe);
-            let scope = Some(&frame.scope).filter(|it| Arc::ptr_eq(&it.engine, engine))?;
+            let scope = Some(&frame.scope).filter(|scope| Arc::ptr_eq(&scope.engine, engine))?;
             Some((probe, &scope.keys[scope.position(key)?]))
         });
-        // A nested call can enter its parent's scope again, through a handle. A call in there is
-        // still a child of the nested call, since as its sibling it would wait for ever.
+        // Suppose call B is nested in A, and makes call C within the scope of A's handle. As a child of
+        // A, C would wait for its sibling B for ever. So the deepest call on the hold is the parent.
         let (probe, key) = holders.reduce(|inner, outer| {
             let deeper = Arc::ptr_eq(&outer.1.hold, &inner.1.hold) && outer.1.depth > inner.1.depth;
             if deeper { outer } else { inner }
@@ -141,7 +135,7 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        // A panic leaves it so.
+        // If the poll panics, this stays `false`: a panic is not a cancellation, and gets no delay.
         *this.is_pending = false;
         let poll = poll_within(this.scope, cx, |cx| this.future.poll(cx));
         *this.is_pending = poll.is_pending();

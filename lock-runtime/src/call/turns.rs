@@ -12,7 +12,7 @@ pub(super) struct Turns {
     permits: Semaphore,
     /// When the `cancel_delay` of every child that was cut off is over.
     all_delayed_until: LatestMoment,
-    /// The same for the children that were not shared, which are all that a shared one waits for.
+    /// The same, counting only children that were not shared. A shared child waits only for those.
     unshared_delayed_until: LatestMoment,
 }
 
@@ -25,14 +25,12 @@ impl Turns {
         }
     }
 
-    /// A turn, unless it must wait for other children. To keep it, forget it.
-    #[inline]
+    /// A turn, unless it must wait for other children. A caller that forgets the permit keeps the turn
+    /// until it calls [`give_back`](Self::give_back).
     pub(super) fn try_take(&self, mode: Mode, clock: &Clock) -> Option<SemaphorePermit<'_>> {
         let turn = self.permits.try_acquire_many(permits(mode)).ok()?;
-        self.delay_for(mode)
-            .pending(clock)
-            .is_none()
-            .then_some(turn)
+        let delay = self.delay_for(mode).pending(clock);
+        delay.is_none().then_some(turn)
     }
 
     /// A turn after the earlier children, in order of arrival.
@@ -48,7 +46,6 @@ impl Turns {
     }
 
     /// Ends a turn that was kept. If the child was cut off, others stay out until `delayed_until`.
-    #[inline]
     pub(super) fn give_back(&self, mode: Mode, delayed_until: Option<Moment>) {
         if let Some(until) = delayed_until {
             self.all_delayed_until.raise_to(until);

@@ -53,13 +53,13 @@ struct WaitingCall {
 
 #[derive(Default)]
 struct Attempts {
-    current: Attempt,
+    current: AttemptState,
     /// How many earlier ones were dropped.
     dropped: u32,
 }
 
 #[derive(Default)]
-enum Attempt {
+enum AttemptState {
     /// The next poll starts one.
     #[default]
     Unstarted,
@@ -80,7 +80,8 @@ impl WaitingCall {
     /// Counts a sweep, and says whether the attempt may be due to be dropped.
     fn count_sweep(&self) -> bool {
         let count = |sweeps: u32| (sweeps > 0).then(|| sweeps.saturating_add(1));
-        let before = (self.unanswered).fetch_update(Ordering::AcqRel, Ordering::Acquire, count);
+        let unanswered = &self.unanswered;
+        let before = unanswered.fetch_update(Ordering::AcqRel, Ordering::Acquire, count);
         before.is_ok_and(|sweeps| sweeps > PATIENCE)
     }
 
@@ -93,15 +94,15 @@ impl WaitingCall {
         let doublings = (attempts.dropped + 1).saturating_sub(ATTEMPTS_BEFORE_DOUBLING);
         let patience = PATIENCE.saturating_mul(2u32.saturating_pow(doublings));
         let is_due = self.unanswered.load(Ordering::Acquire).saturating_sub(1) > patience;
-        if !is_due || !matches!(attempts.current, Attempt::Running(_)) {
+        if !is_due || !matches!(attempts.current, AttemptState::Running(_)) {
             return false;
         }
         attempts.dropped += 1;
-        let attempt = mem::replace(&mut attempts.current, Attempt::Ending);
+        let attempt = mem::replace(&mut attempts.current, AttemptState::Ending);
         // Dropping it wakes other calls, whose wakers may poll or drop this one.
         drop(attempts);
         contain(|| drop(attempt));
-        self.attempts.lock().current = Attempt::Unstarted;
+        self.attempts.lock().current = AttemptState::Unstarted;
         contain(|| self.task.wake());
         true
     }
@@ -109,8 +110,9 @@ impl WaitingCall {
 
 impl WaitingCalls {
     /// Gives the future that takes the keys of a plan.
-    pub(super) fn register(self: &Arc<Self>, plan: Plan) -> Result<Watched, LockError> {
-        (plan.engine.check_process()).map_err(|error| error.with_key(plan.keys.first()))?;
+    pub(super) fn register(self: &Arc<Self>, plan: Plan) -> Result<WatchedCall, LockError> {
+        let with_key = |error: LockError| error.with_key(plan.keys.first());
+        plan.engine.check_process().map_err(with_key)?;
         let call = Arc::new(WaitingCall {
             plan,
             attempts: Mutex::default(),
@@ -122,7 +124,7 @@ impl WaitingCalls {
         if !mem::replace(&mut registry.is_swept, true) {
             call.plan.engine.runtime.spawn(self.clone().sweep());
         }
-        Ok(Watched {
+        Ok(WatchedCall {
             registry: self.clone(),
             index,
             call,
@@ -140,12 +142,12 @@ impl WaitingCalls {
                 }
                 registry.select(WaitingCall::count_sweep)
             };
-            // From the back, so that no key passes to a call that is about to go too.
+            // The latest call goes first, so that no key passes to a call that is about to be dropped.
             let mut dropped = Vec::new();
             for call in late.into_iter().rev() {
                 if call.drop_attempt() {
                     dropped.push(call);
-                    // Renewals run on this thread too.
+                    // Yield now and then, since renewals run on this thread too.
                     tokio::task::consume_budget().await;
                 }
             }
@@ -155,13 +157,15 @@ impl WaitingCalls {
         }
     }
 
-    /// Calls that are left unpolled come in crowds. Waking all that wait for the same keys finds the
-    /// others in one go, where each would have kept the key for half a second in turn.
+    /// Wakes every call that waits for a key of a dropped attempt.
+    ///
+    /// A stalled task may have 100 calls in one queue. Each would get the key in turn, and keep it for
+    /// half a second. Woken now, they all fail to answer at once, and are dropped together.
     fn wake_those_behind(&self, dropped: &[Arc<WaitingCall>]) {
         let keys = dropped.iter().flat_map(|call| &call.plan.keys.sorted);
         let keys: HashSet<_> = keys.collect();
-        let shares_a_key =
-            |call: &WaitingCall| call.plan.keys.sorted.iter().any(|it| keys.contains(it));
+        let is_wanted = |key: &_| keys.contains(key);
+        let shares_a_key = |call: &WaitingCall| call.plan.keys.sorted.iter().any(is_wanted);
         let behind = self.0.lock().select(shares_a_key);
         behind.iter().for_each(ArcWake::wake_by_ref);
     }
@@ -178,48 +182,49 @@ impl Registry {
 }
 
 /// The caller's end of a waiting call.
-pub(super) struct Watched {
+pub(super) struct WatchedCall {
     registry: Arc<WaitingCalls>,
     index: usize,
     call: Arc<WaitingCall>,
 }
 
-impl Watched {
+impl WatchedCall {
     pub(super) fn plan(&self) -> &Plan {
         &self.call.plan
     }
 }
 
-impl Future for Watched {
+impl Future for WatchedCall {
     type Output = Result<KeyGuards, LockError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let call = &self.call;
         call.plan.engine.check_process()?;
         let mut attempts = call.attempts.lock();
-        // In this order, a wake-up that counts as unanswered has always reached the task.
+        // The waker is registered first, so any wake-up that counts as unanswered has reached the task.
         call.task.register(cx.waker());
         call.unanswered.store(0, Ordering::Release);
 
-        if let Attempt::Unstarted = attempts.current {
+        if let AttemptState::Unstarted = attempts.current {
             let (call, mut wait) = (call.clone(), call.plan.wait);
             if attempts.dropped > 0 {
                 // Even if the wait has ended meanwhile, the call gets one more try.
-                wait.until = (wait.until).map(|until| until.max(call.plan.engine.clock.now()));
+                let now = call.plan.engine.clock.now();
+                wait.until = wait.until.map(|until| until.max(now));
             }
             attempts.current =
-                Attempt::Running(Box::pin(async move { call.plan.take_all(&wait).await }));
+                AttemptState::Running(Box::pin(async move { call.plan.take_all(&wait).await }));
         }
         match &mut attempts.current {
-            Attempt::Running(future) => {
+            AttemptState::Running(future) => {
                 future.poll_unpin(&mut Context::from_waker(&waker_ref(call)))
             }
-            Attempt::Unstarted | Attempt::Ending => Poll::Pending,
+            AttemptState::Unstarted | AttemptState::Ending => Poll::Pending,
         }
     }
 }
 
-impl Drop for Watched {
+impl Drop for WatchedCall {
     fn drop(&mut self) {
         if !self.call.plan.engine.is_inherited() {
             self.registry.0.lock().calls.remove(self.index);

@@ -20,7 +20,7 @@ use tokio::task::unconstrained;
 pub(crate) fn start(future: impl Future<Output = ()> + Send + 'static) {
     let started = Arc::new(Started {
         runtime: Handle::current(),
-        stage: Mutex::new(Stage::Polling),
+        first_poll: Mutex::new(FirstPoll::Running),
     });
     let mut future = future.boxed();
     let waker = Waker::from(started.clone());
@@ -29,15 +29,17 @@ pub(crate) fn start(future: impl Future<Output = ()> + Send + 'static) {
     if first.is_ready() {
         return;
     }
-    let mut stage = started.stage.lock();
-    match *stage {
-        Stage::Woken => drop(started.runtime.spawn(future)),
-        _ => *stage = Stage::Waiting(future),
+    let mut first_poll = started.first_poll.lock();
+    match *first_poll {
+        FirstPoll::Woken => drop(started.runtime.spawn(future)),
+        _ => *first_poll = FirstPoll::Waiting(future),
     }
 }
 
-/// Polls a request once, and only then drops `turn`, which keeps later requests behind it. Dropped any
-/// sooner, it would let another thread's request pass before this one has its place in the next line.
+/// Polls a request once, and only then drops `turn`, a guard that keeps later requests waiting.
+///
+/// For example, a request leaves one queue for the next, and joins that one in its first poll. If `turn`
+/// were dropped before that poll, another thread's request could join first.
 pub(crate) async fn poll_in_turn<F: Future>(
     turn: impl Sized,
     request: Pin<&mut F>,
@@ -49,20 +51,20 @@ pub(crate) async fn poll_in_turn<F: Future>(
 
 struct Started {
     runtime: Handle,
-    stage: Mutex<Stage>,
+    first_poll: Mutex<FirstPoll>,
 }
 
-enum Stage {
-    Polling,
-    /// Only its own wakers keep it alive.
+enum FirstPoll {
+    Running,
+    /// It has returned `Pending`. Only its own wakers keep the future alive, and the first spawns it.
     Waiting(BoxFuture<'static, ()>),
     Woken,
 }
 
 impl Wake for Started {
     fn wake(self: Arc<Self>) {
-        let stage = mem::replace(&mut *self.stage.lock(), Stage::Woken);
-        if let Stage::Waiting(future) = stage {
+        let first_poll = mem::replace(&mut *self.first_poll.lock(), FirstPoll::Woken);
+        if let FirstPoll::Waiting(future) = first_poll {
             self.runtime.spawn(future);
         }
     }
@@ -96,16 +98,12 @@ mod tests {
 
         let mut is_woken = false;
         start(poll_fn(move |context| {
-            match mem::replace(&mut is_woken, true) {
-                true => {
-                    early.send("woken while polled").unwrap();
-                    Poll::Ready(())
-                }
-                false => {
-                    context.waker().wake_by_ref();
-                    Poll::Pending
-                }
+            if !mem::replace(&mut is_woken, true) {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
             }
+            early.send("woken while polled").unwrap();
+            Poll::Ready(())
         }));
         assert_eq!(taken.recv().await, Some("woken while polled"));
         go.send(()).unwrap();

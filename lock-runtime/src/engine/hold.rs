@@ -96,11 +96,13 @@ impl Hold {
     #[inline]
     pub(super) fn end(&self, now: Moment) -> Option<End> {
         self.update_deadline(|deadline| (deadline <= now.bits()).then_some(OVER))?;
-        let cause = || match self.limit.load(Ordering::Acquire) <= now.bits() {
-            true => End::MaxHold,
-            false => End::Expired,
+        let is_max_hold = self.limit.load(Ordering::Acquire) <= now.bits();
+        let cause = if is_max_hold {
+            End::MaxHold
+        } else {
+            End::Expired
         };
-        Some(*self.end.get_or_init(cause))
+        Some(*self.end.get_or_init(|| cause))
     }
 
     #[inline]
@@ -125,7 +127,8 @@ impl Hold {
     /// Gives `None` if `change` does, and then changes nothing.
     #[inline]
     fn update_deadline(&self, change: impl FnMut(u64) -> Option<u64>) -> Option<()> {
-        let updated = (self.deadline).fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
+        let deadline = &self.deadline;
+        let updated = deadline.fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
         updated.ok().map(drop)
     }
 
@@ -145,7 +148,7 @@ impl Hold {
 
     /// Completes when the hold is over.
     pub(crate) async fn ended(&self, clock: &Clock) {
-        // Made before the check, it hears an announcement that comes between the two.
+        // This is made before the check, so an announcement that comes right after the check is heard.
         let announced = self.ended.notified();
         if self.end(clock.now()).is_none() {
             announced.await;

@@ -21,7 +21,8 @@ impl Hasher for IdHasher {
         self.0 = id;
     }
 
-    /// The low bits choose the bucket, and the high ones tell neighbours apart.
+    /// The map chooses a bucket by the low bits, so these rise with the id within a run. It compares the
+    /// top seven bits before the key, so those differ between neighbours.
     fn finish(&self) -> u64 {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         const RUN: u64 = 32;

@@ -7,7 +7,7 @@ use tokio::sync::oneshot::Receiver;
 use super::hold::Hold;
 use super::replies::{Admission, Confirmation};
 use super::shell::Engine;
-use super::state::{CallerId, RefreshKind, State, Usage};
+use super::state::{CallerId, HoldUse, RefreshKind, State};
 use super::terms::Terms;
 use super::wait::Wait;
 use crate::error::{ErrorKind, LockError};
@@ -55,7 +55,7 @@ impl Engine {
         // An admission that is sent after this comes back to `deliver`, which releases it.
         admission.close();
         match admission.try_recv() {
-            Ok(Ok(unwanted)) => self.release(&unwanted, Usage::Unused),
+            Ok(Ok(unwanted)) => self.release(&unwanted, HoldUse::Unused),
             Ok(Err(_)) => {}
             Err(_) => drop(self.update(|core| core.state.withdraw(key, caller))),
         }
@@ -68,7 +68,7 @@ impl Engine {
 
     /// Releases in the background. The driver sends it, perhaps in one batch with the caller's next
     /// request.
-    pub(crate) fn release(&self, hold: &Hold, usage: Usage) {
+    pub(crate) fn release(&self, hold: &Hold, usage: HoldUse) {
         drop(self.update(|core| core.state.release(hold, usage, None)));
     }
 
@@ -77,7 +77,7 @@ impl Engine {
     pub(crate) fn release_with_receipt(
         self: &Arc<Self>,
         hold: &Hold,
-        usage: Usage,
+        usage: HoldUse,
     ) -> Option<Receipt> {
         self.with_receipt(|state, caller| state.release(hold, usage, Some(caller)))
     }

@@ -41,7 +41,7 @@ pub(crate) use self::locking::Receipt;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::shell::Engine;
 pub(crate) use self::shutdown::Candidacy;
-pub(crate) use self::state::{RefreshKind, Usage};
+pub(crate) use self::state::{HoldUse, RefreshKind};
 pub(crate) use self::terms::Terms;
 pub(crate) use self::token_offset::TokenOffset;
 pub(crate) use self::wait::{Start, Wait};

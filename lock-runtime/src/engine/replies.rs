@@ -86,7 +86,11 @@ impl Replies {
 
     /// Closes every channel, which wakes its caller.
     pub(super) fn close(self) {
-        (self.admissions.into_values()).for_each(|sender| contain(|| drop(sender)));
-        (self.confirmations.into_values()).for_each(|sender| contain(|| drop(sender)));
+        for sender in self.admissions.into_values() {
+            contain(|| drop(sender));
+        }
+        for sender in self.confirmations.into_values() {
+            contain(|| drop(sender));
+        }
     }
 }

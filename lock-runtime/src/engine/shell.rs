@@ -16,7 +16,7 @@ use super::hold::End;
 use super::replies::{Delivery, Replies};
 use super::scheduler::Scheduler;
 use super::settings::Settings;
-use super::state::{Life, State, Usage};
+use super::state::{HoldUse, Life, State};
 use crate::contract::Store;
 use crate::error::{ErrorKind, LockError};
 use crate::mode::Mode;
@@ -169,7 +169,7 @@ impl Engine {
             Delivery::Admission(waiter, admission) => {
                 // A waiter that has just left can't release its key, so that is done for it.
                 if let Err(Ok(hold)) = waiter.send(admission) {
-                    drop(self.update(|core| core.state.release(&hold, Usage::Unused, None)));
+                    drop(self.update(|core| core.state.release(&hold, HoldUse::Unused, None)));
                 }
             }
             Delivery::Confirmation(caller, outcome) => drop(caller.send(outcome)),

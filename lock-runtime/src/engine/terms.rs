@@ -100,8 +100,8 @@ impl Terms {
         self.ttl.max(self.min_hold.unwrap_or_default())
     }
 
-    /// How much of a `granted` lease the holder counts on. What was `asked` beyond the ttl is there
-    /// for `min_hold` alone.
+    /// How much of a `granted` lease the holder counts on. With a ttl of 10 s and a `min_hold` of 60 s,
+    /// the lease that was `asked` for is 60 s, and the holder counts on 10 s of it.
     pub(super) fn counted(&self, asked: Duration, granted: Duration) -> Duration {
         if asked > self.ttl {
             granted.min(self.ttl)

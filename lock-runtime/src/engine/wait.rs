@@ -32,7 +32,7 @@ impl Wait {
         self.until.is_some_and(|until| until <= now)
     }
 
-    /// The error for a wait that someone else has outlasted.
+    /// The error for a wait that ended while someone else had the key.
     pub(crate) fn busy(&self, now: Moment, why: &str) -> LockError {
         let waited = now.since(self.since);
         let message = match waited.as_secs() {
@@ -60,7 +60,8 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    /// It looks through the process's clients, so it is for the caller's thread.
+    /// Call it on the caller's thread, and not under the engine's mutex: it searches the ids of all the
+    /// clients in this process.
     pub(super) fn into_error(self, wait: &Wait, now: Moment) -> LockError {
         let busy = |why: &str| wait.busy(now, why);
         match self {

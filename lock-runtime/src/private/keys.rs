@@ -8,13 +8,14 @@ use crate::call::Keys;
 use crate::key::Key;
 use crate::{ErrorKind, LockError};
 
+const USUAL_KEY_BYTES: usize = 64;
+
 /// The keys of one call, or why they are invalid.
 pub struct BuiltKeys(pub(super) Result<Keys, LockError>);
 
 /// The key of a single template that has no spread.
-#[inline]
 pub fn one_key(key: Arguments<'_>) -> BuiltKeys {
-    BuiltKeys(with_text(key, Keys::one))
+    BuiltKeys(text_of(|text| text.write_fmt(key)).and_then(|text| Keys::one(&text)))
 }
 
 /// The keys of several templates, or of a spread, in the order in which they are written.
@@ -40,7 +41,7 @@ impl KeyList {
         write_item: impl Fn(I::Item, &mut dyn Write) -> fmt::Result,
         after: Arguments<'_>,
     ) {
-        let text = |part| with_text(part, |text| Ok(text.to_owned()));
+        let text = |part| text_of(|text| text.write_fmt(part));
         let (before, after) = match (text(before), text(after)) {
             (Ok(before), Ok(after)) => (before, after),
             (Err(error), _) | (_, Err(error)) => return self.0 = Err(error),
@@ -68,9 +69,9 @@ impl KeyList {
         }))
     }
 
-    fn add(&mut self, write: impl FnOnce(&mut Text) -> fmt::Result) {
+    fn add(&mut self, write: impl FnOnce(&mut String) -> fmt::Result) {
         if let Ok(keys) = &mut self.0 {
-            match Text::written_by(write, Key::new) {
+            match text_of(write).and_then(|text| Key::new(&text)) {
                 Ok(key) => keys.push(key),
                 Err(error) => self.0 = Err(error),
             }
@@ -78,38 +79,10 @@ impl KeyList {
     }
 }
 
-fn with_text<T>(
-    key: Arguments<'_>,
-    then: impl FnOnce(&str) -> Result<T, LockError>,
-) -> Result<T, LockError> {
-    match key.as_str() {
-        Some(text) => then(text),
-        None => Text::written_by(|text| text.write_fmt(key), then),
-    }
-}
-
-/// Unlike `format!`, this allocates nothing for a usual key, and doesn't panic if a `Display` fails.
-struct Text(SmallVec<[u8; 128]>);
-
-impl Text {
-    fn written_by<T>(
-        write: impl FnOnce(&mut Self) -> fmt::Result,
-        then: impl FnOnce(&str) -> Result<T, LockError>,
-    ) -> Result<T, LockError> {
-        let mut text = Self(SmallVec::new());
-        match (write(&mut text), str::from_utf8(&text.0)) {
-            (Ok(()), Ok(text)) => then(text),
-            _ => {
-                let message = "the `Display` of a value in the key returned an error";
-                Err(LockError::new(ErrorKind::InvalidKey, message))
-            }
-        }
-    }
-}
-
-impl Write for Text {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
-    }
+/// Unlike `format!`, this doesn't panic if a `Display` fails.
+fn text_of(write: impl FnOnce(&mut String) -> fmt::Result) -> Result<String, LockError> {
+    let mut text = String::with_capacity(USUAL_KEY_BYTES);
+    let message = "the `Display` of a value in the key returned an error";
+    write(&mut text).map_err(|_| LockError::new(ErrorKind::InvalidKey, message))?;
+    Ok(text)
 }

@@ -14,7 +14,6 @@ pub use self::sha256::Sha256;
 use crate::{ErrorKind, LockClient, LockError, LockRequest, default_client};
 
 /// A request on `client`, or on the default client. `template` labels its metrics.
-#[inline]
 pub fn request(
     client: Option<&LockClient>,
     template: &'static str,
@@ -29,7 +28,6 @@ pub struct OptionalRequest(pub Option<LockRequest>);
 
 impl OptionalRequest {
     /// As [`LockRequest::run`].
-    #[inline]
     pub fn run<F: Future>(self, body: F) -> impl Future<Output = Result<F::Output, LockError>> {
         match self.0 {
             Some(request) => Either::Left(request.run(body)),
@@ -38,7 +36,6 @@ impl OptionalRequest {
     }
 
     /// As [`LockRequest::run_blocking`].
-    #[inline]
     pub fn run_blocking<T>(self, body: impl FnOnce() -> T) -> Result<T, LockError> {
         match self.0 {
             Some(request) => request.run_blocking(body),
@@ -48,9 +45,9 @@ impl OptionalRequest {
 }
 
 /// The outcome of a call, or `None` if it is for `on_busy` to give.
-#[inline]
 pub fn unless_busy<T>(outcome: Result<T, LockError>) -> Option<Result<T, LockError>> {
-    Some(outcome).filter(|it| !matches!(it, Err(error) if error.kind() == ErrorKind::Busy))
+    let is_busy = matches!(&outcome, Err(error) if error.kind() == ErrorKind::Busy);
+    if is_busy { None } else { Some(outcome) }
 }
 
 /// A return type that can carry a lock's error.

@@ -18,7 +18,7 @@ const IN_FULL: u32 = 5;
 const PERIOD: Duration = Duration::from_secs(10);
 /// How long the rest are gathered before their line is written.
 const MERGE_FOR: Duration = Duration::from_secs(1);
-/// The most lines, and likewise tallies, that are kept while the log is blocked.
+/// The most lines that are kept while the log is blocked, and the most entries in `repeats`.
 const CAPACITY: usize = 1024;
 
 static LOG: PerProcess<Relay<Lines>> = PerProcess::new();
@@ -50,7 +50,7 @@ pub(super) enum Line {
     },
     Warning(String),
     Detail(String),
-    /// So many lines found the queue full.
+    /// This many lines were dropped, because the queue was full.
     Dropped(u64),
 }
 
@@ -67,11 +67,12 @@ pub(crate) struct LockWarning {
 struct Lines {
     queue: VecDeque<Line>,
     /// By client and kind of trouble.
-    tallies: HashMap<(u64, Trouble), Tally>,
+    repeats: HashMap<(u64, Trouble), Repeats>,
     dropped: u64,
 }
 
-struct Tally {
+/// One client's warnings of one kind, in the present period.
+struct Repeats {
     period_ends: Instant,
     in_full: u32,
     merged: Option<Merged>,
@@ -94,34 +95,31 @@ impl Lines {
 
     fn warn(&mut self, client: u64, warning: LockWarning, now: Instant) {
         let group = (client, warning.trouble);
-        if !self.tallies.contains_key(&group) {
-            self.forget_ended_tallies(now);
-            if self.tallies.len() >= CAPACITY {
+        if !self.repeats.contains_key(&group) {
+            let is_live = |repeats: &Repeats| repeats.merged.is_some() || repeats.period_ends > now;
+            self.repeats.retain(|_, repeats| is_live(repeats));
+            if self.repeats.len() >= CAPACITY {
                 return self.push(Line::Lock(warning, None));
             }
         }
-        let tally = self.tallies.entry(group).or_insert(Tally {
+        let repeats = self.repeats.entry(group).or_insert(Repeats {
             period_ends: now,
             in_full: 0,
             merged: None,
         });
-        if tally.period_ends <= now && tally.merged.is_none() {
-            (tally.period_ends, tally.in_full) = (now + PERIOD, 0);
+        if repeats.period_ends <= now && repeats.merged.is_none() {
+            (repeats.period_ends, repeats.in_full) = (now + PERIOD, 0);
         }
-        if tally.in_full < IN_FULL {
-            tally.in_full += 1;
+        if repeats.in_full < IN_FULL {
+            repeats.in_full += 1;
             return self.push(Line::Lock(warning, None));
         }
-        let earlier = tally.merged.take();
-        tally.merged = Some(Merged {
+        let earlier = repeats.merged.take();
+        repeats.merged = Some(Merged {
             last: warning,
             count: earlier.as_ref().map_or(0, |merged| merged.count) + 1,
             due: earlier.map_or(now + MERGE_FOR, |merged| merged.due),
         });
-    }
-
-    fn forget_ended_tallies(&mut self, now: Instant) {
-        (self.tallies).retain(|_, tally| tally.merged.is_some() || tally.period_ends > now);
     }
 }
 
@@ -137,13 +135,13 @@ impl Backlog for Lines {
             return Some(Line::Dropped(mem::take(&mut self.dropped)));
         }
         let is_due = |merged: &mut Merged| due_by.is_none_or(|time| merged.due <= time);
-        let mut tallies = self.tallies.values_mut();
-        let merged = tallies.find_map(|tally| tally.merged.take_if(is_due))?;
+        let mut groups = self.repeats.values_mut();
+        let merged = groups.find_map(|repeats| repeats.merged.take_if(is_due))?;
         Some(Line::Lock(merged.last, Some(merged.count)))
     }
 
     fn next_due(&self) -> Option<Instant> {
-        let merged = self.tallies.values().flat_map(|tally| &tally.merged);
+        let merged = self.repeats.values().flat_map(|repeats| &repeats.merged);
         merged.map(|merged| merged.due).min()
     }
 
@@ -215,7 +213,7 @@ mod tests {
         let (mut lines, now) = (Lines::default(), Instant::now());
         (0..9).for_each(|_| lines.push(Line::Warning("the same".into())));
         (0..5000).for_each(|client| lines.warn(client, lost(0), now));
-        assert_eq!(lines.tallies.len(), CAPACITY);
+        assert_eq!(lines.repeats.len(), CAPACITY);
         let drained = drain(&mut lines, None);
         assert_eq!(drained[CAPACITY..], [Line::Dropped(5001 - CAPACITY as u64)]);
     }

@@ -44,7 +44,7 @@ fn series(labels: Labels) -> [Label; 3] {
 }
 
 pub(super) fn request(labels: Labels, outcome: &'static str, waited: Duration) {
-    // As late as can be, since a recorder may be installed after the client has connected.
+    // Described at the first request, since a recorder may be installed after the client has connected.
     static DESCRIBED: Once = Once::new();
     DESCRIBED.call_once(describe);
 
@@ -60,7 +60,8 @@ pub(crate) fn hold_began(labels: Labels) {
 
 pub(crate) fn hold_ended(labels: Labels, held: impl FnOnce() -> Duration) {
     let ended = Measurement::HoldEnded(labels, held());
-    // The background thread ends a hold that only an unpolled nested call was keeping.
+    // This is the background thread if it has dropped an unpolled nested call, which was the last to
+    // keep the hold. That thread must not call the recorder.
     match mute::is_this_thread_muted() {
         true => QUEUED.get().add(|queued| queued.others.push(ended)),
         false => Measurements::deliver(ended),
@@ -68,7 +69,8 @@ pub(crate) fn hold_ended(labels: Labels, held: impl FnOnce() -> Duration) {
 }
 
 pub(super) fn queue_trouble(trouble: Trouble, labels: Labels) {
-    (QUEUED.get()).add(|queued| *queued.troubles.entry((trouble, labels)).or_default() += 1);
+    let relay = QUEUED.get();
+    relay.add(|queued| *queued.troubles.entry((trouble, labels)).or_default() += 1);
 }
 
 pub(super) async fn flush() {

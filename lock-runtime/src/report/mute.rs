@@ -14,10 +14,11 @@ thread_local! {
     static SILENCE: OnceCell<DefaultGuard> = const { OnceCell::new() };
 }
 
-/// Call it each time that the thread wakes, since a subscriber can be installed at any time.
+/// Silences `tracing` on this thread. Call it each time that the thread wakes, since the application
+/// can install a subscriber at any time.
 ///
-/// It sets nothing until then. Once any thread has a subscriber, `tracing` stops passing events on
-/// to the `log` crate in the whole process, and the application may rely on those.
+/// It sets nothing until the application has one. Once any thread has a subscriber, `tracing` stops
+/// passing events on to the `log` crate in the whole process, and the application may rely on those.
 pub(crate) fn mute_this_thread() {
     MUTED.set(true);
     SILENCE.with(|silence| {

@@ -13,7 +13,7 @@ pub(super) trait Backlog: Default + Send + 'static {
     type Report;
     const THREAD_NAME: &'static str;
 
-    /// The next report that is due by the given time, or any at all if there is no such time.
+    /// The next report that is due by the given time. With `None`, as in a flush, every report is due.
     fn take(&mut self, due_by: Option<Instant>) -> Option<Self::Report>;
 
     /// When a report that is being held back will be due.
@@ -28,12 +28,12 @@ pub(super) trait Backlog: Default + Send + 'static {
 /// A backlog and its thread, which starts with the first report.
 #[derive(Default)]
 pub(super) struct Relay<B> {
-    shared: Mutex<Shared<B>>,
+    mailbox: Mutex<Mailbox<B>>,
     work: Condvar,
 }
 
 #[derive(Default)]
-struct Shared<B> {
+struct Mailbox<B> {
     backlog: B,
     running: bool,
     /// Dropped once everything has been delivered.
@@ -41,19 +41,19 @@ struct Shared<B> {
 }
 
 impl<B: Backlog> Relay<B> {
-    fn lock(&self) -> MutexGuard<'_, Shared<B>> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Mailbox<B>> {
+        self.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn add(&'static self, change: impl FnOnce(&mut B)) {
-        let mut shared = self.lock();
-        change(&mut shared.backlog);
-        if !shared.running {
+        let mut mailbox = self.lock();
+        change(&mut mailbox.backlog);
+        if !mailbox.running {
             // If the system has no thread to give, the next report tries again.
             let builder = thread::Builder::new().name(B::THREAD_NAME.into());
-            shared.running = builder.spawn(|| self.run()).is_ok();
+            mailbox.running = builder.spawn(|| self.run()).is_ok();
         }
-        drop(shared);
+        drop(mailbox);
         self.work.notify_one();
     }
 
@@ -61,35 +61,38 @@ impl<B: Backlog> Relay<B> {
     pub(super) async fn flush(&self) {
         let (flush, done) = oneshot::channel();
         {
-            let mut shared = self.lock();
-            if !shared.running {
+            let mut mailbox = self.lock();
+            if !mailbox.running {
                 return;
             }
-            shared.flushes.retain(|earlier| !earlier.is_closed());
-            shared.flushes.push(flush);
+            mailbox.flushes.retain(|earlier| !earlier.is_closed());
+            mailbox.flushes.push(flush);
         }
         self.work.notify_one();
         let _ = done.await;
     }
 
     fn run(&self) {
-        let mut shared = self.lock();
+        let mut mailbox = self.lock();
         loop {
             let now = Instant::now();
-            let due_by = shared.flushes.is_empty().then_some(now);
-            if let Some(report) = shared.backlog.take(due_by) {
-                drop(shared);
+            let due_by = mailbox.flushes.is_empty().then_some(now);
+            if let Some(report) = mailbox.backlog.take(due_by) {
+                drop(mailbox);
                 drop(panic::catch_unwind(AssertUnwindSafe(|| B::deliver(report))));
-                shared = self.lock();
+                mailbox = self.lock();
                 continue;
             }
-            shared.flushes.clear();
-            shared = match shared.backlog.next_due() {
+            mailbox.flushes.clear();
+            mailbox = match mailbox.backlog.next_due() {
                 Some(due) => {
-                    let woken = self.work.wait_timeout(shared, due - now);
+                    let woken = self.work.wait_timeout(mailbox, due - now);
                     woken.unwrap_or_else(PoisonError::into_inner).0
                 }
-                None => (self.work.wait(shared)).unwrap_or_else(PoisonError::into_inner),
+                None => {
+                    let woken = self.work.wait(mailbox);
+                    woken.unwrap_or_else(PoisonError::into_inner)
+                }
             };
         }
     }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::journal::{Rule, note, require, saw};
 use super::ledger::{Claim, Path};
-use super::plan::{LONGEST_CANCEL_DELAY, Mishap, Plan, Step, Style};
+use super::plan::{Action, CallPlan, LONGEST_CANCEL_DELAY, Mishap, Style};
 use super::time::{self, ms};
 use super::world::World;
 use crate::engine::Moment;
@@ -53,9 +53,9 @@ impl Drop for Claims<'_> {
 }
 
 /// A local of a body, which tells the ledger if that is dropped before its end.
-struct Unfinished<'a>(&'a Claims<'a>, Option<Duration>);
+struct RunningBody<'a>(&'a Claims<'a>, Option<Duration>);
 
-impl Drop for Unfinished<'_> {
+impl Drop for RunningBody<'_> {
     fn drop(&mut self) {
         let Self(Claims(caller, claims), Some(delay)) = *self else {
             return;
@@ -89,15 +89,15 @@ impl Caller {
         }
     }
 
-    fn child(&self, parent: &Plan, step: usize, number: usize) -> Self {
+    fn child(&self, parent: &CallPlan, action: usize, number: usize) -> Self {
         let mut child = self.clone();
-        child.path.extend([step, number]);
+        child.path.extend([action, number]);
         child.is_under_less |=
             !parent.terms.mode.is_exclusive() || parent.style == Style::Downgraded;
         child
     }
 
-    pub(super) fn call(mut self, plan: Plan) -> BoxFuture<'static, ()> {
+    pub(super) fn call(mut self, plan: CallPlan) -> BoxFuture<'static, ()> {
         self.pauses |= matches!(plan.mishap, Some(Mishap::Paused(..)));
         self.fragile |= !plan.terms.watchdog || plan.terms.max_hold.is_some();
         Box::pin(async move {
@@ -116,7 +116,7 @@ impl Caller {
         })
     }
 
-    async fn lock_and_work(&self, plan: &Plan, progress: &Progress) -> Result<(), LockError> {
+    async fn lock_and_work(&self, plan: &CallPlan, progress: &Progress) -> Result<(), LockError> {
         let client = &self.world.clients[self.client];
         let claims = self.claim(plan);
         let request = match plan.style {
@@ -138,7 +138,7 @@ impl Caller {
         Ok(())
     }
 
-    async fn lead(&self, plan: &Plan, progress: &Progress) -> Result<(), LockError> {
+    async fn lead(&self, plan: &CallPlan, progress: &Progress) -> Result<(), LockError> {
         let (key, value) = (plan.keys[0], format!("{:?}", self.path));
         let term = async |term: LockHandle| {
             saw(progress
@@ -162,7 +162,7 @@ impl Caller {
 
     async fn work_and_downgrade(
         &self,
-        plan: &Plan,
+        plan: &CallPlan,
         claims: Claims<'_>,
         progress: &Progress,
     ) -> Result<(), LockError> {
@@ -188,7 +188,7 @@ impl Caller {
         Ok(())
     }
 
-    fn claim(&self, plan: &Plan) -> Claims<'_> {
+    fn claim(&self, plan: &CallPlan) -> Claims<'_> {
         let claim = Claim {
             path: self.path.clone(),
             client: self.client,
@@ -213,7 +213,7 @@ impl Caller {
         )
     }
 
-    async fn body(&self, plan: &Plan, claims: &Claims<'_>, progress: &Progress) {
+    async fn body(&self, plan: &CallPlan, claims: &Claims<'_>, progress: &Progress) {
         let held = |(key, _): &(&str, _)| crate::held(key).expect("the body is under its keys");
         let handles: Vec<_> = claims.1.iter().map(held).collect();
         note(format_args!("call {:?} enters with {handles:?}", self.path));
@@ -223,30 +223,31 @@ impl Caller {
             ledger.enter(*number, handle.clone(), self.world.is_meddled_with());
         }
         self.work(&handles, true);
-        let mut unfinished = Unfinished(claims, Some(plan.cancel_delay));
-        for (index, step) in plan.body.iter().enumerate() {
-            match step {
-                Step::Sleep(time) => sleep(*time).await,
-                Step::Yield => tokio::task::yield_now().await,
-                Step::Refresh => match handles[0].refresh().await {
+        let mut unfinished = RunningBody(claims, Some(plan.cancel_delay));
+        for (index, action) in plan.body.iter().enumerate() {
+            match action {
+                Action::Sleep(time) => sleep(*time).await,
+                Action::Yield => tokio::task::yield_now().await,
+                Action::Refresh => match handles[0].refresh().await {
                     Ok(()) => saw("a refresh"),
                     Err(error) => self.check_cause(plan, &error),
                 },
-                Step::HeedStopping => {
+                Action::HeedStopping => {
                     if timeout(ms(20), handles[0].stopping()).await.is_ok() {
                         saw("a request to stop");
                     }
                 }
-                Step::Panic => {
+                Action::Panic => {
                     unfinished.1.take();
                     progress.ended.get_or_init(time::now);
                     panic::resume_unwind(Box::new(Planned));
                 }
-                Step::Join(plans) => {
-                    let call = |(n, it): (_, &Plan)| self.child(plan, index, n).call(it.clone());
+                Action::Join(plans) => {
+                    let call =
+                        |(n, it): (_, &CallPlan)| self.child(plan, index, n).call(it.clone());
                     join_all(plans.iter().enumerate().map(call)).await;
                 }
-                Step::Spawn(spawned) => {
+                Action::Spawn(spawned) => {
                     let mut child = self.child(plan, index, 0);
                     child.pauses = false;
                     self.world
@@ -274,7 +275,7 @@ impl Caller {
 
     fn judge(
         &self,
-        plan: &Plan,
+        plan: &CallPlan,
         since: Moment,
         progress: &Progress,
         outcome: thread::Result<Result<(), LockError>>,
@@ -327,7 +328,7 @@ impl Caller {
             check(Rule::Bounded, in_time, "outstayed its wait");
             let ended = ended.filter(|_| plan.style != Style::Downgraded);
             // The release waits for the delay of any call in its tree that was cut off.
-            let nests = |step: &Step| matches!(step, Step::Join(_) | Step::Spawn(_));
+            let nests = |action: &Action| matches!(action, Action::Join(_) | Action::Spawn(_));
             let has_kin = path.len() > 1 || plan.body.iter().any(nests);
             let delay = has_kin.then_some(LONGEST_CANCEL_DELAY);
             let limit = limit + delay.unwrap_or_default();
@@ -336,7 +337,7 @@ impl Caller {
         }
     }
 
-    fn check_cause(&self, plan: &Plan, error: &LockError) {
+    fn check_cause(&self, plan: &CallPlan, error: &LockError) {
         let faulty = self.world.server.setup.calm_from.is_some();
         let (sort, has_cause) = match error.kind() {
             ErrorKind::Lost => return self.check_loss(error),

@@ -49,13 +49,13 @@ pub(super) fn play(setup: Setup, scenario: impl AsyncFnOnce(&Arc<World>)) {
 
 /// Sets the fates of the first client's next requests.
 pub(super) fn script(world: &World, verb: Verb, fates: &[Fate]) {
-    let script = &mut world.links[0].faults.lock().script;
+    let script = &mut world.stores[0].faults.lock().script;
     script.extend(fates.iter().map(|fate| (verb, *fate)));
 }
 
 pub(super) fn outage(world: &World, time: Duration, fate: Fate) {
     let now = time::now();
-    world.links[0].faults.lock().outage = Some((now..now + time, fate));
+    world.stores[0].faults.lock().outage = Some((now..now + time, fate));
 }
 
 /// Unlike a bare `sleep`, it counts from when the body starts.
@@ -94,7 +94,7 @@ fn frequent_renewals_outlive_a_short_silence_without_flooding_it() {
         let request = world.clients[0].lock("a").ttl(ms(1000)).renew_every(ms(10));
         let body = async {
             sleep(ms(200)).await;
-            assert_eq!(world.links[0].faults.lock().script.len(), 3);
+            assert_eq!(world.stores[0].faults.lock().script.len(), 3);
             sleep(ms(2000)).await;
         };
         request.run(body).await.unwrap();
@@ -328,7 +328,7 @@ fn after_a_panic_in_the_engine_holders_are_told_and_calls_fail() {
         assert_eq!(outcomes, expected.map(Some));
         client.shutdown(ms(1000)).await;
         // Its lease is left to expire.
-        world.links[0].protocol.lock().done(Owner(1));
+        world.stores[0].protocol.lock().done(Owner(1));
     });
 }
 

@@ -57,7 +57,7 @@ impl Fate {
     }
 }
 
-/// The faults of one client's link.
+/// The faults of one client's connection.
 #[derive(Debug, Default)]
 pub(super) struct Faults {
     /// The fates of the next requests of each verb.

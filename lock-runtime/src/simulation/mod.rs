@@ -8,11 +8,12 @@
 mod caller;
 mod cases;
 mod faults;
+mod faulty_store;
 mod journal;
 mod ledger;
-mod link;
 mod lists;
 mod modes;
+mod network;
 mod overload;
 mod plan;
 mod protocol;
@@ -23,7 +24,6 @@ mod setup;
 mod threads;
 mod time;
 mod unpolled;
-mod wire;
 mod world;
 
 pub(crate) use self::cases::USUAL;

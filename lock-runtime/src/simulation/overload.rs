@@ -92,7 +92,7 @@ fn refreshes_that_trickle_in_share_batches_which_name_no_owner_twice() {
             yield_now().await;
         }
         try_join_all(refreshes).await.unwrap();
-        let batches = world.links[0].renewed.lock();
+        let batches = world.stores[0].renewed.lock();
         assert!(batches.len() < 25, "{batches:?}");
         assert!(batches.iter().all(|it| it.is_sorted_by(|a, b| a < b)));
     });

@@ -13,7 +13,7 @@ pub(super) const LONGEST_MIN_HOLD: Duration = ms(400);
 pub(super) const LONGEST_CANCEL_DELAY: Duration = ms(350);
 
 #[derive(Clone, Debug)]
-pub(super) struct Plan {
+pub(super) struct CallPlan {
     pub keys: Vec<&'static str>,
     pub terms: Terms,
     /// `None` is for ever.
@@ -21,7 +21,7 @@ pub(super) struct Plan {
     pub release: ReleaseMode,
     pub cancel_delay: Duration,
     pub style: Style,
-    pub body: Vec<Step>,
+    pub body: Vec<Action>,
     pub mishap: Option<Mishap>,
 }
 
@@ -37,7 +37,7 @@ pub(super) enum Style {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Step {
+pub(super) enum Action {
     Sleep(Duration),
     Yield,
     Refresh,
@@ -45,9 +45,9 @@ pub(super) enum Step {
     HeedStopping,
     Panic,
     /// Makes these calls at once.
-    Join(Vec<Plan>),
+    Join(Vec<CallPlan>),
     /// Makes a call in a task of its own, within the handle's scope, and does not wait for it.
-    Spawn(Box<Plan>),
+    Spawn(Box<CallPlan>),
 }
 
 /// What happens to a call's future from outside.
@@ -95,7 +95,7 @@ impl Habits {
     }
 
     /// A call within `depth` others.
-    pub(super) fn plan(&self, depth: u32) -> Plan {
+    pub(super) fn plan(&self, depth: u32) -> CallPlan {
         let count = if one_in(5) { 3 } else { 1 };
         let mut keys: Vec<_> = (0..count).map(|_| pick(self.keys)).collect();
         keys.sort_unstable();
@@ -103,7 +103,7 @@ impl Habits {
         fastrand::shuffle(&mut keys);
         // Calls that wait while they hold can deadlock, and rely on their `wait` to end that.
         let for_ever = depth == 0 && keys.len() == 1 && one_in(4);
-        let mut plan = Plan {
+        let mut plan = CallPlan {
             keys,
             terms: if one_in(3) {
                 random_terms()
@@ -120,7 +120,7 @@ impl Habits {
                 Style::GuardReleased,
                 Style::GuardDropped,
             ]),
-            body: (0..fastrand::u8(..4)).map(|_| self.step(depth)).collect(),
+            body: (0..fastrand::u8(..4)).map(|_| self.action(depth)).collect(),
             mishap: one_in(3).then(|| match fastrand::u8(..4) {
                 0 => Mishap::DroppedAtAwait(fastrand::u32(1..6)),
                 1 => Mishap::DroppedAtWake(fastrand::u32(1..6)),
@@ -142,16 +142,16 @@ impl Habits {
         plan
     }
 
-    fn step(&self, depth: u32) -> Step {
+    fn action(&self, depth: u32) -> Action {
         let child = || self.plan(depth + 1);
         match fastrand::u8(..16) {
-            0 | 1 if depth < 2 => Step::Join((0..pick(&[1, 2])).map(|_| child()).collect()),
-            2 if depth < 2 => Step::Spawn(Box::new(child())),
-            3 => Step::Panic,
-            4 | 5 => Step::Refresh,
-            6..9 => Step::Yield,
-            9 => Step::HeedStopping,
-            _ => Step::Sleep(ms(pick(&[1, 1, 3, 20, 95, 130, 350]))),
+            0 | 1 if depth < 2 => Action::Join((0..pick(&[1, 2])).map(|_| child()).collect()),
+            2 if depth < 2 => Action::Spawn(Box::new(child())),
+            3 => Action::Panic,
+            4 | 5 => Action::Refresh,
+            6..9 => Action::Yield,
+            9 => Action::HeedStopping,
+            _ => Action::Sleep(ms(pick(&[1, 1, 3, 20, 95, 130, 350]))),
         }
     }
 }
@@ -174,7 +174,7 @@ fn random_terms() -> Terms {
     }
 }
 
-impl Plan {
+impl CallPlan {
     /// Whether its body is dropped when its lock is lost.
     pub(super) fn cancels(&self) -> bool {
         matches!(self.style, Style::Run(OnLost::Cancel) | Style::Leader)

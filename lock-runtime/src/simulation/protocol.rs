@@ -9,14 +9,14 @@ use crate::contract::Owner;
 
 #[derive(Default)]
 pub(super) struct Protocol {
-    owners: BTreeMap<Owner, Record>,
+    owners: BTreeMap<Owner, OwnerHistory>,
     acquires_in_flight: usize,
     releases_in_flight: usize,
 }
 
 #[derive(Default)]
-struct Record {
-    stage: Stage,
+struct OwnerHistory {
+    reached: Reached,
     /// An acquire or a release is in flight.
     exchanging: bool,
     last_lease: Option<Duration>,
@@ -25,7 +25,7 @@ struct Record {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum Reached {
     #[default]
     Acquiring,
     /// It has asked without queueing, and so may not ask again.
@@ -44,12 +44,12 @@ impl Protocol {
         lease: Option<Duration>,
         window: usize,
     ) {
-        let (stage, in_flight) = match verb {
-            Verb::Acquire => (Stage::Acquiring, Some(&mut self.acquires_in_flight)),
-            Verb::Release => (Stage::Releasing, Some(&mut self.releases_in_flight)),
-            Verb::Renew | Verb::Force => (Stage::Renewing, None),
+        let (reached, in_flight) = match verb {
+            Verb::Acquire => (Reached::Acquiring, Some(&mut self.acquires_in_flight)),
+            Verb::Release => (Reached::Releasing, Some(&mut self.releases_in_flight)),
+            Verb::Renew | Verb::Force => (Reached::Renewing, None),
         };
-        let record = self.owners.entry(owner).or_default();
+        let history = self.owners.entry(owner).or_default();
         let check = |kept, fault| {
             require(
                 Rule::Contract,
@@ -57,11 +57,11 @@ impl Protocol {
                 format_args!("{verb:?} of {owner:?} {fault}"),
             );
         };
-        check(record.stage <= stage, "came after it had moved on");
-        record.stage = stage;
-        record.footprints += u32::from(verb == Verb::Acquire);
+        check(history.reached <= reached, "came after it had moved on");
+        history.reached = reached;
+        history.footprints += u32::from(verb == Verb::Acquire);
         if let Some(lease) = lease {
-            let last = record.last_lease.replace(lease);
+            let last = history.last_lease.replace(lease);
             check(
                 last.is_none_or(|last| lease <= last),
                 "asked for a longer lease",
@@ -70,14 +70,14 @@ impl Protocol {
         if let Some(in_flight) = in_flight {
             *in_flight += 1;
             check(*in_flight <= window, "overfilled the window");
-            check(!record.exchanging, "went beside another");
-            record.exchanging = true;
+            check(!history.exchanging, "went beside another");
+            history.exchanging = true;
         }
     }
 
     /// The acquire that was just sent takes no place in the queue.
     pub(super) fn only_tries(&mut self, owner: Owner) {
-        self.owners.entry(owner).or_default().stage = Stage::Tried;
+        self.owners.entry(owner).or_default().reached = Reached::Tried;
     }
 
     /// The request has been answered, or dropped.
@@ -96,15 +96,15 @@ impl Protocol {
     }
 
     pub(super) fn done(&mut self, owner: Owner) {
-        self.owners.entry(owner).or_default().stage = Stage::Done;
+        self.owners.entry(owner).or_default().reached = Reached::Done;
     }
 
     /// On a store whose entries never expire, an owner that is not done would stay for ever.
     pub(super) fn check_at_rest(&self) {
-        for (owner, record) in &self.owners {
+        for (owner, history) in &self.owners {
             require(
                 Rule::NothingLeft,
-                record.footprints == 0 || record.stage == Stage::Done,
+                history.footprints == 0 || history.reached == Reached::Done,
                 format_args!("{owner:?} was neither released nor forgotten"),
             );
         }

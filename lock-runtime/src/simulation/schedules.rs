@@ -59,9 +59,9 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
 async fn schedule(world: &Arc<World>) {
     let setup = world.server.setup;
     if let Some(until) = setup.calm_from {
-        for link in &world.links {
-            *link.faults.lock() = Faults::random(until);
-            note(format_args!("{:?}", link.faults.lock()));
+        for store in &world.stores {
+            *store.faults.lock() = Faults::random(until);
+            note(format_args!("{:?}", store.faults.lock()));
         }
     }
     let habits = Habits::random();

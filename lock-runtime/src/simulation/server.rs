@@ -1,19 +1,19 @@
-//! The far end of all links.
+//! The server that all the clients of a schedule share.
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::ledger::Ledger;
+use super::network::Network;
 use super::setup::Setup;
-use super::wire::Wire;
 use crate::contract::Context;
 use crate::info::LockInfo;
 use crate::stores::Table;
 
 pub(super) struct Server {
     pub setup: Setup,
-    pub wire: Wire,
+    pub network: Network,
     pub table: Mutex<Table>,
     pub ledger: Mutex<Ledger>,
     /// Reads the table, and never locks.
@@ -24,7 +24,7 @@ impl Server {
     pub(super) fn new(setup: Setup) -> Self {
         Self {
             setup,
-            wire: Wire::default(),
+            network: Network::default(),
             table: Mutex::new(Table::new(0)),
             ledger: Mutex::new(Ledger::new(setup.calm_from)),
             observer: Context::new("", setup.timeout).0,

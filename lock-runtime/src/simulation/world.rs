@@ -9,8 +9,8 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::faulty_store::FaultyStore;
 use super::journal::{self, Journal, Rule, note, require};
-use super::link::Link;
 use super::server::Server;
 use super::setup::Setup;
 use super::time::{self, ms};
@@ -24,7 +24,7 @@ const QUIET: Duration = ms(100_000);
 
 pub(super) struct World {
     pub server: Arc<Server>,
-    pub links: Vec<Arc<Link>>,
+    pub stores: Vec<Arc<FaultyStore>>,
     pub engines: Vec<Arc<Engine>>,
     pub clients: Vec<LockClient>,
     tasks: Mutex<Vec<JoinHandle<()>>>,
@@ -57,24 +57,24 @@ pub(super) fn simulate(
 impl World {
     fn new(setup: Setup) -> Self {
         let server = Arc::new(Server::new(setup));
-        let wired = server.clone();
-        tokio::spawn(async move { wired.wire.run().await });
-        let (mut links, mut engines, mut clients) = (Vec::new(), Vec::new(), Vec::new());
+        let delivering = server.clone();
+        tokio::spawn(async move { delivering.network.run().await });
+        let (mut stores, mut engines, mut clients) = (Vec::new(), Vec::new(), Vec::new());
         for client in 0..setup.clients {
-            let (link, wakes) = Link::new(client, server.clone());
+            let (store, wakes) = FaultyStore::new(client, server.clone());
             let settings = engine::Settings {
                 unavailable_after: setup.unavailable_after,
                 ..engine::Settings::new(setup.abilities, setup.timeout)
             };
-            let engine = engine::start(Arc::new(link.clone()), wakes, settings, time::clock());
+            let engine = engine::start(Arc::new(store.clone()), wakes, settings, time::clock());
             let url = "memory://".parse().unwrap();
             clients.push(LockClient::new(engine.clone(), url, None));
-            links.push(link);
+            stores.push(store);
             engines.push(engine);
         }
         Self {
             server,
-            links,
+            stores,
             engines,
             clients,
             tasks: Mutex::default(),
@@ -106,21 +106,21 @@ impl World {
 
     async fn check_at_rest(self: Arc<Self>) {
         let check = |kept, fault| require(Rule::NothingLeft, kept, format_args!("{fault}"));
-        for (engine, link) in self.engines.iter().zip(&self.links) {
+        for (engine, store) in self.engines.iter().zip(&self.stores) {
             let left = engine.contents();
             require(
                 Rule::NothingLeft,
                 left.is_empty(),
                 format_args!("an engine has {left:?}"),
             );
-            link.protocol.lock().check_at_rest();
+            store.protocol.lock().check_at_rest();
         }
         self.server.table.lock().sweep();
         check(self.server.table.lock().is_empty(), "the store has a lock");
 
         let engines: Vec<_> = self.engines.iter().map(Arc::downgrade).collect();
-        // The wire's task, and one for each link's wake-ups.
-        let own_tasks = 1 + self.links.len();
+        // The network's task, and one for each client's wake-ups.
+        let own_tasks = 1 + self.stores.len();
         drop(self);
         sleep(ms(1)).await;
         let freed = engines.iter().all(|engine| engine.strong_count() == 0);

@@ -15,7 +15,7 @@ pub(super) struct Acquisition {
     /// `None` if its waiter left while a request was in flight. The answer is then undone.
     pub waiter: Option<CallerId>,
     pub step: Step,
-    /// Those of each waiter that it asks for.
+    /// The terms of its waiter. Only a waiter with equal terms can take the owner over.
     pub terms: Arc<Terms>,
     /// Whether the store may have a place or a lease of this owner's.
     pub may_have_left: bool,
@@ -104,19 +104,18 @@ impl Acquisition {
         if woken {
             self.ask_again(owner, Trigger::Call, agenda);
         }
-        match taken.pushed {
-            true => taken.ask_within,
-            false => (self.terms.between_polls().pause(self.polls.extend())).min(taken.ask_within),
+        if taken.pushed {
+            return taken.ask_within;
         }
+        let pause = self.terms.between_polls().pause(self.polls.extend());
+        pause.min(taken.ask_within)
     }
 
-    pub(super) fn back_off(&mut self, agenda: &Agenda) {
+    pub(super) fn back_off(&mut self, agenda: &mut Agenda) {
         let pause = self.terms.after_errors().pause(self.failures.extend());
         // The store gets several chances before `unavailable_after` ends the call.
-        let longest = agenda
-            .settings
-            .unavailable_after
-            .map_or(pause, |limit| limit / 4);
+        let limit = agenda.settings.unavailable_after;
+        let longest = limit.map_or(pause, |limit| limit / 4);
         let until = agenda.now + pause.min(longest);
         self.step = Step::BackingOff { until };
     }

@@ -1,5 +1,6 @@
 //! What all the keys of a client share: the time, and everything that is to be done.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::event::{CallerId, Effect, KeyId};
@@ -12,6 +13,7 @@ use crate::engine::hold::Hold;
 use crate::engine::id_map::IdMap;
 use crate::engine::settings::Settings;
 use crate::engine::wait::Refusal;
+use crate::report::Trouble;
 
 /// A key's state machine reads the time and the settings here, and writes its output here.
 pub(super) struct Agenda {
@@ -59,6 +61,11 @@ impl Agenda {
     /// Tells a waiter whether it has its key.
     pub(super) fn decide(&mut self, caller: CallerId, decision: Result<Arc<Hold>, Refusal>) {
         self.effects.push(Effect::Decide(caller, decision));
+    }
+
+    /// Logs and counts something that went wrong under a holder.
+    pub(super) fn report(&mut self, trouble: Trouble, hold: Arc<Hold>, cause: Cow<'static, str>) {
+        self.effects.push(Effect::Report(trouble, hold, cause));
     }
 
     /// Tells the caller of a release or a refresh, if one waits, that there is nothing to wait for.

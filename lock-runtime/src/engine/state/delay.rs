@@ -6,8 +6,8 @@
 
 use super::agenda::Agenda;
 use super::event::CallerId;
-use super::lease::{Lease, Status};
-use super::release::{PendingRelease, Purpose};
+use super::lease::{Lease, LeaseStatus};
+use super::release::{PendingRelease, ReleaseKind};
 use crate::engine::clock::{Moment, earliest};
 
 pub(super) struct Delay {
@@ -16,7 +16,7 @@ pub(super) struct Delay {
     /// have it, as after a renewal whose reply was lost.
     pub until: Moment,
     /// For the release that follows.
-    pub purpose: Purpose,
+    pub kind: ReleaseKind,
     /// Who waits for the outcome of that release.
     pub caller: Option<CallerId>,
 }
@@ -29,11 +29,11 @@ impl Delay {
     }
 
     pub(super) fn is_renewed(&self) -> bool {
-        self.lease.status == Status::Kept
+        self.lease.status == LeaseStatus::Kept
     }
 
     pub(super) fn release(&self, agenda: &Agenda) -> PendingRelease {
         let (terms, expiry) = (self.lease.terms.clone(), self.lease.expiry);
-        PendingRelease::new(self.purpose.clone(), terms, expiry, self.caller, agenda)
+        PendingRelease::new(self.kind.clone(), terms, expiry, self.caller, agenda)
     }
 }

@@ -19,7 +19,7 @@ use crate::report::Trouble;
 pub(in crate::engine) struct CallerId(pub NonZeroU64);
 
 /// Where a key's state is kept. The id is used again once that state has gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct KeyId(pub u32);
 
 /// Something that has happened to one key.
@@ -33,11 +33,11 @@ pub(super) enum Event<'a> {
     /// A holder wants a renewal now.
     Refreshed(Owner, RefreshKind, CallerId),
     /// A holder is done. If a caller is given, it waits for the store's answer.
-    Released(Owner, Usage, Option<CallerId>),
+    Released(Owner, HoldUse, Option<CallerId>),
 
     WaiterTimerFired(CallerId),
     OwnerTimerFired(Owner),
-    /// The store has been of no use to the first waiter for `unavailable_after`.
+    /// For all of `unavailable_after`, the first waiter has had no answer, or only failures.
     OutageTimerFired,
 
     /// The store says that it is worth asking about this owner now.
@@ -74,7 +74,7 @@ pub(crate) enum RefreshKind {
 
 /// Whether a body ran under the hold that is being released. If none did, `min_hold` does not apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Usage {
+pub(crate) enum HoldUse {
     Used,
     /// A body was dropped in the middle of an await, so the key passes on no sooner than `until`.
     CutOff {

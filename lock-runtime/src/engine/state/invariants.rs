@@ -7,7 +7,7 @@ use super::acquisition::Step;
 use super::agenda::{Agenda, Counts};
 use super::key_state::KeyState;
 use super::key_table::KeyTable;
-use super::lease::Status;
+use super::lease::LeaseStatus;
 use super::outbox::Trigger;
 use super::owners::Stage;
 use super::timers::Timer;
@@ -27,7 +27,7 @@ macro_rules! invariant {
 pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
     let owners = state.owners.all();
     let live = owners.iter().filter_map(|(owner, stage)| {
-        matches!(stage, Stage::Holding(lease) if lease.status == Status::Live).then_some(owner)
+        matches!(stage, Stage::Holding(lease) if lease.status == LeaseStatus::Live).then_some(owner)
     });
     invariant!(
         live.eq(state.holders.keys()),
@@ -45,7 +45,8 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
         match stage {
             Stage::Acquiring(acquisition) => match acquisition.waiter {
                 Some(caller) => {
-                    let waiter = state.queue.as_ref().and_then(|it| it.waiters.get(caller));
+                    let queue = state.queue.as_ref();
+                    let waiter = queue.and_then(|queue| queue.waiters.get(caller));
                     let mutual = waiter.is_some_and(|waiter| waiter.owner == Some(owner));
                     invariant!(mutual, "an owner and its waiter name each other");
                     let alike = waiter.is_some_and(|waiter| waiter.terms == acquisition.terms);
@@ -65,8 +66,14 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                 );
                 // No hold ends at the start of time, so this sees only an end that is known.
                 let is_told = lease.hold.end(Moment::START).is_some();
-                invariant!(lease.status == Status::Live || is_told, "a loss is told");
-                invariant!(lease.status != Status::Kept, "only a delay keeps a lease");
+                invariant!(
+                    lease.status == LeaseStatus::Live || is_told,
+                    "a loss is told"
+                );
+                invariant!(
+                    lease.status != LeaseStatus::Kept,
+                    "only a delay keeps a lease"
+                );
             }
             Stage::Delaying(delay) => {
                 let is_over = delay.lease.hold.end(Moment::START).is_some();
@@ -112,10 +119,8 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
         );
     }
     let awaits_answer = |caller| {
-        let step = queue
-            .waiter(caller)
-            .owner
-            .map(|it| state.owners.acquisition(it).step);
+        let owner = queue.waiter(caller).owner;
+        let step = owner.map(|owner| state.owners.acquisition(owner).step);
         step.is_some_and(|step| step == Step::Due(Trigger::Call) || step.is_in_flight())
     };
     invariant!(
@@ -150,8 +155,8 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
             "placed waiters ask, and of the rest the first"
         );
     }
-    let is_in_the_way =
-        (state.in_the_way.iter()).any(|(_, passed_by)| *passed_by < queue.ready.first());
+    let mut in_the_way = state.in_the_way.iter();
+    let is_in_the_way = in_the_way.any(|(_, passed_by)| *passed_by < queue.ready.first());
     let is_blocked = is_in_the_way || !queue.entering.is_empty() || state.forces > 0;
     invariant!(
         is_blocked || queue.ready.is_empty(),
@@ -177,12 +182,14 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
 /// The timers that a key's waiters and owners need.
 fn timers(state: &KeyState) -> impl Iterator<Item = (Moment, Timer)> {
     let id = state.owners.key;
-    let owners = (state.owners.all().iter())
-        .filter_map(move |(owner, stage)| Some((stage.timer()?, Timer::Owner(id, owner))));
-    let waiters = (state.queue.iter().flat_map(|queue| queue.waiters.iter()))
+    let stages = state.owners.all().iter();
+    let owners =
+        stages.filter_map(move |(owner, stage)| Some((stage.timer()?, Timer::Owner(id, owner))));
+    let queue = state.queue.as_deref();
+    let waiters = queue.into_iter().flat_map(|queue| queue.waiters.iter());
+    let waiters = waiters
         .filter_map(move |(caller, waiter)| Some((waiter.timer?, Timer::Waiter(id, caller))));
-    let outage =
-        (state.queue.iter()).filter_map(move |it| Some((it.outage_timer?, Timer::Outage(id))));
+    let outage = queue.and_then(|queue| Some((queue.outage_timer?, Timer::Outage(id))));
     owners.chain(waiters).chain(outage)
 }
 

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::acquisition::{Acquisition, Step};
 use super::agenda::Agenda;
 use super::delay::Delay;
-use super::event::{Answer, CallerId, Event, KeyId, Usage};
-use super::lease::{Lease, Status};
+use super::event::{Answer, CallerId, Event, HoldUse, KeyId};
+use super::lease::{Lease, LeaseStatus};
 use super::outbox::Trigger;
 use super::owners::{Owners, Stage};
-use super::release::{PendingRelease, Purpose, Verdict};
+use super::release::{PendingRelease, ReleaseKind, ReleaseOutcome};
 use super::small_map::{SmallMap, SmallSet};
 use super::wait_queue::{WaitQueue, Waiter};
 use crate::contract::{
@@ -23,6 +23,7 @@ use crate::engine::hold::{End, Hold};
 use crate::engine::terms;
 use crate::engine::wait::Refusal;
 use crate::key::Key;
+use crate::mode::Mode;
 use crate::retry::Streak;
 
 pub(super) struct KeyState {
@@ -35,8 +36,9 @@ pub(super) struct KeyState {
     /// The owners whose next answer must come before a new owner may ask. If its request overtook
     /// theirs, it could find the key taken by our own last holder, or jump ahead of a placed waiter.
     ///
-    /// The release of one of several holders comes with the last waiter that was here before it began.
-    /// Up to that one, waiters pass it, or a stream of such releases would keep them from ever asking.
+    /// Suppose readers keep leaving a key, so that some release is always in flight. A waiter that stood
+    /// behind each of them would never ask. So the release of a holder that is not exclusive names the
+    /// last waiter that was here when it began, and holds up only the waiters that came after that one.
     pub in_the_way: SmallMap<Owner, Option<CallerId>>,
     /// How many forced releases are under way. No new owner asks meanwhile, or the force could hit
     /// the next holder.
@@ -63,18 +65,14 @@ impl KeyState {
     /// Whether a local caller has the key to itself, so that no plain waiter need ask the store.
     pub(super) fn is_held(&self) -> bool {
         let mode = |holder| self.owners.lease(holder).terms.mode;
-        self.holders
-            .first()
-            .is_some_and(|it| mode(it).is_exclusive())
+        self.holders.first().map(mode) == Some(Mode::Exclusive)
     }
 
     /// Whether local holders alone are enough to refuse this waiter.
     fn keeps_out(&self, caller: CallerId) -> bool {
         let queue = self.queue.as_ref().expect("the key has a waiter");
-        match queue.waiter(caller).terms.mode.is_exclusive() {
-            true => !self.holders.is_empty(),
-            false => self.is_held(),
-        }
+        let is_exclusive = queue.waiter(caller).terms.mode.is_exclusive();
+        self.is_held() || is_exclusive && !self.holders.is_empty()
     }
 
     pub(super) fn handle(&mut self, event: Event<'_>, agenda: &mut Agenda) {
@@ -84,22 +82,27 @@ impl KeyState {
             }
             Event::Arrived(caller, terms, wait) => {
                 let new_queue = || Box::new(WaitQueue::new(self.owners.key));
-                (self.queue.get_or_insert_with(new_queue)).add(caller, terms, wait, agenda);
+                let queue = self.queue.get_or_insert_with(new_queue);
+                queue.add(caller, terms, wait, agenda);
                 if wait.is_over(agenda.now) {
                     self.end_wait(caller, agenda);
                 }
             }
             Event::Withdrew(caller) => {
-                if (self.queue.as_ref()).is_some_and(|queue| queue.waiters.get(caller).is_some()) {
+                if let Some(queue) = &self.queue
+                    && queue.waiters.get(caller).is_some()
+                {
                     self.refuse(caller, Refusal::Closed, agenda);
                 }
             }
             Event::ListCompleted(owner) => {
-                (self.owners).change_lease(owner, agenda, |it, at| it.list_completed(at));
+                self.owners
+                    .change_lease(owner, agenda, Lease::list_completed);
             }
-            Event::Refreshed(owner, renewal, caller) => {
-                (self.owners)
-                    .change_lease(owner, agenda, |it, at| it.refresh(renewal, caller, at.now));
+            Event::Refreshed(owner, kind, caller) => {
+                let now = agenda.now;
+                self.owners
+                    .change_lease(owner, agenda, |lease, _| lease.refresh(kind, caller, now));
             }
             Event::Released(owner, usage, caller) => self.release(owner, usage, caller, agenda),
             Event::WaiterTimerFired(caller) => self.end_wait(caller, agenda),
@@ -107,9 +110,7 @@ impl KeyState {
             Event::OutageTimerFired => self.outage_timer_fired(agenda),
             Event::Woken(owner) => match self.owners.stage(owner) {
                 Stage::Acquiring(_) => self.owners.ask_again(owner, Trigger::Call, agenda),
-                Stage::Holding(_) => {
-                    (self.owners).change_lease(owner, agenda, |it, at| it.wake(at))
-                }
+                Stage::Holding(_) => self.owners.change_lease(owner, agenda, Lease::wake),
                 Stage::Delaying(_) | Stage::Releasing(_) => {}
             },
             Event::AcquireAnswered(answer) => self.acquire_answered(answer, agenda),
@@ -121,7 +122,9 @@ impl KeyState {
             }
             Event::ForceEnded => self.forces -= 1,
             Event::Closing => {
-                while let Some(caller) = self.queue.as_ref().and_then(|it| it.waiters.first()) {
+                while let Some(queue) = &self.queue
+                    && let Some(caller) = queue.waiters.first()
+                {
                     self.refuse(caller, Refusal::Closed, agenda);
                 }
             }
@@ -149,7 +152,10 @@ impl KeyState {
         }
         while self.forces == 0
             && let Some(caller) = queue.ready.first()
-            && (self.in_the_way.iter()).all(|(_, passed_by)| Some(caller) <= *passed_by)
+            && self
+                .in_the_way
+                .iter()
+                .all(|(_, last)| Some(caller) <= *last)
         {
             let is_together =
                 !agenda.settings.abilities.ordered && queue.may_enter_together(caller, agenda.now);
@@ -169,18 +175,17 @@ impl KeyState {
             }
         }
         if let Some(oldest) = queue.owners.first() {
-            self.owners.change_acquisition(oldest, agenda, |it, _| {
-                if let Step::Refused { poll_at, .. } = &mut it.step {
+            self.owners.change_acquisition(oldest, agenda, |oldest, _| {
+                if let Step::Refused { poll_at, .. } = &mut oldest.step {
                     poll_at.get_or_insert(queue.next_poll);
                 }
             });
         }
         if let Some(limit) = agenda.settings.unavailable_after {
-            let step = queue
-                .owners
-                .first()
-                .map(|it| self.owners.acquisition(it).step);
-            // An owner that takes over from one that got no answer may have a refusal that is old.
+            let oldest = queue.owners.first();
+            let step = oldest.map(|owner| self.owners.acquisition(owner).step);
+            // A refusal is not enough. If the last oldest owner left unanswered, the one that is oldest
+            // now may have been refused long ago, before the store went silent.
             let is_answered =
                 matches!(step, Some(Step::Refused { .. })) && queue.unanswered_since.is_none();
             let needs_answer = !is_held && !is_answered;
@@ -196,15 +201,17 @@ impl KeyState {
         match self.owners.stage(owner) {
             Stage::Acquiring(_) => self.owners.ask_again(owner, Trigger::Poll, agenda),
             Stage::Holding(lease) => match (lease.status, lease.timed_out(agenda.now)) {
-                (Status::Live, None) | (Status::Kept, _) => self.renew(owner, agenda),
-                (Status::Live, Some(end)) => self.lose(owner, end, agenda),
-                (Status::Lost | Status::Abandoned, _) => self.forget(owner, agenda),
+                (LeaseStatus::Live, None) | (LeaseStatus::Kept, _) => self.renew(owner, agenda),
+                (LeaseStatus::Live, Some(end)) => self.lose(owner, end, agenda),
+                (LeaseStatus::Lost | LeaseStatus::Abandoned, _) => self.forget(owner, agenda),
             },
             Stage::Delaying(delay) if agenda.now < delay.until => self.renew(owner, agenda),
             Stage::Delaying(delay) => self.begin_release(owner, delay.release(agenda), agenda),
-            Stage::Releasing(_) => self.owners.change_release(owner, agenda, |it, agenda| {
-                it.timer_fired(&self.key, owner, agenda);
-            }),
+            Stage::Releasing(_) => self
+                .owners
+                .change_release(owner, agenda, |release, agenda| {
+                    release.timer_fired(&self.key, owner, agenda);
+                }),
         }
     }
 
@@ -217,7 +224,8 @@ impl KeyState {
         // The first plain waiter asks for all the plain ones, and its next poll may be far off.
         let queue = self.queue();
         if queue.plain.contains(caller)
-            && let Some(owner) = queue.plain.first().and_then(|it| queue.waiter(it).owner)
+            && let Some(first) = queue.plain.first()
+            && let Some(owner) = queue.waiter(first).owner
             && let Step::Refused { .. } = self.owners.acquisition(owner).step
         {
             self.owners.ask_again(owner, Trigger::Call, agenda);
@@ -235,14 +243,15 @@ impl KeyState {
         if is_held_up_here {
             queue.excuse_delay(agenda);
         }
-        if queue
-            .unanswered_since
-            .is_some_and(|since| since + limit <= agenda.now)
+        if let Some(since) = queue.unanswered_since
+            && since + limit <= agenda.now
             && let Some(caller) = queue.waiters.first()
         {
-            let failure =
-                (queue.last_refusal.clone()).filter(|it| matches!(it, Refusal::Failed(_)));
-            self.refuse(caller, failure.unwrap_or(Refusal::TimedOut(limit)), agenda);
+            let refusal = match &queue.last_refusal {
+                Some(failure @ Refusal::Failed(_)) => failure.clone(),
+                _ => Refusal::TimedOut(limit),
+            };
+            self.refuse(caller, refusal, agenda);
         }
     }
 
@@ -263,8 +272,9 @@ impl KeyState {
             return;
         };
         let step = self.owners.acquisition(owner).step;
-        let successor = (self.queue().successor(&waiter.terms)).filter(|_| step != Step::SentOnce);
-        (self.owners).change_acquisition(owner, agenda, |it, _| it.waiter = successor);
+        let successor = self.queue().successor(&waiter.terms);
+        let successor = successor.filter(|_| step != Step::SentOnce);
+        self.owners.set_waiter(owner, successor, agenda);
         match successor {
             Some(successor) => self.queue().assign(successor, owner),
             None if step.is_in_flight() => self.in_the_way.insert(owner, None),
@@ -305,9 +315,10 @@ impl KeyState {
             mode: terms.mode,
             value: terms.value(),
             lease: terms.first_lease(),
-            tokens: match passes_on {
-                true => queue.tokens_to_pass_on,
-                false => 1,
+            tokens: if passes_on {
+                queue.tokens_to_pass_on
+            } else {
+                1
             },
             queue: !wait.is_over(agenda.now) || may_have_left,
             priority: wait.priority,
@@ -316,16 +327,18 @@ impl KeyState {
             true => Step::Sent { woken: false },
             false => Step::SentOnce,
         };
-        (self.owners).change_acquisition(owner, agenda, |it, _| it.step = step);
+        let owners = &mut self.owners;
+        owners.change_acquisition(owner, agenda, |acquisition, _| acquisition.step = step);
         Some(request)
     }
 
     fn acquire_answered(&mut self, answer: Answer<'_, Acquire>, agenda: &mut Agenda) {
         let (request, owner) = (answer.request, answer.request.owner);
         self.in_the_way.remove(owner);
-        let waiter = self.owners.change_acquisition(owner, agenda, |it, _| {
-            it.note_remains(request, &answer.outcome);
-            it.waiter
+        let owners = &mut self.owners;
+        let waiter = owners.change_acquisition(owner, agenda, |acquisition, _| {
+            acquisition.note_remains(request, &answer.outcome);
+            acquisition.waiter
         });
         if let (Some(queue), Ok(_)) = (&mut self.queue, &answer.outcome) {
             queue.unanswered_since = None;
@@ -374,12 +387,10 @@ impl KeyState {
         let (owner, now) = (request.owner, agenda.now);
         // The grant's last token must fit too, since a local caller may get it.
         let spare = u64::from(grant.tokens.saturating_sub(1));
-        grant.token = agenda
-            .settings
-            .token_offset
-            .reported(grant.token.saturating_add(spare))?
-            - spare;
-        let counted = (self.queue().waiter(caller).terms).counted(request.lease, grant.lease);
+        let offset = agenda.settings.token_offset;
+        grant.token = offset.reported(grant.token.saturating_add(spare))? - spare;
+        let terms = &self.queue().waiter(caller).terms;
+        let counted = terms.counted(request.lease, grant.lease);
         let deadline = terms::deadline(sent, counted);
         // A body that starts on the last scrap of a lease would only be cancelled midway.
         if now + counted / 4 >= deadline {
@@ -388,7 +399,8 @@ impl KeyState {
                 format!("a grant took {took:.1?} to arrive, too much of its {counted:?} lease");
             return Err(StoreError::new(Failure::Void, message));
         }
-        // The store would not have granted the key if it still had a lease that conflicts.
+        // A local holder conflicts with this grant. The store would not have both, so it has dropped
+        // the one with the lower token.
         if self.keeps_out(caller) {
             let is_later = |holder| self.owners.lease(holder).hold.token > grant.token;
             if self.holders.keys().any(is_later) {
@@ -421,7 +433,7 @@ impl KeyState {
         if self.owners.acquisition(its_owner).step == Step::SentOnce {
             return caller;
         }
-        (self.owners).change_acquisition(its_owner, agenda, |it, _| it.waiter = Some(caller));
+        self.owners.set_waiter(its_owner, Some(caller), agenda);
         let queue = self.queue();
         queue.assign(caller, its_owner);
         queue.assign(first, owner);
@@ -442,15 +454,8 @@ impl KeyState {
         agenda: &mut Agenda,
     ) -> (Waiter, Arc<Hold>) {
         let waiter = self.queue().remove(caller, agenda);
-        let hold = Hold::new(
-            self.key.clone(),
-            owner,
-            token,
-            waiter.wait.template,
-            waiter.terms.mode,
-            deadline,
-        );
-        let hold = Arc::new(hold);
+        let (key, template, mode) = (self.key.clone(), waiter.wait.template, waiter.terms.mode);
+        let hold = Arc::new(Hold::new(key, owner, token, template, mode, deadline));
         agenda.decide(caller, Ok(hold.clone()));
         (waiter, hold)
     }
@@ -463,8 +468,9 @@ impl KeyState {
         outcome: Result<Taken, Failure>,
         agenda: &mut Agenda,
     ) {
-        // The waiter goes on with a new owner, which a late undo of the old one can't touch. It need
-        // not wait for that undo, because it backs off first.
+        // After a grant that could not be used, the old owner is released, and that release may arrive
+        // late. So the waiter goes on with a new owner, which it can't touch. The waiter backs off
+        // first, and so need not wait for the release.
         if let Err(Failure::Void) = outcome {
             let Acquisition {
                 terms, failures, ..
@@ -477,17 +483,19 @@ impl KeyState {
         }
         let waiter = self.queue().waiter_mut(caller);
         waiter.attempts = waiter.attempts.saturating_add(1);
-        let is_spent = (waiter.terms.retry).is_some_and(|it| it.is_spent_by(waiter.attempts));
+        let retry = waiter.terms.retry;
+        let is_spent = retry.is_some_and(|retry| retry.is_spent_by(waiter.attempts));
         // A waiter whose wait has ended has stayed only for this answer.
         let is_last = is_spent || waiter.wait.is_over(agenda.now);
+        let owners = &mut self.owners;
         match outcome {
             Ok(taken) => {
-                let pause = (self.owners).change_acquisition(owner, agenda, |it, agenda| {
-                    it.refused(owner, &taken, agenda)
+                let pause = owners.change_acquisition(owner, agenda, |acquisition, agenda| {
+                    acquisition.refused(owner, &taken, agenda)
                 });
                 self.queue().next_poll = agenda.now + pause;
             }
-            Err(_) => (self.owners).change_acquisition(owner, agenda, |it, at| it.back_off(at)),
+            Err(_) => owners.change_acquisition(owner, agenda, Acquisition::back_off),
         }
         if is_last {
             self.give_up(caller, agenda);
@@ -509,14 +517,16 @@ impl KeyState {
         }
         let terms = acquisition.terms.clone();
         let expiry = agenda.now + terms.first_lease();
-        let undo = PendingRelease::new(Purpose::Undo, terms, expiry, None, agenda);
+        let undo = PendingRelease::new(ReleaseKind::Undo, terms, expiry, None, agenda);
         self.begin_release(owner, undo, agenda);
     }
 
     // Holding.
 
     fn renew(&mut self, owner: Owner, agenda: &mut Agenda) {
-        (self.owners).change_lease(owner, agenda, |lease, at| lease.renew(&self.key, owner, at));
+        self.owners.change_lease(owner, agenda, |lease, agenda| {
+            lease.renew(&self.key, owner, agenda);
+        });
     }
 
     /// Whether the owner's lease is still being renewed, for its holder or for a delay.
@@ -536,21 +546,22 @@ impl KeyState {
             Ok(()) => {}
             Err(end) if self.holders.contains(owner) => self.lose(owner, end, agenda),
             // The release that follows finds the lock gone, and reports that.
-            Err(_) => {
-                (self.owners).change_lease(owner, agenda, |lease, _| lease.status = Status::Lost)
-            }
+            Err(_) => self.owners.set_status(owner, LeaseStatus::Lost, agenda),
         }
     }
 
     /// Sends the renewal of an owner that waited for room, unless its lease has ended since.
     pub(super) fn poll_renewal(&mut self, owner: Owner, agenda: &mut Agenda) {
         if self.keeps_lease(owner) {
-            (self.owners).change_lease(owner, agenda, |it, at| it.got_room(&self.key, owner, at));
+            self.owners.change_lease(owner, agenda, |lease, agenda| {
+                lease.got_room(&self.key, owner, agenda);
+            });
         }
     }
 
     fn lose(&mut self, owner: Owner, why: End, agenda: &mut Agenda) {
-        (self.owners).change_lease(owner, agenda, |lease, agenda| lease.lose(why, agenda));
+        self.owners
+            .change_lease(owner, agenda, |lease, agenda| lease.lose(why, agenda));
         self.vacate(owner, agenda.now);
     }
 
@@ -570,10 +581,12 @@ impl KeyState {
 
     fn abandon_leases(&mut self, agenda: &mut Agenda) {
         self.lose_all(End::Shutdown, agenda);
-        let holding =
-            |(owner, stage): (_, &_)| matches!(stage, &Stage::Holding(_)).then_some(owner);
-        for owner in Vec::from_iter(self.owners.all().iter().filter_map(holding)) {
-            (self.owners).change_lease(owner, agenda, |it, _| it.status = Status::Abandoned);
+        let owners: Vec<_> = self.owners.all().keys().collect();
+        for owner in owners {
+            if let Stage::Holding(_) = self.owners.stage(owner) {
+                self.owners
+                    .set_status(owner, LeaseStatus::Abandoned, agenda);
+            }
         }
     }
 
@@ -582,20 +595,22 @@ impl KeyState {
     fn release(
         &mut self,
         owner: Owner,
-        usage: Usage,
+        usage: HoldUse,
         caller: Option<CallerId>,
         agenda: &mut Agenda,
     ) {
         let loss = self.owners.lease(owner).hold.end(agenda.now);
         let delayed_until = match usage {
-            Usage::CutOff { until } if until > agenda.now => Some(until),
+            HoldUse::CutOff { until } if until > agenda.now => Some(until),
             _ => None,
         };
         match loss {
             Some(end) if self.holders.contains(owner) => self.lose(owner, end, agenda),
             Some(_) => {}
             None => {
-                (self.owners).change_lease(owner, agenda, |it, at| it.end_hold(End::Released, at));
+                self.owners.change_lease(owner, agenda, |lease, agenda| {
+                    lease.end_hold(End::Released, agenda);
+                });
                 if delayed_until.is_none() && self.pass_on(owner, agenda) {
                     return agenda.confirm(caller);
                 }
@@ -603,11 +618,11 @@ impl KeyState {
             }
         }
         let lease = self.owners.lease(owner);
-        if lease.status == Status::Abandoned {
+        if lease.status == LeaseStatus::Abandoned {
             return agenda.confirm(caller);
         }
-        let purpose = Purpose::Release {
-            kept_until: lease.kept_until().filter(|_| usage != Usage::Unused),
+        let kind = ReleaseKind::Release {
+            kept_until: lease.kept_until().filter(|_| usage != HoldUse::Unused),
             intact: loss.is_none().then(|| lease.hold.clone()),
         };
         // A store that has let the lease run out is not worth waiting for.
@@ -615,7 +630,7 @@ impl KeyState {
         agenda.confirm(caller.take_if(|_| loss == Some(End::Expired)));
         let Some(until) = delayed_until else {
             let release =
-                PendingRelease::new(purpose, lease.terms.clone(), lease.expiry, caller, agenda);
+                PendingRelease::new(kind, lease.terms.clone(), lease.expiry, caller, agenda);
             return self.begin_release(owner, release, agenda);
         };
         let Stage::Holding(mut lease) = self.owners.take(owner, agenda) else {
@@ -628,7 +643,7 @@ impl KeyState {
         let delay = Delay {
             lease,
             until,
-            purpose,
+            kind,
             caller,
         };
         self.owners
@@ -639,7 +654,8 @@ impl KeyState {
     /// whether it could.
     fn pass_on(&mut self, owner: Owner, agenda: &mut Agenda) -> bool {
         let lease = self.owners.lease(owner);
-        let successor = (self.queue.as_ref()).and_then(|queue| queue.successor(&lease.terms));
+        let queue = self.queue.as_ref();
+        let successor = queue.and_then(|queue| queue.successor(&lease.terms));
         let Some((caller, token)) = successor.zip(lease.spare_token(agenda.now)) else {
             if let Some(queue) = &mut self.queue {
                 queue.grant_has_served(lease.served());
@@ -647,15 +663,18 @@ impl KeyState {
             return false;
         };
         let (waiter, hold) = self.admit(caller, owner, token, lease.deadline, agenda);
-        let start = waiter.wait.start;
-        (self.owners).change_lease(owner, agenda, |it, at| it.pass_to(hold, start, at.now));
+        let (start, now) = (waiter.wait.start, agenda.now);
+        self.owners
+            .change_lease(owner, agenda, |lease, _| lease.pass_to(hold, start, now));
         true
     }
 
     fn begin_release(&mut self, owner: Owner, release: PendingRelease, agenda: &mut Agenda) {
-        // Even an ordered store would get a new acquire first, if a full window holds this back.
+        // The key's next acquire must wait for this release if it could overtake it. It can on an
+        // unordered store, and on any store while a full window holds the release back.
         if !agenda.settings.abilities.ordered || agenda.outbox.releases.is_full() {
-            let queue = (self.queue.as_ref()).filter(|_| !release.terms.mode.is_exclusive());
+            let is_one_of_several = !release.terms.mode.is_exclusive();
+            let queue = self.queue.as_ref().filter(|_| is_one_of_several);
             let last_waiter = queue.and_then(|queue| queue.waiters.keys().next_back());
             self.in_the_way.insert(owner, last_waiter);
         }
@@ -666,19 +685,24 @@ impl KeyState {
 
     /// The request of an owner whose release is in the outbox.
     pub(super) fn poll_release(&mut self, owner: Owner, agenda: &mut Agenda) -> Release {
-        (self.owners).change_release(owner, agenda, |it, at| it.request(&self.key, owner, at.now))
+        self.owners
+            .change_release(owner, agenda, |release, agenda| {
+                release.request(&self.key, owner, agenda.now)
+            })
     }
 
     fn release_answered(&mut self, answer: Answer<'_, Release>, agenda: &mut Agenda) {
         let owner = answer.request.owner;
         self.in_the_way.remove(owner);
-        let verdict = self.owners.change_release(owner, agenda, |it, agenda| {
-            it.answered(&self.key, answer.outcome, agenda)
-        });
-        match verdict {
-            Verdict::Retry => {}
-            Verdict::GiveUp => self.forget(owner, agenda),
-            Verdict::Confirmed => {
+        let outcome = self
+            .owners
+            .change_release(owner, agenda, |release, agenda| {
+                release.answered(&self.key, answer.outcome, agenda)
+            });
+        match outcome {
+            ReleaseOutcome::Retry => {}
+            ReleaseOutcome::GiveUp => self.forget(owner, agenda),
+            ReleaseOutcome::Confirmed => {
                 self.owners.remove(owner, agenda);
                 // A store that sends no wake-ups would leave our own waiter to its next poll.
                 if let Some(oldest) = self.queue.as_ref().and_then(|queue| queue.owners.first())

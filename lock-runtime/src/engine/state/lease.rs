@@ -24,7 +24,7 @@ pub(super) struct Lease {
     /// The present holder's view of it.
     pub hold: Arc<Hold>,
     pub terms: Arc<Terms>,
-    pub status: Status,
+    pub status: LeaseStatus,
     /// When the store will have let the lease go, going by the last request that it confirmed.
     pub expiry: Moment,
     /// Until when a holder may rely on the lease. It is always before the expiry.
@@ -51,7 +51,7 @@ pub(super) struct Lease {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Status {
+pub(super) enum LeaseStatus {
     Live,
     /// Its body may still run, so it is not released until that ends.
     Lost,
@@ -78,7 +78,7 @@ impl Lease {
         let interval = terms.renewal_interval(counted).as_millis().max(1);
         let mut lease = Self {
             hold,
-            status: Status::Live,
+            status: LeaseStatus::Live,
             expiry: now + grant.lease,
             deadline: terms::deadline(sent, counted),
             first_token: grant.token,
@@ -108,22 +108,20 @@ impl Lease {
 
     pub(super) fn timer(&self) -> Option<Moment> {
         match self.status {
-            Status::Live => earliest(
+            LeaseStatus::Live => earliest(
                 earliest(self.next_renewal, self.limit()),
                 Some(self.deadline),
             ),
-            Status::Kept => self.next_renewal,
-            Status::Lost | Status::Abandoned => Some(self.expiry),
+            LeaseStatus::Kept => self.next_renewal,
+            LeaseStatus::Lost | LeaseStatus::Abandoned => Some(self.expiry),
         }
     }
 
-    /// Why the hold is over, if its time is up. It spares a renewal a look at the hold, which with
-    /// many locks held is seldom in the cache.
+    /// Why the hold is over, if its time is up. It reads the hold only then, because with many locks
+    /// held, each read of one is a cache miss.
     pub(super) fn timed_out(&self, now: Moment) -> Option<End> {
-        let ends = self
-            .limit()
-            .map_or(self.deadline, |it| it.min(self.deadline));
-        (ends <= now).then(|| self.hold.end(now))?
+        let is_up = self.deadline <= now || self.limit().is_some_and(|limit| limit <= now);
+        is_up.then(|| self.hold.end(now))?
     }
 
     /// When `max_hold` ends.
@@ -137,12 +135,12 @@ impl Lease {
     }
 
     fn renews_by_itself(&self) -> bool {
-        self.started.is_none() || self.terms.watchdog || self.status == Status::Kept
+        self.started.is_none() || self.terms.watchdog || self.status == LeaseStatus::Kept
     }
 
     /// Goes on renewing a lease whose hold is over, also without the watchdog.
     pub(super) fn keep(&mut self, now: Moment) {
-        (self.status, self.awaits_room) = (Status::Kept, false);
+        (self.status, self.awaits_room) = (LeaseStatus::Kept, false);
         self.next_renewal.get_or_insert(now);
     }
 
@@ -154,7 +152,7 @@ impl Lease {
     }
 
     /// The holder has the last key of its list.
-    pub(super) fn list_completed(&mut self, agenda: &Agenda) {
+    pub(super) fn list_completed(&mut self, agenda: &mut Agenda) {
         let now = agenda.now;
         self.start_clocks(now);
         // If the other keys took a while, one renewal gives this one its whole ttl and `min_hold`.
@@ -184,10 +182,12 @@ impl Lease {
         if start == Start::AtGrant {
             self.start_clocks(now);
         }
-        self.next_renewal = (self.renews_by_itself()).then(|| self.next_renewal.unwrap_or(now));
+        let next = self.next_renewal.unwrap_or(now);
+        self.next_renewal = self.renews_by_itself().then_some(next);
     }
 
-    /// Plans the renewal after a request `sent`. Times lie on a grid, so that renewals batch.
+    /// Plans the renewal that follows a request which was `sent` then. The time is rounded down to a
+    /// sixteenth of the interval, so that many renewals fall into one batch.
     fn plan_renewal(&mut self, sent: Moment) {
         let next = || (sent + self.interval()).rounded_down(self.interval() / 16);
         self.next_renewal = self.renews_by_itself().then(next);
@@ -202,7 +202,8 @@ impl Lease {
         self.plan_renewal(now);
         let unanswered = agenda.outbox.renewals.unanswered_since(owner);
         let held_back_until = unanswered
-            // One from before a doubt may hang on the connection to a server that has gone.
+            // A renewal that was sent before the store's hint of a loss holds nothing back. It may hang
+            // on the connection to a server that has gone.
             .filter(|sent| self.doubted.is_none_or(|doubted| doubted <= *sent))
             .map(|sent| sent + self.deadline.since(sent) / 8)
             .filter(|until| *until > now && self.renews_by_itself() && self.refreshes.is_none());
@@ -210,19 +211,22 @@ impl Lease {
             self.next_renewal = earliest(self.next_renewal, held_back_until);
             return;
         }
-        // A repeat takes the room of the renewal before it, and a refresh has a caller who waits.
+        // Two kinds skip the line for the window: a repeat, which reuses the room of the renewal before
+        // it, and a refresh, for which a caller waits.
         if unanswered.is_some() || self.refreshes.is_some() || agenda.outbox.renewals.is_clear() {
             self.send_renewal(key, owner, unanswered, agenda);
         } else if !mem::replace(&mut self.awaits_room, true) {
-            // Keys that are stuck are the nearest to their deadlines, and would keep the others out.
-            // So after a failure, a renewal stands in line as if it had just fallen due.
+            // The line is in order of deadline. Keys whose renewals keep failing have the nearest ones,
+            // and would keep all others out. So after a failure, a renewal stands as far back as a
+            // healthy one that has just fallen due.
             let deadline = match self.failures.is_empty() {
                 true => self.deadline,
                 false => now + 2 * self.interval(),
             };
             agenda.outbox.renewals.wait(owner, deadline);
         } else if agenda.outbox.renewals.has_reserve() {
-            // The window may be full of renewals that hang, whose longer leases are in no hurry.
+            // This renewal has waited for a whole interval. The window may be full of renewals that
+            // hang and whose leases are longer, so it uses the reserve.
             self.send_renewal(key, owner, Some(agenda.health.last_success), agenda);
         }
     }
@@ -231,7 +235,7 @@ impl Lease {
     pub(super) fn got_room(&mut self, key: &Key, owner: Owner, agenda: &mut Agenda) {
         self.awaits_room = false;
         let is_renewing = agenda.outbox.renewals.unanswered_since(owner).is_some();
-        let is_wanted = self.status == Status::Kept || self.timed_out(agenda.now).is_none();
+        let is_wanted = self.status == LeaseStatus::Kept || self.timed_out(agenda.now).is_none();
         if !is_renewing && is_wanted {
             self.send_renewal(key, owner, None, agenda);
         }
@@ -246,7 +250,8 @@ impl Lease {
     ) {
         let now = agenda.now;
         let is_asked_for = self.refreshes.is_some() || self.is_owed_whole_lease;
-        // A store needs an owner's leases never to grow, so the longest is asked for until the start.
+        // An owner must never ask for a longer lease than before. So until its list is complete and
+        // `min_hold` begins to count, it asks for the longest that it may need.
         let lease = match (self.started, self.kept_until()) {
             // Without the watchdog, only the holder may ask for a longer lease.
             _ if self.needs_check(agenda) && !is_asked_for => Duration::ZERO,
@@ -288,7 +293,7 @@ impl Lease {
                 self.was_held_at(sent);
                 self.is_owed_whole_lease = false;
                 self.is_downgrading &= matches!(renewed, Renewed::StillExclusive(_));
-                if self.status == Status::Live {
+                if self.status == LeaseStatus::Live {
                     self.hold.extend(now, self.deadline)?;
                 }
                 self.settle_refreshes(sent, agenda, || Ok(()));
@@ -296,9 +301,9 @@ impl Lease {
             Err(error) => {
                 if self.failures.is_empty() {
                     let (hold, cause) = (self.hold.clone(), error.to_string().into());
-                    (agenda.effects).push(Effect::Report(Trouble::RenewalFailed, hold, cause));
+                    agenda.report(Trouble::RenewalFailed, hold, cause);
                 }
-                // A doubt can't wait for a slow retry strategy.
+                // If the store has hinted at a loss, retry soon, however slow the caller's strategy is.
                 let strategy = self
                     .doubted
                     .map_or(self.terms.after_errors(), |_| Retry::AFTER_ERRORS);
@@ -320,13 +325,14 @@ impl Lease {
         self.doubted.take_if(|doubted| *doubted <= sent);
     }
 
-    /// Whether a doubt has to be settled without a renewal by the watchdog.
+    /// Whether the store has hinted at a loss, and no watchdog will renew and so find out. The engine
+    /// then sends a check, which is a renewal with a lease of zero.
     fn needs_check(&self, agenda: &Agenda) -> bool {
         self.doubted.is_some() && !self.renews_by_itself() && agenda.settings.abilities.check
     }
 
     /// The store hints that the lease may be gone, which a renewal or a check would show.
-    pub(super) fn wake(&mut self, agenda: &Agenda) {
+    pub(super) fn wake(&mut self, agenda: &mut Agenda) {
         self.doubted = Some(agenda.now);
         if self.renews_by_itself() || self.refreshes.is_some() || self.needs_check(agenda) {
             self.next_renewal = Some(agenda.now);
@@ -352,7 +358,8 @@ impl Lease {
     ) {
         if let Some(refreshes) = &mut self.refreshes {
             let settled = refreshes.0.extract_if(.., |(asked, _)| *asked <= sent);
-            (agenda.effects).extend(settled.map(|(_, caller)| Effect::Confirm(caller, outcome())));
+            let confirm = |(_, caller)| Effect::Confirm(caller, outcome());
+            agenda.effects.extend(settled.map(confirm));
             self.refreshes.take_if(|refreshes| refreshes.0.is_empty());
         }
     }
@@ -367,8 +374,8 @@ impl Lease {
     }
 
     pub(super) fn lose(&mut self, why: End, agenda: &mut Agenda) {
-        self.status = Status::Lost;
+        self.status = LeaseStatus::Lost;
         let cause = self.end_hold(why, agenda).cause().into();
-        (agenda.effects).push(Effect::Report(Trouble::Lost, self.hold.clone(), cause));
+        agenda.report(Trouble::Lost, self.hold.clone(), cause);
     }
 }

@@ -31,7 +31,7 @@ use std::sync::Arc;
 use self::agenda::Agenda;
 pub(super) use self::event::{Answer, CallerId, Effect};
 use self::event::{Event, KeyId};
-pub(crate) use self::event::{RefreshKind, Usage};
+pub(crate) use self::event::{HoldUse, RefreshKind};
 use self::key_table::KeyTable;
 use self::outbox::Trigger;
 use self::owners::Stage;
@@ -178,7 +178,7 @@ impl State {
         self.dispatch(self.key_of_known(hold.owner), event);
     }
 
-    pub(super) fn release(&mut self, hold: &Hold, usage: Usage, caller: Option<CallerId>) {
+    pub(super) fn release(&mut self, hold: &Hold, usage: HoldUse, caller: Option<CallerId>) {
         match self.key_of(hold.owner) {
             Some(id) => self.dispatch(id, Event::Released(hold.owner, usage, caller)),
             // The body has outlasted a lease that was lost, and has expired since.

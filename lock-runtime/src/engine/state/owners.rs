@@ -8,8 +8,8 @@ use std::mem;
 use super::acquisition::Acquisition;
 use super::agenda::{Agenda, Counts};
 use super::delay::Delay;
-use super::event::KeyId;
-use super::lease::Lease;
+use super::event::{CallerId, KeyId};
+use super::lease::{Lease, LeaseStatus};
 use super::outbox::Trigger;
 use super::release::PendingRelease;
 use super::small_map::SmallMap;
@@ -84,6 +84,10 @@ impl Owners {
         }
     }
 
+    fn timer(&self, owner: Owner) -> Timer {
+        Timer::Owner(self.key, owner)
+    }
+
     /// Makes a new owner.
     pub(super) fn add(&mut self, acquisition: Acquisition, agenda: &mut Agenda) -> Owner {
         let owner = agenda.directory.new_owner(self.key);
@@ -94,7 +98,7 @@ impl Owners {
     /// Gives a stage to an owner that is in the directory, and has none.
     pub(super) fn put(&mut self, owner: Owner, stage: Stage, agenda: &mut Agenda) {
         *stage.count(&mut agenda.directory.counts) += 1;
-        (agenda.timers).reset(Timer::Owner(self.key, owner), None, stage.timer());
+        agenda.timers.reset(self.timer(owner), None, stage.timer());
         self.stages.insert(owner, stage);
     }
 
@@ -114,7 +118,7 @@ impl Owners {
     pub(super) fn take(&mut self, owner: Owner, agenda: &mut Agenda) -> Stage {
         let stage = self.stages.remove(owner).expect(PRESENT);
         *stage.count(&mut agenda.directory.counts) -= 1;
-        (agenda.timers).reset(Timer::Owner(self.key, owner), stage.timer(), None);
+        agenda.timers.reset(self.timer(owner), stage.timer(), None);
         stage
     }
 
@@ -127,7 +131,8 @@ impl Owners {
         let stage = self.stages.get_mut(owner).expect(PRESENT);
         let before = stage.timer();
         let value = change(stage, agenda);
-        (agenda.timers).reset(Timer::Owner(self.key, owner), before, stage.timer());
+        let after = stage.timer();
+        agenda.timers.reset(self.timer(owner), before, after);
         value
     }
 
@@ -168,10 +173,18 @@ impl Owners {
         })
     }
 
+    pub(super) fn set_waiter(&mut self, owner: Owner, to: Option<CallerId>, agenda: &mut Agenda) {
+        self.change_acquisition(owner, agenda, |acquisition, _| acquisition.waiter = to);
+    }
+
+    pub(super) fn set_status(&mut self, owner: Owner, to: LeaseStatus, agenda: &mut Agenda) {
+        self.change_lease(owner, agenda, |lease, _| lease.status = to);
+    }
+
     /// Has an acquiring owner ask the store again.
     pub(super) fn ask_again(&mut self, owner: Owner, trigger: Trigger, agenda: &mut Agenda) {
-        self.change_acquisition(owner, agenda, |it, agenda| {
-            it.ask_again(owner, trigger, agenda)
+        self.change_acquisition(owner, agenda, |acquisition, agenda| {
+            acquisition.ask_again(owner, trigger, agenda)
         });
     }
 }

@@ -18,7 +18,7 @@ use crate::retry::{Retry, Streak};
 const MOST_UNDOS: usize = 8192;
 
 pub(super) struct PendingRelease {
-    purpose: Purpose,
+    kind: ReleaseKind,
     pub terms: Arc<Terms>,
     /// When there is nothing left to release.
     expiry: Moment,
@@ -33,7 +33,7 @@ pub(super) struct PendingRelease {
 }
 
 #[derive(Clone)]
-pub(super) enum Purpose {
+pub(super) enum ReleaseKind {
     /// No caller got a grant. It removes the place or the lease that an acquire may have left.
     Undo,
     /// A holder is done with its lease.
@@ -47,7 +47,7 @@ pub(super) enum Purpose {
 
 /// What is to become of a release after an answer.
 #[derive(PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum ReleaseOutcome {
     Confirmed,
     Retry,
     /// What the store has, if anything, is left to expire.
@@ -56,14 +56,14 @@ pub(super) enum Verdict {
 
 impl PendingRelease {
     pub(super) fn new(
-        purpose: Purpose,
+        kind: ReleaseKind,
         terms: Arc<Terms>,
         expiry: Moment,
         caller: Option<CallerId>,
         agenda: &Agenda,
     ) -> Self {
         Self {
-            purpose,
+            kind,
             terms,
             expiry,
             caller: caller.map(|caller| (caller, agenda.now + agenda.settings.timeout)),
@@ -79,9 +79,9 @@ impl PendingRelease {
     }
 
     pub(super) fn request(&self, key: &Key, owner: Owner, now: Moment) -> Release {
-        let kept_until = match self.purpose {
-            Purpose::Undo => None,
-            Purpose::Release { kept_until, .. } => kept_until.filter(|until| *until > now),
+        let kept_until = match self.kind {
+            ReleaseKind::Undo => None,
+            ReleaseKind::Release { kept_until, .. } => kept_until.filter(|until| *until > now),
         };
         Release {
             key: key.clone(),
@@ -95,12 +95,8 @@ impl PendingRelease {
     pub(super) fn timer_fired(&mut self, key: &Key, owner: Owner, agenda: &mut Agenda) {
         if self.caller.is_some_and(|(_, until)| until <= agenda.now) {
             let timed_out = || StoreError::timed_out(agenda.settings.timeout);
-            let error = self
-                .last_error
-                .as_deref()
-                .cloned()
-                .unwrap_or_else(timed_out);
-            self.tell_caller(key, Err(error.into()), agenda);
+            let error = self.last_error.as_deref().cloned();
+            self.tell_caller(key, Err(error.unwrap_or_else(timed_out).into()), agenda);
         }
         if self.retry_at.take_if(|at| *at <= agenda.now).is_some() {
             agenda.outbox.releases.due.push_back(owner);
@@ -112,48 +108,48 @@ impl PendingRelease {
         key: &Key,
         outcome: Result<Released, StoreError>,
         agenda: &mut Agenda,
-    ) -> Verdict {
+    ) -> ReleaseOutcome {
         match outcome {
             Ok(Released::NotOwner) if !self.may_have_applied => {
                 self.report(Trouble::Lost, End::Dropped.cause().into(), agenda);
                 self.tell_caller(key, Err(End::Dropped.error(key)), agenda);
-                Verdict::Confirmed
+                ReleaseOutcome::Confirmed
             }
             Ok(_) => {
                 self.tell_caller(key, Ok(()), agenda);
-                Verdict::Confirmed
+                ReleaseOutcome::Confirmed
             }
             Err(error) => self.failed(key, error, agenda),
         }
     }
 
-    fn failed(&mut self, key: &Key, error: StoreError, agenda: &mut Agenda) -> Verdict {
+    fn failed(&mut self, key: &Key, error: StoreError, agenda: &mut Agenda) -> ReleaseOutcome {
         if self.failures.is_empty() {
             self.report(Trouble::ReleaseFailed, error.to_string(), agenda);
         }
         let is_crowded = agenda.directory.counts.releasing > MOST_UNDOS;
-        let retry = match &self.purpose {
-            Purpose::Undo if is_crowded || error.failure == Failure::Config => None,
-            Purpose::Undo => Some(Retry::AFTER_ERRORS),
-            Purpose::Release { .. } => Some(self.terms.after_errors()),
+        let retry = match &self.kind {
+            ReleaseKind::Undo if is_crowded || error.failure == Failure::Config => None,
+            ReleaseKind::Undo => Some(Retry::AFTER_ERRORS),
+            ReleaseKind::Release { .. } => Some(self.terms.after_errors()),
         };
         let Some(retry) = retry.filter(|_| agenda.now < self.expiry) else {
             self.tell_caller(key, Err(error.into()), agenda);
-            return Verdict::GiveUp;
+            return ReleaseOutcome::GiveUp;
         };
         let pause = retry.pause(self.failures.extend());
         self.retry_at = Some(self.expiry.min(agenda.now + pause));
         self.may_have_applied |= error.failure != Failure::NotApplied;
         self.last_error = Some(Box::new(error));
-        Verdict::Retry
+        ReleaseOutcome::Retry
     }
 
     fn report(&self, trouble: Trouble, cause: String, agenda: &mut Agenda) {
-        if let Purpose::Release {
+        if let ReleaseKind::Release {
             intact: Some(hold), ..
-        } = &self.purpose
+        } = &self.kind
         {
-            (agenda.effects).push(Effect::Report(trouble, hold.clone(), cause.into()));
+            agenda.report(trouble, hold.clone(), cause.into());
         }
     }
 

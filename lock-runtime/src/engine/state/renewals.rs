@@ -11,6 +11,7 @@ use crate::engine::id_map::{self, IdMap, SPARE_CAPACITY};
 /// The room beyond the window, as one part in this many of it.
 const RESERVE: usize = 8;
 
+#[derive(Default)]
 pub(super) struct Renewals {
     /// They go out together, within a millisecond. They count as in flight already.
     pub batch: Vec<Renew>,
@@ -26,11 +27,8 @@ pub(super) struct Renewals {
 impl Renewals {
     pub(super) fn new(window: usize) -> Self {
         Self {
-            batch: Vec::new(),
-            last_batch: Moment::START,
-            unanswered: IdMap::default(),
-            waiting: BinaryHeap::new(),
             window,
+            ..Self::default()
         }
     }
 
@@ -72,9 +70,11 @@ impl Renewals {
         Some(owner)
     }
 
+    /// Adds a renewal to the batch, in place of any that its owner has there already.
     pub(super) fn send(&mut self, mut renewal: Renew, now: Moment) {
-        if self.unanswered.insert(renewal.owner, now) >= Some(self.last_batch)
-            && let Some(at) = self.batch.iter().position(|it| it.owner == renewal.owner)
+        let owner = renewal.owner;
+        if self.unanswered.insert(owner, now) >= Some(self.last_batch)
+            && let Some(at) = self.batch.iter().position(|other| other.owner == owner)
         {
             let replaced = self.batch.remove(at);
             renewal.unanswered_for = renewal.unanswered_for.max(replaced.unanswered_for);
@@ -90,8 +90,8 @@ impl Renewals {
         }
     }
 
-    /// Drops the entries that fail `is_current` once they must be the majority, and gives back the
-    /// memory that a burst took.
+    /// Gives back the memory that a burst took. It also drops the waiting owners that fail
+    /// `is_current`, once there are far more entries than the client has `leases`.
     pub(super) fn trim(&mut self, leases: usize, is_current: impl Fn(&Owner) -> bool) {
         if self.backlog() > 2 * leases + SPARE_CAPACITY {
             self.waiting.retain(|Reverse((_, owner))| is_current(owner));
@@ -99,7 +99,7 @@ impl Renewals {
         if self.waiting.is_empty() {
             self.waiting.shrink_to(SPARE_CAPACITY);
         }
-        // Bursts of renewals recur for as long as their leases last.
+        // The map is often empty between two rounds of renewals, so it is measured against the leases.
         if id_map::is_oversized(leases, self.unanswered.capacity()) {
             id_map::trim(&mut self.unanswered);
         }

@@ -16,8 +16,8 @@ pub(super) enum Timer {
     Outage(KeyId),
 }
 
-/// The latest comes first. A B-tree searches each node from its start, and most new timers are later
-/// than all the others.
+/// The latest timer comes first. Most new timers are later than all the others, and a B-tree searches
+/// each node from its start, so this order finds their place soonest.
 #[derive(Default)]
 pub(super) struct Timers(BTreeSet<Reverse<(Moment, Timer)>>);
 

@@ -34,21 +34,22 @@ pub(super) struct Waiter {
     pub last_refusal: Option<Box<Refusal>>,
     /// When it gives up, if ever. This is the end of its wait, unless it is overdue.
     pub timer: Option<Moment>,
-    /// When it gives up if it is overdue.
+    /// When it stops waiting for the store's first answer, if it is [overdue](WaitQueue::overdue).
     first_attempt_ends: Option<Moment>,
 }
 
+#[derive(Default)]
 pub(super) struct WaitQueue {
     pub key: KeyId,
-    /// It and each of the sets below are in order of arrival.
+    /// This map and the sets of callers below are in order of arrival.
     pub waiters: SmallMap<CallerId, Waiter>,
     pub plain: SmallSet<CallerId>,
     pub placed: SmallSet<CallerId>,
     /// The waiters that get an owner as soon as no earlier request is in the way.
     pub ready: SmallSet<CallerId>,
-    /// The exclusive waiters whose wait ended before anything was known of the key, as every
-    /// `wait = "0s"` does. They stay for the store's first answer, whoever it is for. A waiter in
-    /// another mode may fit where others don't, so it stays for its own answer, and is not listed.
+    /// A call with `wait = "0s"` is *overdue*: its wait has ended before the store has said anything
+    /// about the key. An exclusive one is listed here, and stays for the store's first answer, whoever
+    /// that is for. One in another mode may fit where others don't, so it stays for its own answer.
     pub overdue: SmallSet<CallerId>,
     /// The owners that ask the store for these waiters. The oldest polls for them all.
     pub owners: SmallSet<Owner>,
@@ -76,19 +77,8 @@ impl WaitQueue {
     pub(super) fn new(key: KeyId) -> Self {
         Self {
             key,
-            waiters: SmallMap::Empty,
-            plain: SmallSet::Empty,
-            placed: SmallSet::Empty,
-            ready: SmallSet::Empty,
-            entering: SmallSet::Empty,
-            overdue: SmallSet::Empty,
-            owners: SmallSet::Empty,
             tokens_to_pass_on: FEW_TOKENS,
-            next_poll: Moment::START,
-            last_refusal: None,
-            vacated: None,
-            unanswered_since: None,
-            outage_timer: None,
+            ..Self::default()
         }
     }
 
@@ -134,10 +124,10 @@ impl WaitQueue {
         self.set_timer(caller, wait.until, agenda);
     }
 
-    /// What becomes of the waiter's owner is up to the caller.
+    /// Removes a waiter. Its owner, if it has one, must then be passed on or undone.
     pub(super) fn remove(&mut self, caller: CallerId, agenda: &mut Agenda) -> Waiter {
+        self.set_timer(caller, None, agenda);
         let waiter = self.waiters.remove(caller).expect(PRESENT);
-        (agenda.timers).reset(Timer::Waiter(self.key, caller), waiter.timer, None);
         for set in [
             &mut self.plain,
             &mut self.placed,
@@ -156,18 +146,18 @@ impl WaitQueue {
         waiter
     }
 
-    /// Keeps the timer of `unavailable_after` in step. No waiter counts time from before it came.
+    /// Sets the timer of `unavailable_after`. It counts from when the store stopped answering, or from
+    /// when the first waiter came, if that is later.
     pub(super) fn watch_store(&mut self, needs_answer: bool, limit: Duration, agenda: &mut Agenda) {
         self.unanswered_since = needs_answer.then(|| self.unanswered_since.unwrap_or(agenda.now));
-        let came = self
-            .waiters
-            .first()
-            .map(|first| self.waiter(first).wait.since);
-        let since = (self.unanswered_since.zip(came)).map(|(since, came)| since.max(came));
+        let first = self.waiters.first();
+        let came = first.map(|first| self.waiter(first).wait.since);
+        let since = came.and_then(|came| Some(self.unanswered_since?.max(came)));
         self.set_outage_timer(since.map(|since| since + limit), agenda);
     }
 
-    /// A request that stood in the outbox while the store answered others has not been failed.
+    /// Restarts the count for `unavailable_after` at the store's last answer to any request. If this
+    /// key's request only waited in the outbox while others were answered, the store is not down.
     pub(super) fn excuse_delay(&mut self, agenda: &Agenda) {
         if let Some(since) = &mut self.unanswered_since
             && !matches!(self.last_refusal, Some(Refusal::Failed(_)))
@@ -183,7 +173,8 @@ impl WaitQueue {
 
     fn set_timer(&mut self, caller: CallerId, to: Option<Moment>, agenda: &mut Agenda) {
         let from = std::mem::replace(&mut self.waiter_mut(caller).timer, to);
-        (agenda.timers).reset(Timer::Waiter(self.key, caller), from, to);
+        let timer = Timer::Waiter(self.key, caller);
+        agenda.timers.reset(timer, from, to);
     }
 
     pub(super) fn note_refusal(&mut self, caller: CallerId, refusal: &Refusal) {
@@ -245,29 +236,34 @@ impl WaitQueue {
             Mode::Exclusive => !self.placed.contains(caller),
             // The earlier reader gets a grant of its own.
             Mode::Shared => true,
-            // It can't wait for the other's turn to come.
+            // If its wait is over, it can't take the earlier waiter's place and wait there.
             Mode::Limited { .. } => wait.is_over(now),
         };
-        let first = (self.placed.first()).filter(|first| *first < caller && !keeps_grant)?;
+        let first = self.placed.first();
+        let first = first.filter(|first| *first < caller && !keeps_grant)?;
         let earlier = self.waiter(first);
-        (earlier.terms == *terms).then_some((first, earlier.owner?))
+        let is_alike = earlier.terms == *terms;
+        is_alike.then_some((first, earlier.owner?))
     }
 
     /// The first plain waiter, if it has no owner yet.
     pub(super) fn next_plain(&self) -> Option<CallerId> {
-        (self.plain.first()).filter(|caller| self.waiter(*caller).owner.is_none())
+        let first = self.plain.first()?;
+        self.waiter(first).owner.is_none().then_some(first)
     }
 
     /// The waiter that can take over a place or a lease that was got on these `terms`. It never
     /// passes a placed waiter that came before it.
     pub(super) fn successor(&self, terms: &Arc<Terms>) -> Option<CallerId> {
-        let is_next = |caller: &CallerId| self.placed.first().is_none_or(|placed| placed > *caller);
-        (self.next_plain().filter(is_next)).filter(|caller| self.waiter(*caller).terms == *terms)
+        let next = self.next_plain()?;
+        let is_first = self.placed.first().is_none_or(|placed| placed > next);
+        Some(next).filter(|_| is_first && self.waiter(next).terms == *terms)
     }
 
-    /// A grant passes on no more, after this many callers. The next one is large only if this one was
-    /// well used: a token stands for a microsecond on the store's clock, so many that go unused would
-    /// have the counter run ahead of that clock.
+    /// Notes that a grant has ended after serving this many callers, and sizes the next one.
+    ///
+    /// The next is large only if this one was well used. A store takes a token for a microsecond on its
+    /// clock, so many unused tokens would have its counter run ahead of that clock.
     pub(super) fn grant_has_served(&mut self, callers: u64) {
         self.tokens_to_pass_on = match callers < FEW_TOKENS.into() {
             true => FEW_TOKENS,
@@ -294,8 +290,9 @@ impl WaitQueue {
 
 /// When a waiter whose wait ends at `until` stops waiting for the store's first answer.
 fn first_attempt_ends(until: Moment, agenda: &Agenda) -> Moment {
-    // A later key of a list arrives after the wait has begun, or even ended, and all of the list's
-    // keys share one time-out. If that too is over, the call's own task was late, and not the store.
+    // A list may reach its last key after its wait has ended. All its keys share one time-out, which
+    // then counts from the end of the wait. If that has passed too, the call's own task was late, and
+    // not the store, so this key gets a whole time-out.
     let shared = until.min(agenda.now) + agenda.settings.timeout;
     match shared < agenda.now {
         true => agenda.now + agenda.settings.timeout,

@@ -7,7 +7,7 @@ use std::{fmt, future, panic};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 use super::faults::{Fate, Faults, Flaw, Verb};
@@ -15,7 +15,6 @@ use super::journal::{Rule, note, require, saw};
 use super::ledger::Ledger;
 use super::protocol::Protocol;
 use super::server::Server;
-use super::setup::Setup;
 use super::time::ms;
 use crate::contract::{
     Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew,
@@ -26,7 +25,7 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::stores::Table;
 
-pub(super) struct Link {
+pub(super) struct FaultyStore {
     client: usize,
     server: Arc<Server>,
     context: Arc<Context>,
@@ -37,7 +36,7 @@ pub(super) struct Link {
     pub renewed: Mutex<Vec<Vec<Owner>>>,
 }
 
-impl Link {
+impl FaultyStore {
     /// Also returns the wake-ups that get through.
     pub(super) fn new(
         client: usize,
@@ -45,7 +44,7 @@ impl Link {
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Owner>) {
         let (context, mut published) = Context::new("", server.setup.timeout);
         let (wakes, woken) = mpsc::unbounded_channel();
-        let link = Arc::new(Self {
+        let store = Arc::new(Self {
             client,
             server,
             context: Arc::new(context),
@@ -54,7 +53,7 @@ impl Link {
             protocol: Mutex::default(),
             renewed: Mutex::default(),
         });
-        let relay = link.clone();
+        let relay = store.clone();
         tokio::spawn(async move {
             while let Some(owner) = published.recv().await {
                 if relay.server.setup.pushed {
@@ -62,7 +61,11 @@ impl Link {
                 }
             }
         });
-        (link, woken)
+        (store, woken)
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.server.ledger.lock()
     }
 
     fn wake(&self, owner: Owner) {
@@ -74,19 +77,17 @@ impl Link {
         for delay in delays {
             let wakes = self.wakes.clone();
             let wake = move || _ = wakes.send(owner);
-            self.server.wire.post(self.latency() + *delay, wake);
+            self.server.network.post(self.latency() + *delay, wake);
         }
     }
 
     /// Where it is constant, messages arrive in the order sent.
     fn latency(&self) -> Duration {
-        let Setup {
-            abilities, latency, ..
-        } = self.server.setup;
-        match abilities.ordered {
-            true => ms(latency),
-            false => ms(fastrand::u64(..=latency)),
+        let setup = &self.server.setup;
+        if setup.abilities.ordered {
+            return ms(setup.latency);
         }
+        ms(fastrand::u64(..=setup.latency))
     }
 
     /// Sends a request now, and gives the wait for its answer.
@@ -103,21 +104,21 @@ impl Link {
         let (client, fate) = (self.client, self.faults.lock().fate(verb));
         note(format_args!("client {client}: sends {request:?}: {fate:?}"));
         let deliver = |delay, reply: Option<(Duration, oneshot::Sender<_>)>| {
-            let (link, request) = (self.clone(), request.clone());
-            self.server.wire.post(self.latency() + delay, move || {
-                let answer = apply(&link, &request);
+            let (store, request) = (self.clone(), request.clone());
+            self.server.network.post(self.latency() + delay, move || {
+                let answer = apply(&store, &request);
                 note(format_args!(
                     "store: client {client}'s {request:?}: {answer:?}"
                 ));
                 if let Some((delay, reply)) = reply {
                     let reply = move || _ = reply.send(Ok(answer));
-                    link.server.wire.post(link.latency() + delay, reply);
+                    store.server.network.post(store.latency() + delay, reply);
                 }
             });
         };
         let fail = |failure, reply: oneshot::Sender<_>| {
             let fail = move || _ = reply.send(Err(StoreError::new(failure, "a simulated fault")));
-            self.server.wire.post(self.latency(), fail);
+            self.server.network.post(self.latency(), fail);
         };
 
         let (reply, answer) = oneshot::channel();
@@ -138,7 +139,7 @@ impl Link {
             }
         }
         if let Fate::Refused(Failure::Config) | Fate::Strays(Failure::Config, _) = fate {
-            self.server.ledger.lock().misconfigured = true;
+            self.ledger().misconfigured = true;
         }
         async move {
             match answer.await {
@@ -150,21 +151,13 @@ impl Link {
     }
 
     fn in_flight(&self, verb: Verb, owner: Owner, lease: Option<Duration>) -> impl Drop + use<'_> {
-        struct InFlight<'a>(&'a Link, Verb, Owner);
-
-        impl Drop for InFlight<'_> {
-            fn drop(&mut self) {
-                self.0.protocol.lock().ended(self.1, self.2);
-            }
-        }
-
         let abilities = self.server.setup.abilities;
         let window = match verb {
             Verb::Acquire => abilities.window + abilities.polls,
             Verb::Release | Verb::Renew | Verb::Force => abilities.window,
         };
         self.protocol.lock().sent(verb, owner, lease, window);
-        InFlight(self, verb, owner)
+        scopeguard::guard((), move |()| self.protocol.lock().ended(verb, owner))
     }
 
     fn check_batch(&self, size: usize) {
@@ -174,7 +167,7 @@ impl Link {
 
     /// Changes the table, and tells the ledger what has become of the key.
     fn change<T>(&self, key: &Key, change: impl FnOnce(&mut Table, &mut Ledger) -> T) -> T {
-        let mut ledger = self.server.ledger.lock();
+        let mut ledger = self.ledger();
         let value = change(&mut self.server.table.lock(), &mut ledger);
         ledger.lease_changed(key, self.server.lease(key));
         value
@@ -200,7 +193,8 @@ impl Link {
             }
             // As on MySQL, the reply shows whose turn has come, in case that owner does not poll.
             if let Acquired::Taken(Taken { pushed: false, .. }) = answer {
-                (table.reserved_for(&self.context, &request.key)).for_each(|it| self.wake(it));
+                let reserved = table.reserved_for(&self.context, &request.key);
+                reserved.for_each(|owner| self.wake(owner));
             }
             answer
         })
@@ -243,19 +237,16 @@ impl Link {
 }
 
 #[async_trait]
-impl Store for Arc<Link> {
+impl Store for Arc<FaultyStore> {
     async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
         self.check_batch(releases.len().max(acquires.len()));
         // All go out before any is awaited, so that they keep their order.
         let freed: Vec<_> = (releases.iter())
             .map(|request| {
                 let owner = request.owner;
-                self.server
-                    .ledger
-                    .lock()
-                    .given_up(self.client, owner, "released");
+                self.ledger().given_up(self.client, owner, "released");
                 let in_flight = self.in_flight(Verb::Release, owner, None);
-                let answer = self.send(Verb::Release, request, Link::apply_release);
+                let answer = self.send(Verb::Release, request, FaultyStore::apply_release);
                 async move {
                     let (_in_flight, answer) = (in_flight, answer.await?);
                     self.protocol.lock().done(owner);
@@ -269,7 +260,7 @@ impl Store for Arc<Link> {
                 if !request.queue {
                     self.protocol.lock().only_tries(request.owner);
                 }
-                let answer = self.send(Verb::Acquire, request, Link::apply_acquire);
+                let answer = self.send(Verb::Acquire, request, FaultyStore::apply_acquire);
                 async move {
                     let (_in_flight, answer) = (in_flight, answer.await);
                     let left_nothing = match &answer {
@@ -288,14 +279,12 @@ impl Store for Arc<Link> {
 
     async fn renew(&self, renewals: &Calls<Renew>) {
         self.check_batch(renewals.len());
-        (self.renewed.lock()).push(renewals.iter().map(|it| it.owner).collect());
+        let owners = renewals.iter().map(|renewal| renewal.owner);
+        self.renewed.lock().push(owners.collect());
         let renewed = renewals.iter().map(|request| {
-            self.server
-                .ledger
-                .lock()
-                .renewing(self.client, &request.key);
+            self.ledger().renewing(self.client, &request.key);
             drop(self.in_flight(Verb::Renew, request.owner, Some(request.lease)));
-            self.send(Verb::Renew, request, Link::apply_renew)
+            self.send(Verb::Renew, request, FaultyStore::apply_renew)
         });
         answer(renewals, renewed.collect()).await;
     }
@@ -303,10 +292,7 @@ impl Store for Arc<Link> {
     fn forget(&self, _: &Key, owner: Owner) {
         saw("an owner forgotten");
         note(format_args!("client {}: forgets {owner:?}", self.client));
-        self.server
-            .ledger
-            .lock()
-            .given_up(self.client, owner, "forgotten");
+        self.ledger().given_up(self.client, owner, "forgotten");
         self.protocol.lock().done(owner);
         if self.server.setup.flaw == Some(Flaw::PanicsOnForget) {
             panic::resume_unwind(Box::new(owner));
@@ -315,7 +301,7 @@ impl Store for Arc<Link> {
 }
 
 #[async_trait]
-impl Admin for Arc<Link> {
+impl Admin for Arc<FaultyStore> {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
         Ok(self.server.lease(key))
     }
@@ -327,7 +313,7 @@ impl Admin for Arc<Link> {
     }
 
     async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
-        self.send(Verb::Force, key, Link::apply_force).await
+        self.send(Verb::Force, key, FaultyStore::apply_force).await
     }
 }
 
@@ -337,6 +323,7 @@ async fn answer<R: Request>(
     answers: Vec<impl Future<Output = Result<R::Answer, StoreError>>>,
 ) {
     let numbered = answers.into_iter().enumerate();
-    join_all(numbered.map(|(index, answer)| answer.map(move |it| calls.answer([(index, it)]))))
-        .await;
+    let answered =
+        numbered.map(|(index, answer)| answer.map(move |answer| calls.answer([(index, answer)])));
+    join_all(answered).await;
 }
