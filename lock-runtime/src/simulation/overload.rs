@@ -262,3 +262,15 @@ fn a_renewal_that_failed_gets_another_turn_while_the_store_is_saturated() {
         assert!(guards.iter().all(is_held));
     });
 }
+
+#[test]
+fn a_shutdown_leaves_no_renewal_waiting_behind_one_that_hangs() {
+    play(NARROW, async |world| {
+        let guards = hold(world, 0, 5, ms(30_000)).await;
+        script(world, Verb::Renew, &[Fate::RequestLost; 4]);
+        sleep(ms(10_100)).await;
+        assert_eq!(size(world, "renewals due"), 1);
+        drop(guards);
+        world.clients[0].shutdown(Duration::ZERO).await;
+    });
+}

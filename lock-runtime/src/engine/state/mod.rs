@@ -373,10 +373,9 @@ impl State {
         self.agenda.effects.shrink_to(id_map::SPARE_CAPACITY);
         let directory = &mut self.agenda.directory;
         id_map::trim(&mut directory.keys);
-        let is_current = |owner: &Owner| directory.keys.contains_key(owner);
         self.agenda
             .outbox
-            .trim(directory.counts.holding, is_current);
+            .trim(directory.counts.holding, &directory.keys);
     }
 
     // The client's end.

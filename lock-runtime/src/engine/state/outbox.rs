@@ -176,8 +176,8 @@ impl Outbox {
     }
 
     /// Gives back the memory that a burst took. The arguments are those of [`Renewals::trim`].
-    pub(super) fn trim(&mut self, leases: usize, is_current: impl Fn(&Owner) -> bool) {
-        self.renewals.trim(leases, is_current);
+    pub(super) fn trim(&mut self, leases: usize, owners: &IdMap<Owner, KeyId>) {
+        self.renewals.trim(leases, owners);
         for window in [&mut self.acquires, &mut self.polls, &mut self.releases] {
             if window.due.is_empty() {
                 window.due.shrink_to(SPARE_CAPACITY);

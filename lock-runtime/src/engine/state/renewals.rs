@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
+use super::event::KeyId;
 use crate::contract::{Owner, Renew};
 use crate::engine::clock::Moment;
 use crate::engine::id_map::{self, IdMap, SPARE_CAPACITY};
@@ -90,11 +91,12 @@ impl Renewals {
         }
     }
 
-    /// Gives back the memory that a burst took. It also drops the waiting owners that fail
-    /// `is_current`, once there are far more entries than the client has `leases`.
-    pub(super) fn trim(&mut self, leases: usize, is_current: impl Fn(&Owner) -> bool) {
-        if self.backlog() > 2 * leases + SPARE_CAPACITY {
-            self.waiting.retain(|Reverse((_, owner))| is_current(owner));
+    /// Gives back the memory that a burst took. It also drops the waiting entries that are not among
+    /// the client's `owners`, once it has none, or far fewer `leases` than there are entries.
+    pub(super) fn trim(&mut self, leases: usize, owners: &IdMap<Owner, KeyId>) {
+        if owners.is_empty() || self.backlog() > 2 * leases + SPARE_CAPACITY {
+            self.waiting
+                .retain(|Reverse((_, owner))| owners.contains_key(owner));
         }
         if self.waiting.is_empty() {
             self.waiting.shrink_to(SPARE_CAPACITY);
