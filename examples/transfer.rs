@@ -65,7 +65,8 @@ async fn main() -> Result<()> {
     let transfers = orders
         .into_iter()
         .map(|(from, to, amount)| transfer(from, to, amount));
-    for outcome in JoinSet::from_iter(transfers).join_all().await {
+    let transfers: JoinSet<_> = transfers.collect();
+    for outcome in transfers.join_all().await {
         outcome?;
     }
 

@@ -92,10 +92,11 @@ impl Chart {
         }
         for (index, (name, colour)) in CONTENDERS.into_iter().enumerate() {
             let rates = self.rates.iter().map(|(_, rates)| rates[index].value());
-            let points =
-                (rates.enumerate()).map(|(step, rate)| format!("{:.0},{:.0}", x(step), y(rate)));
+            let points = rates
+                .enumerate()
+                .map(|(step, rate)| format!("{:.0},{:.0}", x(step), y(rate)));
             let (points, legend) = (
-                Vec::from_iter(points).join(" "),
+                points.collect::<Vec<_>>().join(" "),
                 TOP as usize + index * LINE,
             );
             shapes += &format!(

@@ -71,9 +71,10 @@ impl Figure {
     pub fn with_range(self) -> String {
         let (Spread { low, high, .. }, (divisor, decimals, _)) = (self.spread(), self.scale());
         let [low, high] = [low, high].map(|value| format!("{:.decimals$}", value / divisor));
-        match low == high {
-            true => self.to_string(),
-            false => format!("{self} ({low} to {high})"),
+        if low == high {
+            self.to_string()
+        } else {
+            format!("{self} ({low} to {high})")
         }
     }
 }

@@ -111,7 +111,8 @@ impl Race {
 
     /// The size to use in place of `size`. It is a multiple of ten.
     pub fn shrink(&self, size: usize) -> usize {
-        (size / usize::from(self.divisor)).next_multiple_of(10)
+        let smaller = size / usize::from(self.divisor);
+        smaller.next_multiple_of(10)
     }
 
     /// Runs every entry once a round, in a new order each time.

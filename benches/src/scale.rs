@@ -45,7 +45,8 @@ pub fn compare_sizes(
     let sizes = [size / 10, size];
     let [small, large] = sizes.map(|size| Entry::new(url, Ours, Work::Scale { load, size }));
     let results = race.run([small.repeated(SMALL_RUNS), large])?;
-    let mean = |rounds: &Rounds, figure: fn(&Sample) -> f64| rounds.median(|it| it.mean(figure));
+    let mean =
+        |rounds: &Rounds, figure: fn(&Sample) -> f64| rounds.median(|sample| sample.mean(figure));
     let time = |rounds| Micros(mean(rounds, |sample| sample.elapsed.as_micros() as f64));
     let memory = |rounds| Bytes(mean(rounds, |sample| sample.bytes as f64));
     let figures = [results.each_ref().map(time), results.each_ref().map(memory)];

@@ -99,7 +99,8 @@ fn distinct(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         (256, 1.4, AtLeast(1.8)),
     ] {
         let work = Work::Cycles(Cycles { tasks, ..ALONE });
-        let entries = [Ours, Bare, Rslock].map(|it| Entry::new(&redis.url(), it, work));
+        let entries =
+            [Ours, Bare, Rslock].map(|contender| Entry::new(&redis.url(), contender, work));
         let rates @ [ours, bare, rslock] = race.run(entries)?.map(rate);
         let work = match tasks {
             1 => "One task".to_owned(),
@@ -119,7 +120,7 @@ fn eviction(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         (256, "256 tasks, under `volatile-lru`"),
     ] {
         let work = Work::Cycles(Cycles { tasks, ..ALONE });
-        let entries = [&evicting, redis].map(|it| Entry::new(&it.url(), Ours, work));
+        let entries = [&evicting, redis].map(|server| Entry::new(&server.url(), Ours, work));
         let [ours, usual] = race.run(entries)?.map(rate);
         report.ratio(name, ours, ("`noeviction`", usual), Target::None);
     }

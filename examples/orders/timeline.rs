@@ -40,12 +40,12 @@ pub async fn print(ledger: &Ledger, orders: &[u64]) -> Result<()> {
     let payments = payments.context("the timeline is damaged")?;
     let start = payments
         .iter()
-        .map(|it| it.time.start)
+        .map(|span| span.time.start)
         .min()
         .unwrap_or_default();
     let length = payments
         .iter()
-        .map(|it| it.time.end.saturating_sub(start))
+        .map(|span| span.time.end.saturating_sub(start))
         .max()
         .unwrap_or_default();
     for &order in orders {
@@ -53,7 +53,7 @@ pub async fn print(ledger: &Ledger, orders: &[u64]) -> Result<()> {
             let moment = start + length * column / COLUMNS;
             let mut paying = payments
                 .iter()
-                .filter(|it| it.order == order && it.time.contains(&moment));
+                .filter(|span| span.order == order && span.time.contains(&moment));
             match (paying.next(), paying.next()) {
                 (None, _) => '.',
                 (Some(only), None) => only.worker,

@@ -7,7 +7,7 @@ fn is_hidden(c: char) -> bool {
     }
     // `escape_debug` escapes what is not printable. It also escapes a combining mark at the start of
     // a string, so put a letter first.
-    String::from_iter(['a', c]).escape_debug().nth(1) == Some('\\')
+    format!("a{c}").escape_debug().nth(1) == Some('\\')
 }
 
 fn replace(text: &str, escape: impl Fn(char) -> Option<String>) -> String {

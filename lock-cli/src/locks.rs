@@ -39,7 +39,9 @@ pub async fn show(client: &LockClient, key: &str, format: Format) -> Result<Stat
         return Ok(lock.map_or(Status::No, |_| Status::Done));
     }
     let lock = lock.ok_or_else(|| free(key))?;
-    let value = (lock.value()).map(|value| format!("\nvalue: {}", escape::key(value)));
+    let value = lock
+        .value()
+        .map(|value| format!("\nvalue: {}", escape::key(value)));
     output::print(&(table([&lock]) + &value.unwrap_or_default()))?;
     Ok(Status::Done)
 }
@@ -84,7 +86,7 @@ fn object(lock: &LockInfo) -> Value {
         "lease_left_ms": lock.lease_left().map(milliseconds),
         "token": lock.fencing_token(),
         "waiters": lock.waiters(),
-        "holders": Vec::from_iter(lock.holders().iter().map(holder)),
+        "holders": lock.holders().iter().map(holder).collect::<Vec<_>>(),
         "value": lock.value(),
     })
 }
@@ -93,16 +95,18 @@ fn object(lock: &LockInfo) -> Value {
 /// the other columns. The column `MODE` is there only if some lock is not a plain one.
 fn table<'a>(locks: impl IntoIterator<Item = &'a LockInfo>) -> String {
     let heading = ["HOLDER", "LEASE", "TOKEN", "WAITERS", "MODE", "KEY"].map(str::to_owned);
-    let rows = Vec::from_iter(iter::once(heading).chain(locks.into_iter().flat_map(rows)));
+    let rows = locks.into_iter().flat_map(rows);
+    let rows: Vec<_> = iter::once(heading).chain(rows).collect();
     let has_modes = (rows[1..].iter()).any(|row| !matches!(&*row[MODE], EXCLUSIVE | UNKNOWN));
     let widths = (0..MODE + usize::from(has_modes)).map(|column| {
         let widths = rows.iter().map(|row| row[column].len());
         widths.max().unwrap_or_default()
     });
-    let widths = Vec::from_iter(widths);
+    let widths: Vec<_> = widths.collect();
     let line = |row: &Row| {
         let cells = row.iter().zip(&widths);
-        let cells = String::from_iter(cells.map(|(cell, width)| format!("{cell:width$}  ")));
+        let padded = cells.map(|(cell, width)| format!("{cell:width$}  "));
+        let cells: String = padded.collect();
         cells + &row[MODE + 1]
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -113,8 +117,12 @@ fn rows(lock: &LockInfo) -> Vec<Row> {
     let row = |holder: Option<&HolderInfo>| {
         let cells = [
             holder.and_then(HolderInfo::holder).map(ToString::to_string),
-            (holder.map_or(lock.lease_left(), HolderInfo::lease_left)).map(seconds),
-            (holder.and_then(HolderInfo::fencing_token)).map(|token| token.to_string()),
+            holder
+                .map_or(lock.lease_left(), HolderInfo::lease_left)
+                .map(seconds),
+            holder
+                .and_then(HolderInfo::fencing_token)
+                .map(|token| token.to_string()),
             lock.waiters().map(|waiters| waiters.to_string()),
             holder.map(mode),
             Some(escape::key(lock.key())),

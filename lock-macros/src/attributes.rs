@@ -66,12 +66,14 @@ fn rewrite_meta(meta: Meta, change: &impl Fn(Meta) -> Option<Meta>) -> Option<Me
     });
     match parts {
         Ok((condition, attrs)) if list.path.is_ident("cfg_attr") => {
-            let attrs = attrs.into_iter().filter_map(|it| rewrite_meta(it, change));
+            let attrs = attrs
+                .into_iter()
+                .filter_map(|meta| rewrite_meta(meta, change));
             let attrs: Vec<_> = attrs.collect();
             let span = list.delimiter.span().join();
             let path = &list.path;
-            (!attrs.is_empty())
-                .then(|| parse_quote_spanned!(span=> #path(#(#condition)*, #(#attrs),*)))
+            let has_any = !attrs.is_empty();
+            has_any.then(|| parse_quote_spanned!(span=> #path(#(#condition)*, #(#attrs),*)))
         }
         _ => change(meta),
     }

@@ -34,7 +34,7 @@ impl BoxedFuture {
             .path
             .segments
             .iter()
-            .map(|it| it.ident.to_string())
+            .map(|segment| segment.ident.to_string())
             .collect();
         let Some(Expr::Async(future)) = args.into_iter().next() else {
             return None;

@@ -72,8 +72,12 @@ pub(crate) fn check_not_a_mock(item: &TokenStream) -> Result<()> {
 
 /// Whether the body is what `#[tokio::main]` or `#[tokio::test]` makes of an async one.
 fn starts_a_runtime(body: &TokenStream) -> bool {
-    let start = body.clone().into_iter().take(4).map(|it| it.to_string());
-    start.eq(["let", "body", "=", "async"]) && any_token(body.clone(), &|it| it == "block_on")
+    let start = body
+        .clone()
+        .into_iter()
+        .take(4)
+        .map(|token| token.to_string());
+    start.eq(["let", "body", "=", "async"]) && any_token(body.clone(), &|token| token == "block_on")
 }
 
 fn any_token(tokens: TokenStream, test: &impl Fn(&str) -> bool) -> bool {

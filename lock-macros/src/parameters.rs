@@ -62,7 +62,10 @@ impl Parameter {
     /// Statements that keep the pattern's bindings from being reported as unused.
     pub(crate) fn use_bindings(&self) -> TokenStream {
         let bindings = self.bindings();
-        bindings.iter().map(|it| self.borrow(&it.ident)).collect()
+        bindings
+            .iter()
+            .map(|binding| self.borrow(&binding.ident))
+            .collect()
     }
 
     fn borrow(&self, name: &Ident) -> TokenStream {
@@ -88,9 +91,10 @@ impl Parameter {
 /// Clippy reports the use of a `_name`, unless a macro wrote the expression. The name must keep the
 /// user's span in order to resolve, so an empty `::<>` after it makes the expression ours.
 pub(crate) fn mention(name: &Ident) -> TokenStream {
-    match name.to_string().starts_with('_') {
-        true => quote_spanned!(Span::mixed_site().located_at(name.span())=> #name::<>),
-        false => name.to_token_stream(),
+    if name.to_string().starts_with('_') {
+        quote_spanned!(Span::mixed_site().located_at(name.span())=> #name::<>)
+    } else {
+        name.to_token_stream()
     }
 }
 
@@ -144,7 +148,7 @@ pub(crate) fn lend(parameters: &[Parameter]) -> TokenStream {
     };
     parameters
         .iter()
-        .filter(|it| it.hides_names())
+        .filter(|parameter| parameter.hides_names())
         .map(lend_one)
         .collect()
 }
@@ -182,7 +186,9 @@ pub(crate) fn capture(parameters: &[Parameter]) -> TokenStream {
             statements.extend(parameter.borrow(owner));
         }
     }
-    let is_whole = |it: &&Parameter| it.holder.is_none() || matches!(it.pattern, Pat::Wild(_));
+    let is_whole = |parameter: &&Parameter| {
+        parameter.holder.is_none() || matches!(parameter.pattern, Pat::Wild(_))
+    };
     for parameter in parameters.iter().skip_while(is_whole) {
         if let Some(holder) = &parameter.holder {
             let pattern = &parameter.pattern;

@@ -44,6 +44,7 @@ pub(crate) fn request(options: &Options, parameters: &[Parameter]) -> Result<Tok
 }
 
 fn setters(options: &Options) -> TokenStream {
+    let (mode, cancel_delay) = (&options.mode, options.cancel_delay.as_ref());
     let runtime = &options.runtime;
     let wait = |wait: &Wait| match wait {
         Wait::Forever => quote!(.wait_forever()),
@@ -51,8 +52,8 @@ fn setters(options: &Options) -> TokenStream {
     };
     let calls = [
         options.mode.shared.map(|on| quote!(.shared(#on))),
-        (options.mode.limit.as_ref()).map(|limit| quote!(.limit(#limit))),
-        (options.mode.weight.as_ref()).map(|weight| quote!(.weight(#weight))),
+        mode.limit.as_ref().map(|limit| quote!(.limit(#limit))),
+        mode.weight.as_ref().map(|weight| quote!(.weight(#weight))),
         options.ttl.as_ref().map(|ttl| quote!(.ttl(#ttl))),
         options.wait.as_ref().map(wait),
         options.watchdog.map(|on| quote!(.watchdog(#on))),
@@ -68,7 +69,7 @@ fn setters(options: &Options) -> TokenStream {
             .on_lost
             .as_ref()
             .map(|how| quote!(.on_lost(#runtime::OnLost::#how))),
-        (options.cancel_delay.as_ref()).map(|delay| quote!(.cancel_delay(#delay))),
+        cancel_delay.map(|delay| quote!(.cancel_delay(#delay))),
         options.fair.map(|on| quote!(.fair(#on))),
         options.reentrant.map(|on| quote!(.reentrant(#on))),
         options

@@ -32,9 +32,10 @@ impl<T: Default> PerProcess<T> {
     pub(crate) fn get(&self) -> &T {
         let first = || Box::new((Origin::here(), T::default(), Self::new()));
         let (origin, value, in_child) = &**self.0.get_or_init(first);
-        match origin.is_inherited() {
-            true => in_child.get(),
-            false => value,
+        if origin.is_inherited() {
+            in_child.get()
+        } else {
+            value
         }
     }
 }

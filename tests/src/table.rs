@@ -47,8 +47,9 @@ pub fn print(
     rows.sort_by_key(|(index, _)| *index);
     println!("{header}");
     rows.iter().for_each(|(_, row)| println!("{}", row.text));
-    match rows.iter().all(|(_, row)| row.passed) {
-        true => ExitCode::SUCCESS,
-        false => ExitCode::FAILURE,
+    if rows.iter().all(|(_, row)| row.passed) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
     }
 }

@@ -48,7 +48,8 @@ impl Certificates {
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
         let issue = |name: &str| {
-            let mut leaf = CertificateParams::new(Vec::from_iter(names.iter().map(|&n| n.into())))?;
+            let names: Vec<String> = names.iter().map(|&name| name.into()).collect();
+            let mut leaf = CertificateParams::new(names)?;
             leaf.distinguished_name.push(DnType::CommonName, name);
             // Servers are clients of their peers.
             leaf.extended_key_usages = vec![

@@ -36,5 +36,6 @@ pub async fn eventually(what: &str, mut probe: impl AsyncFnMut() -> bool) {
 fn next_pause(what: &str, start: Instant) -> Duration {
     let waited = start.elapsed();
     assert!(waited < PATIENCE, "gave up waiting for: {what}");
-    (waited / 8).clamp(Duration::from_millis(5), Duration::from_millis(200))
+    let pause = waited / 8;
+    pause.clamp(Duration::from_millis(5), Duration::from_millis(200))
 }

@@ -62,7 +62,8 @@ impl Witness {
 
     /// The token of each visit, in order.
     pub fn tokens(&self) -> Vec<u64> {
-        Vec::from_iter(self.0.lock().visits.iter().map(|(_, token)| *token))
+        let visits = &self.0.lock().visits;
+        visits.iter().map(|(_, token)| *token).collect()
     }
 
     /// The most bodies that were inside at once.

@@ -166,11 +166,11 @@ fn the_singleton_worker_fails_over_after_a_deploy_and_after_a_loss() {
     for url in [None, Some(&*redis.url())] {
         let output = output_of("singleton_worker", url);
         let seen = |line| str::strip_prefix(line, "the observer sees that ");
-        let leaders = Vec::from_iter(output.lines().filter_map(seen));
+        let leaders: Vec<_> = output.lines().filter_map(seen).collect();
         assert_eq!(leaders.len(), 3, "{output}");
         assert!(!leaders[1..].contains(&leaders[0]), "{output}");
         let term = |line| Some(str::split_once(line, " in term ")?.1);
-        let terms = BTreeSet::from_iter(output.lines().filter_map(term));
+        let terms: BTreeSet<_> = output.lines().filter_map(term).collect();
         assert!(terms.len() >= 2, "{output}");
         let mut batches = output.lines().filter(|line| line.contains(" batch"));
         let finishes = format!("{} finishes its batch", leaders[0].replace(" leads", ""));

@@ -101,7 +101,7 @@ async fn a_mass_event_loses_no_lock_and_gives_a_few_lines_and_exact_metrics() {
     eventually("a new connection", reconnected).await;
     let kept = async || {
         guards.iter().try_for_each(|guard| guard.check()).unwrap();
-        try_join_all(guards.iter().map(|it| it.refresh()))
+        try_join_all(guards.iter().map(|guard| guard.refresh()))
             .await
             .is_ok()
     };
@@ -112,7 +112,8 @@ async fn a_mass_event_loses_no_lock_and_gives_a_few_lines_and_exact_metrics() {
     let lines = LINES.lock();
     assert!(lines.len() <= 30, "{} lines", lines.len());
     let others = lines.iter().filter(|line| !line.contains("renewal failed"));
-    match &*Vec::from_iter(others) {
+    let others: Vec<_> = others.collect();
+    match &*others {
         [] => {}
         [line] if line.contains(OUTAGE) => {}
         others => panic!("{others:?}"),

@@ -66,7 +66,9 @@ operations_are_ridden_out_on! {
 
 fn misses(report: &Report, requirement: Requirement) -> bool {
     let shortfalls = report.shortfalls();
-    shortfalls.iter().any(|it| it.requirement == requirement)
+    shortfalls
+        .iter()
+        .any(|shortfall| shortfall.requirement == requirement)
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn each_recorded_error_stands_alone() {
 
     let entries = |folder| read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let files = entries(std::path::PathBuf::from("cases")).flat_map(entries);
-    for case in files.filter(|file| file.extension().is_some_and(|it| it == "rs")) {
+    for case in files.filter(|file| file.extension().is_some_and(|extension| extension == "rs")) {
         let recorded = read_to_string(case.with_extension("stderr")).unwrap();
         let is_headline = |line: &&str| line.starts_with("error") || line.starts_with("warning");
         assert_eq!(recorded.lines().filter(is_headline).count(), 1, "{case:?}");

@@ -22,9 +22,10 @@ impl LeaseTable {
         if url.starts_with("postgres") {
             return Ok(Self::Postgres(PgConnection::connect(plain).await?.into()));
         }
-        let rows = match url.contains("mode=row") {
-            true => Some(MySqlConnection::connect(plain).await?.into()),
-            false => None,
+        let rows = if url.contains("mode=row") {
+            Some(MySqlConnection::connect(plain).await?.into())
+        } else {
+            None
         };
         Ok(Self::MySql(
             MySqlConnection::connect(plain).await?.into(),

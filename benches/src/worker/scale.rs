@@ -41,7 +41,8 @@ pub async fn run(url: &str, load: Load, size: usize) -> Result<Sample> {
         let read = |_| client.lock(key(0)).shared(true).into_future();
         let readers = queue_up(&client, (0..size).map(read)).await?;
         release(in_the_way).await?;
-        let guards = Result::<Vec<_>, _>::from_iter(readers.join_all().await)?;
+        let guards = readers.join_all().await.into_iter();
+        let guards = guards.collect::<Result<Vec<_>, _>>()?;
         renew(&guards).await?;
         release(guards).await?;
     } else {
@@ -153,8 +154,10 @@ impl Meter {
     fn stop(self) -> Result<(Duration, u64)> {
         let elapsed = self.began.elapsed();
         drop(self.running);
-        let mebibytes =
-            (self.growth.join()).map_err(|_| anyhow!("can't read the memory in use"))?;
+        let mebibytes = self
+            .growth
+            .join()
+            .map_err(|_| anyhow!("can't read the memory in use"))?;
         Ok((elapsed, (mebibytes * 1024.0 * 1024.0) as u64))
     }
 }

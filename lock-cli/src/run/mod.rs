@@ -65,7 +65,8 @@ async fn connect(url: &str, wait: WaitLimit, began: Instant) -> Result<LockClien
 }
 
 fn request(client: &LockClient, arguments: &RunArguments, began: Instant) -> LockRequest {
-    let mut request = (client.lock(&arguments.key).ttl(arguments.ttl)).shared(arguments.shared);
+    let request = client.lock(&arguments.key).ttl(arguments.ttl);
+    let mut request = request.shared(arguments.shared);
     if let Some(limit) = arguments.limit {
         request = request.limit(limit).weight(arguments.weight.unwrap_or(1));
     }

@@ -46,7 +46,8 @@ impl Signals {
     /// Blocks the signals in this thread, and so in the threads that start after this call.
     pub fn catch() -> io::Result<Self> {
         let ignored = ignored_mask();
-        let caught: SigSet = (PASSED_ON.into_iter().chain(SUSPENDING))
+        let wanted = PASSED_ON.into_iter().chain(SUSPENDING);
+        let caught: SigSet = wanted
             .filter(|signal| ignored >> (*signal as u32 - 1) & 1 == 0)
             .chain([WAKE_LISTENER])
             .collect();

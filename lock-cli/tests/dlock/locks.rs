@@ -166,15 +166,19 @@ fn each_of_several_holders_has_a_row_and_all_are_released() {
     let _plain = lab.hold("other");
 
     let table = lab.dlock(&["list"]).exited(0).out;
-    let ends = |line| Vec::from_iter(str::split_whitespace(line).skip(4)).join(" ");
-    let ends = Vec::from_iter(table.lines().map(ends));
+    let ends = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().skip(4).collect();
+        words.join(" ")
+    };
+    let ends: Vec<_> = table.lines().map(ends).collect();
     assert_eq!(
         ends,
         ["MODE KEY", "shared job", "3/8 job", "exclusive other"]
     );
     let lock = lab.dlock(&["show", "job", "--json"]).exited(0).json();
     let modes = lock["holders"].as_array().unwrap().iter();
-    let modes = Vec::from_iter(modes.map(|holder| json!([holder["limit"], holder["weight"]])));
+    let modes = modes.map(|holder| json!([holder["limit"], holder["weight"]]));
+    let modes: Vec<_> = modes.collect();
     assert_eq!(modes, [json!([null, 1]), json!([8, 3])]);
 
     let released = lab.dlock(&["release", "--force", "job"]).exited(0).out;

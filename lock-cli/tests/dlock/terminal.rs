@@ -43,7 +43,8 @@ impl Console {
     }
 
     fn press(&self, keys: &str) {
-        (&self.keyboard).write_all(keys.as_bytes()).unwrap();
+        let mut keyboard = &self.keyboard;
+        keyboard.write_all(keys.as_bytes()).unwrap();
     }
 
     /// Types a line, and sees it arrive in `file`.

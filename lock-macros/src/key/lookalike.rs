@@ -54,7 +54,7 @@ fn after_sign(sign: &str, after: &str, names: &[String]) -> Option<Finding> {
         .split(|c| !is_in_path(c))
         .next()?
         .trim_end_matches('.');
-    let meant = Value::parse(path).filter(|it| is_known(it, names))?;
+    let meant = Value::parse(path).filter(|value| is_known(value, names))?;
     Some(Finding::Suspect(for_parameter(
         &format!("{sign}{path}"),
         &meant,
@@ -66,23 +66,27 @@ fn in_braces(before: &str, inside: &str, names: &[String]) -> Option<Finding> {
     let path = inside
         .split_once(':')
         .map_or(inside, |(path, _format)| path);
-    if let Some(meant) = Value::parse(path.trim()).filter(|it| is_known(it, names)) {
+    if let Some(meant) = Value::parse(path.trim()).filter(|value| is_known(value, names)) {
         let sign = if before.ends_with('$') { "$" } else { "" };
         let message = for_parameter(&format!("{sign}{{{inside}}}"), &meant);
-        let has_a_call = meant.steps.iter().any(|it| matches!(it, Step::Method(_)));
-        return Some(match sign.is_empty() && !has_a_call {
-            true => Finding::Refused(message),
-            false => Finding::Suspect(message),
+        let has_a_call = meant
+            .steps
+            .iter()
+            .any(|step| matches!(step, Step::Method(_)));
+        return Some(if sign.is_empty() && !has_a_call {
+            Finding::Refused(message)
+        } else {
+            Finding::Suspect(message)
         });
     }
     let fix = if inside.is_empty() {
         let example = names.iter().find(|name| *name != "self");
         format!(
             "write `<{}>` for a parameter's value",
-            example.map_or("name", |it| it)
+            example.map_or("name", String::as_str)
         )
     } else {
-        let bare = Value::parse(inside).filter(|it| it.steps.is_empty())?;
+        let bare = Value::parse(inside).filter(|value| value.steps.is_empty())?;
         match nearest(bare.name()?, names) {
             _ if bare.may_be_constant() => format!("write `<{bare}>` for the constant's value"),
             Some(name) => format!("write `<{name}>` for the parameter's value"),

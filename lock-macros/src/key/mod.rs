@@ -199,8 +199,9 @@ fn display(
         }
         __key_part
     })(&&#value)};
-    match placeholder.is_hashed {
-        true => quote_spanned!(span=> #runtime::__private::Sha256(#shown)),
-        false => shown,
+    if placeholder.is_hashed {
+        quote_spanned!(span=> #runtime::__private::Sha256(#shown))
+    } else {
+        shown
     }
 }

@@ -54,7 +54,11 @@ impl<'a> Values<'a> {
 
     /// The names that a placeholder may begin with, apart from constants.
     pub(super) fn names(&self) -> Vec<String> {
-        let names = self.with.iter().map(|it| &it.name).chain(self.parameters);
+        let names = self
+            .with
+            .iter()
+            .map(|named| &named.name)
+            .chain(self.parameters);
         names.map(|name| name.unraw().to_string()).collect()
     }
 
@@ -68,7 +72,8 @@ impl<'a> Values<'a> {
             return Ok(variable.clone());
         }
         let span = Span::mixed_site().located_at(literal);
-        let root = if let Some(index) = self.with.iter().position(|it| begins(value, &it.name)) {
+        let is_root = |name: &Ident| begins(value, name);
+        let root = if let Some(index) = self.with.iter().position(|named| is_root(&named.name)) {
             let variable = self.with_variable(index);
             if value.steps.is_empty() {
                 self.used
@@ -76,7 +81,7 @@ impl<'a> Values<'a> {
                 return Ok(variable);
             }
             variable.place(span)
-        } else if let Some(parameter) = self.parameters.iter().find(|it| begins(value, it)) {
+        } else if let Some(parameter) = self.parameters.iter().find(|name| is_root(name)) {
             // The name must resolve where the parameter was written, which under `macro_rules!`
             // need not be where the template was.
             let mut name = parameter.clone();
@@ -87,7 +92,7 @@ impl<'a> Values<'a> {
         } else {
             return Err(Error::new(literal, self.unknown_name(placeholder)));
         };
-        let steps = value.steps.iter().map(|it| step(it, literal));
+        let steps = value.steps.iter().map(|part| step(part, literal));
         let expression = quote_spanned!(span=> #root #(.#steps)*);
         let name = format_ident!("__value{}", self.used.len());
         let variable = match value.steps.last() {
@@ -101,9 +106,10 @@ impl<'a> Values<'a> {
 
     fn with_variable(&self, index: usize) -> Variable {
         let name = format_ident!("__with{index}");
-        match is_place(&self.with[index].value) {
-            true => Variable::Borrowing(name),
-            false => Variable::Owning(name),
+        if is_place(&self.with[index].value) {
+            Variable::Borrowing(name)
+        } else {
+            Variable::Owning(name)
         }
     }
 
@@ -126,12 +132,14 @@ impl<'a> Values<'a> {
     /// Gives `keys` the variables that it uses: first those of `with`, and then the others.
     pub(super) fn evaluate_around(self, keys: TokenStream) -> Result<TokenStream> {
         let is_used = |name| self.used.iter().any(|(value, ..)| begins(value, name));
-        if let Some(NamedValue { name, .. }) = self.with.iter().find(|it| !is_used(&it.name)) {
+        if let Some(NamedValue { name, .. }) = self.with.iter().find(|named| !is_used(&named.name))
+        {
             let message = format!("no key uses `{name}`; write `<{name}>` in one, or remove it");
             return Err(Error::new(name.span(), message));
         }
         let with = self.with.iter().enumerate();
-        let with = with.map(|(index, it)| (self.with_variable(index), it.value.to_token_stream()));
+        let with =
+            with.map(|(index, named)| (self.with_variable(index), named.value.to_token_stream()));
         let others = self.used.iter().filter(|(.., from)| !from.is_empty());
         let others = others.map(|(_, variable, from)| (variable.clone(), from.clone()));
         Ok(bind(with, bind(others, keys)))

@@ -74,8 +74,12 @@ impl Parse for Options {
             written.push(option);
         }
         let get = |name: &str| written.iter().find(|option| option.name == name);
-        let duration = |name, shortest| get(name).map(|it| it.duration(shortest)).transpose();
-        let choice = |name, choices| get(name).map(|it| it.choice(choices)).transpose();
+        let duration = |name, shortest| {
+            get(name)
+                .map(|option| option.duration(shortest))
+                .transpose()
+        };
+        let choice = |name, choices| get(name).map(|option| option.choice(choices)).transpose();
         let key = get("key").ok_or_else(|| {
             Error::new(
                 Span::call_site(),
@@ -116,12 +120,12 @@ impl Parse for Options {
                 "release",
                 [("await", "Await"), ("background", "Background")],
             )?,
-            on_busy: get("on_busy").map(|it| it.value.clone()),
+            on_busy: get("on_busy").map(|option| option.value.clone()),
             on_error: get("on_error")
-                .map(|it| it.code("a function or closure"))
+                .map(|option| option.code("a function or closure"))
                 .transpose()?,
             client: get("client")
-                .map(|it| it.code("a `LockClient`"))
+                .map(|option| option.code("a `LockClient`"))
                 .transpose()?,
             runtime: get("crate")
                 .map_or_else(|| Ok(parse_quote!(::lock_runtime)), Written::path)?,

@@ -46,8 +46,8 @@ impl Mode {
         }
         Ok(Self {
             shared: is_shared,
-            limit: limit.map(|it| it.value.clone()),
-            weight: weight.map(|it| it.value.clone()),
+            limit: limit.map(|option| option.value.clone()),
+            weight: weight.map(|option| option.value.clone()),
         })
     }
 }

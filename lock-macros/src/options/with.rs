@@ -36,7 +36,10 @@ pub(super) fn parse_into(values: &mut Vec<NamedValue>, input: ParseStream) -> Re
         inside.parse::<Token![=]>().map_err(malformed)?;
         let value = inside.parse().map_err(malformed)?;
         end_value(&name, &inside)?;
-        if values.iter().any(|it| it.name.unraw() == name.unraw()) {
+        if values
+            .iter()
+            .any(|earlier| earlier.name.unraw() == name.unraw())
+        {
             let message = format!("`{name}` is given twice; rename or remove one");
             return Err(Error::new(name.span(), message));
         }

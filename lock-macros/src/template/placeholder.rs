@@ -42,9 +42,10 @@ impl Placeholder {
             _ => (rest, None),
         };
         let Some(value) = Value::parse(value) else {
-            return Err(match inside.replace("()", "").contains('(') {
-                true => Mistake::Arguments(inside.to_owned()),
-                false => Mistake::NotAPath(inside.to_owned()),
+            return Err(if inside.replace("()", "").contains('(') {
+                Mistake::Arguments(inside.to_owned())
+            } else {
+                Mistake::NotAPath(inside.to_owned())
             });
         };
         match format {
@@ -67,7 +68,11 @@ impl Value {
             _ => identifier(text).filter(|name| name != "_"),
         };
         Some(Self {
-            path: (segments.iter().enumerate().map(segment)).collect::<Option<_>>()?,
+            path: segments
+                .iter()
+                .enumerate()
+                .map(segment)
+                .collect::<Option<_>>()?,
             steps: parts.map(Step::parse).collect::<Option<_>>()?,
         })
     }
@@ -109,7 +114,8 @@ fn identifier(text: &str) -> Option<String> {
     // The compiler's lexer reports stray quotes and brackets by itself, so it must not see them.
     let is_word = name.chars().all(|c| c == '_' || c.is_alphanumeric())
         && !name.starts_with(char::is_numeric);
-    (is_word && Ident::parse_any.parse_str(name).is_ok()).then(|| name.to_owned())
+    let is_name = is_word && Ident::parse_any.parse_str(name).is_ok();
+    is_name.then(|| name.to_owned())
 }
 
 impl fmt::Display for Placeholder {

@@ -154,8 +154,8 @@ impl ClientBuilder {
     ///
     /// # Cancel safety
     ///
-    /// Once polled, the attempt goes on in the background for the `timeout` at most, even if this
-    /// future is dropped. A client that it makes is then dropped, which closes its connections.
+    /// Once polled, the attempt goes on in the background even if this future is dropped. A client
+    /// that it makes is then dropped, which closes its connections.
     pub async fn connect(self) -> Result<LockClient, LockError> {
         let (connector, checked) = self.check()?;
         background::run_on(&checked.runtime.clone(), async move {

@@ -160,7 +160,7 @@ impl LockHandle {
     ///
     /// # Cancel safety
     ///
-    /// Once polled, the renewal goes on even if this future is dropped. The lock stays held.
+    /// If this future is dropped, the lock stays held, and a renewal that it has begun goes on.
     pub async fn refresh(&self) -> Result<(), LockError> {
         self.check()?;
         let refresh = |hold| self.scope.engine.refresh(hold, RefreshKind::Renew);

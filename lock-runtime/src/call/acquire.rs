@@ -94,9 +94,10 @@ impl Call<'_> {
                     held: stack::keys_held(self.engine) as u32,
                     to_come: 0,
                 },
-                start: match is_timed_list {
-                    true => Start::AtLastGrant,
-                    false => Start::AtGrant,
+                start: if is_timed_list {
+                    Start::AtLastGrant
+                } else {
+                    Start::AtGrant
                 },
                 template: self.template,
             },

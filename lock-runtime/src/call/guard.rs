@@ -67,8 +67,8 @@ impl CallGuard {
     ) -> Option<impl Future<Output = Result<(), LockError>> + Send + use<>> {
         let receipts = self.keys.into_iter().filter_map(KeyGuard::release);
         let receipts: SmallVec<[_; 1]> = receipts.collect();
-        let span = self.span;
-        (!receipts.is_empty()).then_some(async move {
+        let (span, must_wait) = (self.span, !receipts.is_empty());
+        must_wait.then_some(async move {
             let _open = span;
             let mut outcome = Ok(());
             for receipt in receipts {

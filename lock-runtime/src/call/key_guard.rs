@@ -61,9 +61,10 @@ impl KeyGuard {
     }
 
     fn mode(&self) -> Mode {
-        match self.is_downgraded.load(Ordering::Acquire) {
-            true => Mode::Shared,
-            false => self.asked,
+        if self.is_downgraded.load(Ordering::Acquire) {
+            Mode::Shared
+        } else {
+            self.asked
         }
     }
 

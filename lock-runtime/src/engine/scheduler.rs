@@ -93,3 +93,45 @@ impl Scheduler {
         earliest(state.next_timer_or_renewal(), exchange)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::contract::{Abilities, Priority};
+    use crate::engine::replies::Replies;
+    use crate::engine::{Settings, Start, Terms, Wait};
+    use crate::simulation::USUAL;
+
+    #[test]
+    fn the_driver_takes_no_exchange_until_a_caller_has_started_its_own() {
+        let abilities = Abilities {
+            inline: true,
+            ..USUAL.abilities
+        };
+        let mut state = State::new(Settings::new(abilities, USUAL.timeout));
+        let (mut scheduler, mut replies) = (Scheduler::default(), Replies::default());
+        let wait = Wait {
+            since: Moment::START,
+            until: None,
+            priority: Priority::default(),
+            start: Start::AtGrant,
+            template: "",
+        };
+        let mut call = |state: &mut State, key| {
+            let key = Key::new(key).unwrap();
+            state.enqueue(replies.next_caller(), &key, &Terms::default(), wait);
+        };
+        scheduler.tick(&mut state, None);
+        call(&mut state, "a");
+        assert!(scheduler.take_for_caller(&mut state).is_some());
+
+        call(&mut state, "b");
+        assert!(scheduler.take_for_caller(&mut state).is_none());
+        assert!(scheduler.tick(&mut state, None).0.exchanges[0].is_none());
+        assert!(!scheduler.rouses_driver(&state));
+
+        scheduler.caller_has_sent();
+        assert!(scheduler.rouses_driver(&state));
+        assert!(scheduler.tick(&mut state, None).0.exchanges[0].is_some());
+    }
+}

@@ -62,9 +62,10 @@ pub(crate) fn hold_ended(labels: Labels, held: impl FnOnce() -> Duration) {
     let ended = Measurement::HoldEnded(labels, held());
     // This is the background thread if it has dropped an unpolled nested call, which was the last to
     // keep the hold. That thread must not call the recorder.
-    match mute::is_this_thread_muted() {
-        true => QUEUED.get().add(|queued| queued.others.push(ended)),
-        false => Measurements::deliver(ended),
+    if mute::is_this_thread_muted() {
+        QUEUED.get().add(|queued| queued.others.push(ended))
+    } else {
+        Measurements::deliver(ended)
     }
 }
 

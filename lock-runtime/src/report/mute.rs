@@ -31,9 +31,10 @@ pub(crate) fn mute_this_thread() {
 /// Runs a piece of the background thread's work on another, with the same silence.
 pub(crate) fn muted(work: impl FnOnce()) {
     static SILENT: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Silence));
-    match has_subscriber() {
-        true => dispatcher::with_default(&SILENT, work),
-        false => work(),
+    if has_subscriber() {
+        dispatcher::with_default(&SILENT, work)
+    } else {
+        work()
     }
 }
 

@@ -146,7 +146,9 @@ impl Caller {
                 .get()
                 .map_or("a leader", |_| "a second term"));
             let lease = self.world.server.lease(key);
-            let stored = lease.as_ref().map(|it| (it.fencing_token(), it.value()));
+            let stored = lease
+                .as_ref()
+                .map(|lock| (lock.fencing_token(), lock.value()));
             let is_stored = stored == Some((Some(term.fencing_token()), Some(&value)));
             require(
                 Rule::Leased,
@@ -243,9 +245,8 @@ impl Caller {
                     panic::resume_unwind(Box::new(Planned));
                 }
                 Action::Join(plans) => {
-                    let call =
-                        |(n, it): (_, &CallPlan)| self.child(plan, index, n).call(it.clone());
-                    join_all(plans.iter().enumerate().map(call)).await;
+                    let call = |(n, nested)| self.child(plan, index, n).call(nested);
+                    join_all(plans.iter().cloned().enumerate().map(call)).await;
                 }
                 Action::Spawn(spawned) => {
                     let mut child = self.child(plan, index, 0);
@@ -307,7 +308,10 @@ impl Caller {
                     "started, yet failed",
                 );
                 let waited = plan.wait.is_some_and(|wait| now >= since + wait);
-                let limited = plan.terms.retry.is_some_and(|it| it.is_spent_by(u32::MAX));
+                let limited = plan
+                    .terms
+                    .retry
+                    .is_some_and(|retry| retry.is_spent_by(u32::MAX));
                 let patience = self.world.server.setup.unavailable_after;
                 let cut_short = error.kind() == ErrorKind::Unavailable
                     && patience.is_some_and(|limit| now >= since + limit);

@@ -163,7 +163,8 @@ fn one_grant_serves_up_to_512_callers_of_a_long_queue() {
     play(USUAL, async |world| {
         let call = |_| tokio::spawn(world.clients[0].lock("a").run(async { elapsed() }));
         let entered = join_all((0..2000).map(call)).await;
-        let mut entered = Vec::from_iter(entered.into_iter().map(|it| it.unwrap().unwrap()));
+        let entered = entered.into_iter().map(|task| task.unwrap().unwrap());
+        let mut entered: Vec<_> = entered.collect();
         // Only a round trip takes time, so the callers of one grant enter at the same moment.
         entered.sort();
         let served = entered.chunk_by(Duration::eq).map(<[_]>::len);
@@ -177,7 +178,7 @@ fn a_long_queue_whose_options_differ_draws_no_more_tokens_than_a_short_one() {
         let request = |n: u64| world.clients[0].lock("a").ttl(ms(10_000 + n));
         let token = async |request: crate::LockRequest| request.await.unwrap().fencing_token();
         let tokens = join_all((0..600).map(|n| tokio::spawn(token(request(n))))).await;
-        let mut tokens = Vec::from_iter(tokens.into_iter().map(Result::unwrap));
+        let mut tokens: Vec<_> = tokens.into_iter().map(Result::unwrap).collect();
         tokens.sort();
         let steps = tokens.windows(2).map(|pair| pair[1] - pair[0]);
         assert_eq!(steps.max(), Some(128));

@@ -241,7 +241,8 @@ impl Store for Arc<FaultyStore> {
     async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
         self.check_batch(releases.len().max(acquires.len()));
         // All go out before any is awaited, so that they keep their order.
-        let freed: Vec<_> = (releases.iter())
+        let freed: Vec<_> = releases
+            .iter()
             .map(|request| {
                 let owner = request.owner;
                 self.ledger().given_up(self.client, owner, "released");
@@ -254,7 +255,8 @@ impl Store for Arc<FaultyStore> {
                 }
             })
             .collect();
-        let acquired: Vec<_> = (acquires.iter())
+        let acquired: Vec<_> = acquires
+            .iter()
             .map(|request| {
                 let in_flight = self.in_flight(Verb::Acquire, request.owner, Some(request.lease));
                 if !request.queue {

@@ -99,9 +99,10 @@ struct GrantRecord {
 
 impl GrantRecord {
     fn mode(&self) -> Mode {
-        match self.is_downgraded {
-            true => Mode::Shared,
-            false => self.asked,
+        if self.is_downgraded {
+            Mode::Shared
+        } else {
+            self.asked
         }
     }
 }
@@ -161,13 +162,14 @@ impl Ledger {
     }
 
     pub(super) fn downgraded(&mut self, token: u64) {
-        (self.grants.entry(token)).and_modify(|grant| grant.is_downgraded = true);
+        let grant = self.grants.entry(token);
+        grant.and_modify(|grant| grant.is_downgraded = true);
     }
 
     /// The store is about to release these leases by force, and will not tell their holders.
     pub(super) fn forcing_silently(&mut self, key: &str, lease: Option<LockInfo>) {
         let holders = lease.iter().flat_map(LockInfo::holders);
-        for (token, left) in holders.filter_map(|it| it.token.zip(it.lease_left)) {
+        for (token, left) in holders.filter_map(|holder| holder.token.zip(holder.lease_left)) {
             let (client, ends) = (grant_of(&self.grants, token).client, time::now() + left);
             let until = self.key(key).unaware_until.entry(client).or_insert(ends);
             *until = ends.max(*until);
@@ -178,12 +180,10 @@ impl Ledger {
         let record = self.key(key);
         record.forced = true;
         record.kept.clear();
-        for token in lease
-            .iter()
-            .flat_map(LockInfo::holders)
-            .filter_map(|it| it.token)
-        {
-            self.grants.entry(token).and_modify(|it| it.ousted = true);
+        let holders = lease.iter().flat_map(LockInfo::holders);
+        for token in holders.filter_map(|holder| holder.token) {
+            let grant = self.grants.entry(token);
+            grant.and_modify(|grant| grant.ousted = true);
         }
     }
 
@@ -268,7 +268,7 @@ impl Ledger {
             let free_since = claim.since.max(record.leased_until).max(calm_from);
             let unaware_until = record.unaware_until.get(&claim.client);
             let idle =
-                time::now().since(unaware_until.map_or(free_since, |it| free_since.max(*it)));
+                time::now().since(unaware_until.map_or(free_since, |until| free_since.max(*until)));
             require(
                 Rule::Progress,
                 idle <= limit,
@@ -297,11 +297,12 @@ impl Ledger {
                 let kept = record
                     .kept
                     .keys()
-                    .map(|it| grant_of(&self.grants, *it).mode());
+                    .map(|token| grant_of(&self.grants, *token).mode());
                 let fits = kept.fold(Load::of(grant.mode()), Load::with).fits();
                 let otherwise = format_args!("call {path:?} entered {key} within a `min_hold`");
                 require(Rule::MinHold, fits, otherwise);
-                (record.kept).insert(token, grant.made + claim.min_hold.unwrap_or_default());
+                let kept_until = grant.made + claim.min_hold.unwrap_or_default();
+                record.kept.insert(token, kept_until);
             }
         }
         if token > grant.tokens.start {
@@ -324,7 +325,7 @@ impl Ledger {
         let mut holders = lease.iter().flat_map(LockInfo::holders);
         require(
             Rule::Leased,
-            grant.ousted || holders.any(|it| it.token == Some(grant.tokens.start)),
+            grant.ousted || holders.any(|holder| holder.token == Some(grant.tokens.start)),
             format_args!("a body ran on {key} with token {token}, which has no lease"),
         );
     }
@@ -407,9 +408,10 @@ impl KeyRecord {
     /// earlier exclusive holders.
     fn check_new_token(&mut self, path: &Path, token: u64, grants: &BTreeMap<u64, GrantRecord>) {
         let is_exclusive = grant_of(grants, token).asked.is_exclusive();
-        let latest = match is_exclusive {
-            true => self.entered.keys().next_back().copied().unwrap_or(0),
-            false => self.latest_exclusive,
+        let latest = if is_exclusive {
+            self.entered.keys().next_back().copied().unwrap_or(0)
+        } else {
+            self.latest_exclusive
         };
         let otherwise = format_args!("call {path:?} got token {token}, after {latest}");
         require(Rule::TokensRise, token > latest, otherwise);
@@ -424,9 +426,10 @@ impl KeyRecord {
         let conflicts = |(_, other): &&(_, Claim)| !Load::of(claim.mode).with(other.mode).fits();
         for (earlier, other) in self.served.iter().filter(conflicts) {
             saw("fair calls in turn");
-            let came_later = match other.client == claim.client {
-                true => *earlier > number,
-                false => other.since > claim.since + TRANSIT,
+            let came_later = if other.client == claim.client {
+                *earlier > number
+            } else {
+                other.since > claim.since + TRANSIT
             };
             require(
                 Rule::FairOrder,

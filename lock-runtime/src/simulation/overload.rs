@@ -94,7 +94,7 @@ fn refreshes_that_trickle_in_share_batches_which_name_no_owner_twice() {
         try_join_all(refreshes).await.unwrap();
         let batches = world.stores[0].renewed.lock();
         assert!(batches.len() < 25, "{batches:?}");
-        assert!(batches.iter().all(|it| it.is_sorted_by(|a, b| a < b)));
+        assert!(batches.iter().all(|batch| batch.is_sorted_by(|a, b| a < b)));
     });
 }
 
@@ -143,7 +143,7 @@ fn fair_callers_keep_their_order_on_a_slow_store_that_reorders_requests() {
         sleep(ms(50)).await;
         drop(guard);
         world.join().await;
-        assert_eq!(*order.lock(), Vec::from_iter(0..=100));
+        assert_eq!(*order.lock(), (0..=100).collect::<Vec<_>>());
     });
 }
 

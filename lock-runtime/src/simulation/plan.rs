@@ -182,7 +182,8 @@ impl CallPlan {
 
     pub(super) fn request(&self, client: &LockClient) -> LockRequest {
         let terms = &self.terms;
-        let mut request = (client.lock_all(&self.keys))
+        let mut request = client
+            .lock_all(&self.keys)
             .ttl(terms.ttl)
             .watchdog(terms.watchdog)
             .fair(terms.fair)

@@ -221,7 +221,8 @@ fn a_seed_gives_the_same_history_twice() {
     for (seed, first) in (0..).zip(&histories) {
         assert_eq!(*first, history(seed), "seed {seed}");
     }
-    assert_eq!(BTreeSet::from_iter(&histories).len(), histories.len());
+    let distinct: BTreeSet<_> = histories.iter().collect();
+    assert_eq!(distinct.len(), histories.len());
 }
 
 fn is_caught(flaw: Flaw, rule: Rule) -> bool {

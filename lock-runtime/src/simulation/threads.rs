@@ -34,7 +34,8 @@ fn callers_on_many_threads_take_turns_and_leave_nothing() {
     };
     let background = background::runtime().unwrap();
     let engines = [(); 2].map(|()| background.block_on(connect()));
-    let clients = (engines.clone()).map(|it| LockClient::new(it, url.clone(), None));
+    let client = |engine| LockClient::new(engine, url.clone(), None);
+    let clients = engines.clone().map(client);
 
     let last_tokens = [AtomicU64::new(0), AtomicU64::new(0)];
     thread::scope(|threads| {

@@ -20,7 +20,8 @@ impl ZooKeeper {
         let (hosts, open) = (self.hosts(), Acls::anyone_all());
         let make = || async {
             let client = Client::connect(&hosts).await?;
-            (client.mkdir(CHROOT, &CreateMode::Persistent.with_acls(open))).await
+            let options = CreateMode::Persistent.with_acls(open);
+            client.mkdir(CHROOT, &options).await
         };
         wait::until("the chroot to be made", || block_on(make()).is_ok());
         self

@@ -90,7 +90,8 @@ impl Outage {
             .await;
             sample();
         }
-        let latest_failure = (callers.join_all().await.into_iter()).fold(latest_failure, Ord::max);
+        let failures = callers.join_all().await;
+        let latest_failure = failures.into_iter().fold(latest_failure, Ord::max);
         assert!(!patient.is_finished(), "a call ended before its wait");
 
         deployment.servers().into_iter().for_each(Server::resume);

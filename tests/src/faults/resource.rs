@@ -56,9 +56,10 @@ impl Sets {
     /// The manual's rule of two marks. A writer's read raises them too, or an old writer's write could
     /// land between the new one's read and its write.
     fn admits(&mut self, token: u64, is_writer: bool) -> bool {
-        let mark = match is_writer {
-            true => self.highest_token,
-            false => self.highest_of_a_writer,
+        let mark = if is_writer {
+            self.highest_token
+        } else {
+            self.highest_of_a_writer
         };
         if token < mark {
             return false;
@@ -216,7 +217,9 @@ impl Connection {
 
     pub(super) fn ask(&self, request: &Request) -> Reading {
         let mut reply = String::new();
-        ((&self.0).write_all(line(request).as_bytes()))
+        let mut socket = &self.0;
+        socket
+            .write_all(line(request).as_bytes())
             .and_then(|()| BufReader::new(&self.0).read_line(&mut reply))
             .expect("ask the resource");
         serde_json::from_str(&reply).expect("read the resource's reply")

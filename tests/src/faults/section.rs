@@ -251,9 +251,12 @@ impl<'a> Inside<'a> {
     fn still_holds(&self) -> bool {
         let before = Stamp::now();
         let holds = self.lock.check().is_ok();
-        self.note(|section| match holds {
-            true => section.vouched = before,
-            false => section.saw_loss = true,
+        self.note(|section| {
+            if holds {
+                section.vouched = before
+            } else {
+                section.saw_loss = true
+            }
         });
         holds
     }

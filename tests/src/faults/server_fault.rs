@@ -56,9 +56,10 @@ impl ServerFault {
 
     /// Starts servers that can suffer these faults, and that clients reach by a plain URL.
     pub fn deploy(form: Form, faults: &[Self]) -> Deployment {
-        let policy = match faults.contains(&Self::Eviction) {
-            true => "maxmemory-policy volatile-lru",
-            false => "maxmemory-policy noeviction",
+        let policy = if faults.contains(&Self::Eviction) {
+            "maxmemory-policy volatile-lru"
+        } else {
+            "maxmemory-policy noeviction"
         };
         Deployment::start_with(form, &[Redis::PERSISTENT, policy]).with_restart_delay()
     }

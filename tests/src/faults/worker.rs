@@ -98,7 +98,8 @@ pub(super) enum Record {
 
 impl Orders {
     pub(super) fn path(&self, record: Record) -> PathBuf {
-        (self.folder).join(format!("{}.{}.{record:?}", self.worker, self.life))
+        let name = format!("{}.{}.{record:?}", self.worker, self.life);
+        self.folder.join(name)
     }
 
     /// The last state of each call in this life.
@@ -223,9 +224,10 @@ impl Worker {
             (2, 7) if form.has_limit() => permit(3, 2),
             _ => Part::Writer,
         };
-        let longest_nap = match part.writes() {
-            true => self.orders.role.longest_nap(),
-            false => LONGEST_READ,
+        let longest_nap = if part.writes() {
+            self.orders.role.longest_nap()
+        } else {
+            LONGEST_READ
         };
         Script {
             key,

@@ -127,7 +127,9 @@ pub fn run(orders: &str) -> ! {
 
 /// Ends when the store has confirmed a renewal, or the lock is lost.
 async fn renew(guard: &LockGuard) {
-    while (guard.refresh().await).is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+    while let Err(error) = guard.refresh().await
+        && error.kind() == ErrorKind::Unavailable
+    {
         sleep(Duration::from_millis(100)).await;
     }
 }
@@ -206,7 +208,7 @@ impl Caller {
 
     fn close_account(&self, lost: usize) -> Account {
         let mut account = self.account.lock();
-        let last = |grants: &Vec<Stamp>| Vec::from_iter(grants.last().copied());
+        let last = |grants: &Vec<Stamp>| grants.last().copied().into_iter().collect::<Vec<_>>();
         let next = Account {
             grants: account.grants.each_ref().map(last),
             ..Account::default()

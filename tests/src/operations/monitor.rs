@@ -69,7 +69,7 @@ impl Monitor {
         let mut readings = self.readings.lock();
         let next = Readings {
             samples: Vec::new(),
-            writes: Vec::from_iter(readings.writes.last().copied()),
+            writes: readings.writes.last().copied().into_iter().collect(),
         };
         std::mem::replace(&mut *readings, next)
     }

@@ -103,7 +103,8 @@ Resumed after the store | Memory: steady, peak | Connections: peak, limit | Viol
             requirement: CleanHistory,
             evidence: violation.to_string(),
         });
-        (self.steps.iter().flat_map(of_step).chain(violations)).collect()
+        let of_steps = self.steps.iter().flat_map(of_step);
+        of_steps.chain(violations).collect()
     }
 }
 
@@ -188,7 +189,10 @@ mod tests {
             violations: Vec::new(),
         };
         let shortfalls = report.shortfalls();
-        shortfalls.iter().map(|it| it.requirement).collect()
+        shortfalls
+            .iter()
+            .map(|shortfall| shortfall.requirement)
+            .collect()
     }
 
     #[test]

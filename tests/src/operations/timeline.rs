@@ -19,7 +19,8 @@ pub(super) fn longest_lag(grants: &[Stamp], writes: &[Stamp]) -> Duration {
     let spans = writes.chunk_by(|&earlier, &later| later - earlier <= AWAY);
     let lags = spans.flat_map(|span| {
         let (back, gone) = (span[0], span[span.len() - 1]);
-        (grants.windows(2)).map(move |gap| gap[1].min(gone) - gap[0].max(back))
+        let gaps = grants.windows(2);
+        gaps.map(move |gap| gap[1].min(gone) - gap[0].max(back))
     });
     lags.max().unwrap_or_default()
 }

@@ -39,9 +39,10 @@ impl Proxy {
     /// Starts a proxy for several servers. Redis Sentinel and Cluster tell clients where to
     /// connect: with `redirect`, the addresses in their replies are changed to the proxy's.
     pub fn start_many(servers: &[u16], redirect: bool) -> Self {
-        let role = match redirect {
-            true => Role::Redirecting,
-            false => Role::Plain,
+        let role = if redirect {
+            Role::Redirecting
+        } else {
+            Role::Plain
         };
         Self::start_as(role, servers)
     }

@@ -93,9 +93,10 @@ impl MySql {
 
     /// Makes this server a replica, which replays the binary log of `source` from its start.
     pub fn follow(&self, source: &Self) {
-        let (change, word) = match self.is_mariadb {
-            true => ("MASTER", "MASTER"),
-            false => ("REPLICATION SOURCE", "SOURCE"),
+        let (change, word) = if self.is_mariadb {
+            ("MASTER", "MASTER")
+        } else {
+            ("REPLICATION SOURCE", "SOURCE")
         };
         let port = source.port();
         let follow = format!(

@@ -33,17 +33,14 @@ impl RedisCluster {
         let nodes = Redis::start_many_as(Mode::ClusterNode, shards * (replicas + 1), &settings);
 
         for (shard, node) in nodes[..shards].iter().enumerate() {
-            let slots = Vec::from_iter(SLOTS * shard / shards..SLOTS * (shard + 1) / shards);
+            let slots: Vec<_> = (SLOTS * shard / shards..SLOTS * (shard + 1) / shards).collect();
             let assign = redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).take();
             assign.exec(&mut node.connection()).expect("assign slots");
             node.command::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(shard + 1).to_string()]);
         }
         // Introducing every pair is much quicker than gossip.
         for (index, node) in nodes.iter().enumerate() {
-            let (port, bus) = (
-                node.port().to_string(),
-                (node.port() + BUS_OFFSET).to_string(),
-            );
+            let [port, bus] = [node.port(), node.port() + BUS_OFFSET].map(|port| port.to_string());
             for other in &nodes[..index] {
                 other.command::<()>(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus]);
             }

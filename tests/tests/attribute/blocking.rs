@@ -114,7 +114,7 @@ fn the_other_options_and_templates_apply() {
     }
     let client = block_on(new_store());
     let _rival = block_on(client.lock("sku:3")).unwrap();
-    let is_locked = |skus: &mut [u8]| first(&client, skus).unwrap().map(|it| it.0);
+    let is_locked = |skus: &mut [u8]| first(&client, skus).unwrap().map(|found| found.0);
     assert_eq!(is_locked(&mut [1, 2]), Some(true));
     assert_eq!(is_locked(&mut []), Some(false));
     assert_eq!(is_locked(&mut [2, 3]), None);
@@ -180,7 +180,9 @@ fn a_job_stolen_in_a_locked_body_does_not_inherit_an_outer_handle() {
     on_rayon(|client| {
         let steal_under = |key| client.lock(key).run_blocking(|| stolen_attempt(client));
         let body = || current().unwrap().enter(|| ["k", "other"].map(steal_under));
-        let outcomes = hold(client, body).unwrap().map(|it| failure(it.unwrap()));
+        let outcomes = hold(client, body)
+            .unwrap()
+            .map(|outcome| failure(outcome.unwrap()));
         assert_eq!(outcomes, [Some(ErrorKind::Deadlock); 2]);
     });
 }

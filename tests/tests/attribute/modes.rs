@@ -28,7 +28,10 @@ async fn one_of_two<T>(body: impl Future<Output = T>) -> Locked<T> {
 /// The limit and the weight of each holder of `k`.
 async fn holders(client: &LockClient) -> Vec<(Option<u32>, u32)> {
     let info = client.inspect("k").await.unwrap().unwrap();
-    Vec::from_iter(info.holders().iter().map(|it| (it.limit(), it.weight())))
+    let holders = info.holders().iter();
+    holders
+        .map(|holder| (holder.limit(), holder.weight()))
+        .collect()
 }
 
 #[tokio::test]

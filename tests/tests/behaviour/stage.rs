@@ -119,7 +119,8 @@ impl Stage {
         for _ in 0..ROUND_TRIPS {
             let refused = async |key: String| {
                 let outcome = failure(client.try_lock(&key).run(async {}).await);
-                (outcome == Some(ErrorKind::Busy)).then_some(key)
+                let is_busy = outcome == Some(ErrorKind::Busy);
+                is_busy.then_some(key)
             };
             let outcomes = futures_util::future::join_all(keys.into_iter().map(refused)).await;
             keys = outcomes.into_iter().flatten().collect();

@@ -9,7 +9,8 @@ use crate::{connect, journal};
 async fn an_outage_is_one_warning_and_a_line_when_it_ends() {
     // The other tests have plain Redis, so the store's name tells these lines from theirs.
     let nodes = Redis::start_many(3, &[]);
-    let hosts: Vec<_> = (nodes.iter().map(|it| format!("127.0.0.1:{}", it.port()))).collect();
+    let ports = nodes.iter().map(|node| node.port());
+    let hosts: Vec<_> = ports.map(|port| format!("127.0.0.1:{port}")).collect();
     let client = connect(format!("redlock://{}", hosts.join(",")))
         .await
         .unwrap();

@@ -30,9 +30,10 @@ async fn old_writer_queues(fleet: &Fleet, key: &str, onlooker: &mut Peer) -> Pee
     let mut writer = fleet.peer(Released).await;
     writer.assert_kept_out(key, Mode::Plain).await;
     writer.request(key, Mode::Plain);
-    match fleet.facts.shows_waiters {
-        true => onlooker.await_waiters(key, 1).await,
-        false => writer.assert_waits_for(MOMENT).await,
+    if fleet.facts.shows_waiters {
+        onlooker.await_waiters(key, 1).await
+    } else {
+        writer.assert_waits_for(MOMENT).await
     }
     writer
 }

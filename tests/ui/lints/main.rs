@@ -11,10 +11,11 @@ const CLIPPY_GROUPS: [&str; 5] = ["all", "pedantic", "nursery", "restriction", "
 
 fn output_of(command: &mut Command) -> (String, String) {
     let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     let errors: Vec<_> = stderr
         .lines()
-        .filter(|it| !it.contains("warning: "))
+        .filter(|line| !line.contains("warning: "))
         .collect();
     assert!(output.status.success(), "{errors:#?}");
     (stdout, stderr)
@@ -27,7 +28,8 @@ fn every_lint() -> Vec<String> {
         let mut words = line.split_whitespace();
         words.next().filter(|_| words.next() == Some("allow"))
     });
-    let flags: Vec<_> = (of_rustc.map(|lint| format!("-W{lint}")))
+    let flags: Vec<_> = of_rustc
+        .map(|lint| format!("-W{lint}"))
         .chain(CLIPPY_GROUPS.map(|group| format!("-Wclippy::{group}")))
         .collect();
     assert!(flags.contains(&"-Wunused-results".to_owned()), "{help}");
@@ -82,9 +84,9 @@ fn the_attribute_adds_no_diagnostic() {
     let lints = every_lint();
     for edition in ["2021", "2024"] {
         let package = package("corpus", edition, CORPUS);
-        let [plain, locked] = ["", "locked"].map(|it| diagnostics(&package, it, &lints));
+        let [plain, locked] = ["", "locked"].map(|feature| diagnostics(&package, feature, &lints));
         for proof in ["missing documentation for a function", "missing `return`"] {
-            let is_on = plain.iter().any(|it| it.contains(proof));
+            let is_on = plain.iter().any(|line| line.contains(proof));
             assert!(is_on, "the lints are not on: {plain:#?}");
         }
         let added: Vec<_> = locked.difference(&plain).collect();
@@ -96,7 +98,8 @@ fn the_attribute_adds_no_diagnostic() {
 #[test]
 fn a_suspect_key_stays_a_warning_where_warnings_are_denied() {
     let package = package("suspect_keys", "2024", include_str!("suspect_keys.rs"));
-    let warnings = Vec::from_iter(diagnostics(&package, "", &["-Dwarnings".to_owned()]));
+    let warnings = diagnostics(&package, "", &["-Dwarnings".to_owned()]);
+    let warnings: Vec<_> = warnings.into_iter().collect();
     let is_ours = |warning: &str| warning.contains("`#id` is plain text in a key");
     assert!(
         matches!(&*warnings, [only] if is_ours(only)),

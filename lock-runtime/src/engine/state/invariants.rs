@@ -155,8 +155,8 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
             "placed waiters ask, and of the rest the first"
         );
     }
-    let mut in_the_way = state.in_the_way.iter();
-    let is_in_the_way = in_the_way.any(|(_, passed_by)| *passed_by < queue.ready.first());
+    let first = queue.ready.first();
+    let is_in_the_way = state.in_the_way.values().any(|last| *last < first);
     let is_blocked = is_in_the_way || !queue.entering.is_empty() || state.forces > 0;
     invariant!(
         is_blocked || queue.ready.is_empty(),

@@ -152,10 +152,7 @@ impl KeyState {
         }
         while self.forces == 0
             && let Some(caller) = queue.ready.first()
-            && self
-                .in_the_way
-                .iter()
-                .all(|(_, last)| Some(caller) <= *last)
+            && self.in_the_way.values().all(|last| Some(caller) <= *last)
         {
             let is_together =
                 !agenda.settings.abilities.ordered && queue.may_enter_together(caller, agenda.now);
@@ -184,8 +181,8 @@ impl KeyState {
         if let Some(limit) = agenda.settings.unavailable_after {
             let oldest = queue.owners.first();
             let step = oldest.map(|owner| self.owners.acquisition(owner).step);
-            // A refusal is not enough. If the last oldest owner left unanswered, the one that is oldest
-            // now may have been refused long ago, before the store went silent.
+            // A refusal alone is not enough. Suppose the oldest owner leaves with no answer: the next
+            // one may have had its refusal before the store went silent.
             let is_answered =
                 matches!(step, Some(Step::Refused { .. })) && queue.unanswered_since.is_none();
             let needs_answer = !is_held && !is_answered;
@@ -207,11 +204,12 @@ impl KeyState {
             },
             Stage::Delaying(delay) if agenda.now < delay.until => self.renew(owner, agenda),
             Stage::Delaying(delay) => self.begin_release(owner, delay.release(agenda), agenda),
-            Stage::Releasing(_) => self
-                .owners
-                .change_release(owner, agenda, |release, agenda| {
-                    release.timer_fired(&self.key, owner, agenda);
-                }),
+            Stage::Releasing(_) => {
+                let (owners, key) = (&mut self.owners, &self.key);
+                owners.change_release(owner, agenda, |release, agenda| {
+                    release.timer_fired(key, owner, agenda);
+                });
+            }
         }
     }
 
@@ -256,9 +254,10 @@ impl KeyState {
     }
 
     fn give_up(&mut self, caller: CallerId, agenda: &mut Agenda) {
-        let refusal = match self.keeps_out(caller) {
-            true => Refusal::HeldHere,
-            false => self.queue().refusal(caller, agenda),
+        let refusal = if self.keeps_out(caller) {
+            Refusal::HeldHere
+        } else {
+            self.queue().refusal(caller, agenda)
         };
         self.refuse(caller, refusal, agenda);
     }
@@ -323,9 +322,10 @@ impl KeyState {
             queue: !wait.is_over(agenda.now) || may_have_left,
             priority: wait.priority,
         };
-        let step = match request.queue {
-            true => Step::Sent { woken: false },
-            false => Step::SentOnce,
+        let step = if request.queue {
+            Step::Sent { woken: false }
+        } else {
+            Step::SentOnce
         };
         let owners = &mut self.owners;
         owners.change_acquisition(owner, agenda, |acquisition, _| acquisition.step = step);
@@ -685,20 +685,17 @@ impl KeyState {
 
     /// The request of an owner whose release is in the outbox.
     pub(super) fn poll_release(&mut self, owner: Owner, agenda: &mut Agenda) -> Release {
-        self.owners
-            .change_release(owner, agenda, |release, agenda| {
-                release.request(&self.key, owner, agenda.now)
-            })
+        let (owners, key, now) = (&mut self.owners, &self.key, agenda.now);
+        owners.change_release(owner, agenda, |release, _| release.request(key, owner, now))
     }
 
     fn release_answered(&mut self, answer: Answer<'_, Release>, agenda: &mut Agenda) {
         let owner = answer.request.owner;
         self.in_the_way.remove(owner);
-        let outcome = self
-            .owners
-            .change_release(owner, agenda, |release, agenda| {
-                release.answered(&self.key, answer.outcome, agenda)
-            });
+        let owners = &mut self.owners;
+        let outcome = owners.change_release(owner, agenda, |release, agenda| {
+            release.answered(&self.key, answer.outcome, agenda)
+        });
         match outcome {
             ReleaseOutcome::Retry => {}
             ReleaseOutcome::GiveUp => self.forget(owner, agenda),

@@ -13,7 +13,8 @@ use crate::engine::id_map::is_oversized;
 use crate::key::Key;
 
 /// A state never moves, since timers and owners name it by its index. A new one takes the lowest free
-/// index, so after a burst the end of the table empties, and its memory can be given back.
+/// index, so after a burst the end of the table empties, and its memory can be given back. A key that
+/// was taken during the burst keeps the slots before its own for as long as it is in use.
 #[derive(Default)]
 pub(super) struct KeyTable {
     states: Vec<Option<KeyState>>,

@@ -173,7 +173,7 @@ impl Lease {
     pub(super) fn spare_token(&self, now: Moment) -> Option<u64> {
         let token = self.hold.token + 1;
         let is_covered = self.served() < self.tokens.into();
-        (is_covered && now < self.granted + PASSES_ON_FOR).then_some(token)
+        Some(token).filter(|_| is_covered && now < self.granted + PASSES_ON_FOR)
     }
 
     /// Gives the lease to the next local caller, with no request to the store.
@@ -219,9 +219,10 @@ impl Lease {
             // The line is in order of deadline. Keys whose renewals keep failing have the nearest ones,
             // and would keep all others out. So after a failure, a renewal stands as far back as a
             // healthy one that has just fallen due.
-            let deadline = match self.failures.is_empty() {
-                true => self.deadline,
-                false => now + 2 * self.interval(),
+            let deadline = if self.failures.is_empty() {
+                self.deadline
+            } else {
+                now + 2 * self.interval()
             };
             agenda.outbox.renewals.wait(owner, deadline);
         } else if agenda.outbox.renewals.has_reserve() {

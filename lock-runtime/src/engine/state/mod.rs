@@ -303,10 +303,9 @@ impl State {
     /// The releases, and the acquires of calls, that should go out now.
     pub(super) fn take_exchange(&mut self) -> Option<Exchange> {
         let now = self.agenda.now;
-        self.agenda
-            .outbox
-            .next_exchange()
-            .filter(|due| *due <= now)?;
+        if self.agenda.outbox.next_exchange()? > now {
+            return None;
+        }
         let releases = self.take_releases();
         let exchange = self.exchange_of(releases, Trigger::Call);
         self.agenda.outbox.last_exchange = now;
@@ -371,11 +370,9 @@ impl State {
     pub(super) fn trim(&mut self) {
         self.keys.trim();
         self.agenda.effects.shrink_to(id_map::SPARE_CAPACITY);
-        let directory = &mut self.agenda.directory;
+        let (directory, outbox) = (&mut self.agenda.directory, &mut self.agenda.outbox);
         id_map::trim(&mut directory.keys);
-        self.agenda
-            .outbox
-            .trim(directory.counts.holding, &directory.keys);
+        outbox.trim(directory.counts.holding, &directory.keys);
     }
 
     // The client's end.

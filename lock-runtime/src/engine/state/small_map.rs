@@ -68,6 +68,10 @@ impl<K: Ord + Copy, V> SmallMap<K, V> {
         self.iter().map(|(key, _)| key)
     }
 
+    pub(super) fn values(&self) -> impl Iterator<Item = &V> {
+        self.iter().map(|(_, value)| value)
+    }
+
     pub(super) fn insert(&mut self, key: K, value: V) {
         if let Self::Many(map) = self {
             map.insert(key, value);

@@ -45,7 +45,7 @@ impl Timers {
     /// The earliest timer, if it is due. It stays until its waiter or owner resets it.
     pub(super) fn due(&self, now: Moment) -> Option<Timer> {
         let Reverse((moment, timer)) = self.0.last()?;
-        (*moment <= now).then_some(*timer)
+        Some(*timer).filter(|_| *moment <= now)
     }
 
     #[cfg(test)]

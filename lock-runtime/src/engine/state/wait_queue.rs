@@ -265,9 +265,10 @@ impl WaitQueue {
     /// The next is large only if this one was well used. A store takes a token for a microsecond on its
     /// clock, so many unused tokens would have its counter run ahead of that clock.
     pub(super) fn grant_has_served(&mut self, callers: u64) {
-        self.tokens_to_pass_on = match callers < FEW_TOKENS.into() {
-            true => FEW_TOKENS,
-            false => MANY_TOKENS,
+        self.tokens_to_pass_on = if callers < FEW_TOKENS.into() {
+            FEW_TOKENS
+        } else {
+            MANY_TOKENS
         };
     }
 
@@ -294,8 +295,9 @@ fn first_attempt_ends(until: Moment, agenda: &Agenda) -> Moment {
     // then counts from the end of the wait. If that has passed too, the call's own task was late, and
     // not the store, so this key gets a whole time-out.
     let shared = until.min(agenda.now) + agenda.settings.timeout;
-    match shared < agenda.now {
-        true => agenda.now + agenda.settings.timeout,
-        false => shared,
+    if shared < agenda.now {
+        agenda.now + agenda.settings.timeout
+    } else {
+        shared
     }
 }

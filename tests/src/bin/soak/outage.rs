@@ -10,9 +10,10 @@ const SLACK: f64 = 2.0;
 /// Prints the figures, and says whether memory stayed flat.
 pub async fn run(store: Form, black_hole: bool) -> bool {
     let outage = Outage {
-        symptom: match black_hole {
-            true => Symptom::BlackHoled,
-            false => Symptom::Refusing,
+        symptom: if black_hole {
+            Symptom::BlackHoled
+        } else {
+            Symptom::Refusing
         },
         calls: 100_000,
         callers: 2_000,

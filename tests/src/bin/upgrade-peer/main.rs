@@ -16,9 +16,10 @@ use lock_runtime::{LockClient, LockError, LockGuard, LockInfo, LockRequest, dist
 
 use self::protocol::{Command, Description, Event, Mode, Reply, Version};
 
-const VERSION: Version = match cfg!(released) {
-    true => Version::Released,
-    false => Version::Current,
+const VERSION: Version = if cfg!(released) {
+    Version::Released
+} else {
+    Version::Current
 };
 /// With several callers in one client, the lock also passes between them without a round trip.
 const CONTENDING_TASKS: usize = 3;

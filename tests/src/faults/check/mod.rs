@@ -164,10 +164,12 @@ impl Checker<'_> {
         for newcomer in sections {
             let now = newcomer.1.entered;
             inside.push(newcomer);
-            inside.retain(|(_, it)| now < it.vouched && !self.may_be_granted_twice(it, now));
-            let modes = Vec::from_iter(inside.iter().map(|(call, _)| call.part.mode()));
+            inside.retain(|(_, section)| {
+                now < section.vouched && !self.may_be_granted_twice(section, now)
+            });
+            let modes: Vec<_> = inside.iter().map(|(call, _)| call.part.mode()).collect();
             if !Mode::fit_together(&modes) {
-                let calls = Vec::from_iter(inside.iter().map(|(call, _)| *call));
+                let calls: Vec<_> = inside.iter().map(|(call, _)| *call).collect();
                 self.report(Rule::LimitExceeded, format!("{modes:?}"), &calls);
             }
         }
@@ -177,8 +179,8 @@ impl Checker<'_> {
     fn deadlines(&mut self) {
         let history = self.history;
         for fault in &history.faults {
-            let Some(cut) = (fault.cut_off.as_ref()).filter(|cut| cut.start + LEASE < cut.end)
-            else {
+            let cut_off = fault.cut_off.as_ref();
+            let Some(cut) = cut_off.filter(|cut| cut.start + LEASE < cut.end) else {
                 continue;
             };
             for (call, section) in history.started().filter(|(call, _)| fault.strikes(call)) {
@@ -244,8 +246,8 @@ impl Checker<'_> {
                 fault.span.start <= end && call.called <= fault.span.end + LEASE
             })
         });
-        let lines = (calls.iter().map(|call| format!("\n    {call:?}")))
-            .chain(faults.map(|fault| format!("\n    {fault:?}")));
+        let calls = calls.iter().map(|call| format!("\n    {call:?}"));
+        let lines = calls.chain(faults.map(|fault| format!("\n    {fault:?}")));
         let evidence = format!("{what}{}", lines.collect::<String>());
         self.found.push(Violation { rule, evidence });
     }
@@ -253,5 +255,6 @@ impl Checker<'_> {
 
 /// The last time at which the body is known to have been inside.
 fn last_seen(section: &Section) -> Stamp {
-    (section.left).unwrap_or(section.entered.max(section.vouched))
+    let last_seen = section.entered.max(section.vouched);
+    section.left.unwrap_or(last_seen)
 }

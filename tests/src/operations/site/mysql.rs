@@ -51,7 +51,8 @@ impl MySqlSite {
     /// Waits until the replica has all that the primary has committed by now.
     fn await_replica(&self) {
         let marker = format!("marker_{}", fastrand::u64(..));
-        (self.pair.first).query(&format!("CREATE DATABASE {marker}"));
+        let statement = format!("CREATE DATABASE {marker}");
+        self.pair.first.query(&statement);
         let find = format!("SHOW DATABASES LIKE '{marker}'");
         wait::until("the replica to catch up", || {
             !self.pair.second.query_in("mysql", &find).is_empty()
@@ -106,9 +107,10 @@ impl Site for MySqlSite {
     /// Row mode keeps a quarter of its connections for nested calls. Each loop needs one more, and
     /// the calls that arrive share the last.
     fn most_locks(&self) -> usize {
-        match self.locks_rows() {
-            true => ROW_CONNECTIONS * 3 / 4 - LOOPS - 1,
-            false => usize::MAX,
+        if self.locks_rows() {
+            ROW_CONNECTIONS * 3 / 4 - LOOPS - 1
+        } else {
+            usize::MAX
         }
     }
 

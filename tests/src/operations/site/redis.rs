@@ -30,9 +30,10 @@ impl RedisSite {
     fn refuse_writes(&self, spell: Duration) {
         let (primaries, nobody) = (self.0.leaders(), Port::claim());
         let nobody = nobody.to_string();
-        let [refuse, accept] = match self.has_replicas() {
-            true => ["9", "0"].map(|n| vec!["CONFIG", "SET", "min-replicas-to-write", n]),
-            false => [["127.0.0.1", &nobody], ["NO", "ONE"]].map(|[a, b]| vec!["REPLICAOF", a, b]),
+        let [refuse, accept] = if self.has_replicas() {
+            ["9", "0"].map(|n| vec!["CONFIG", "SET", "min-replicas-to-write", n])
+        } else {
+            [["127.0.0.1", &nobody], ["NO", "ONE"]].map(|[a, b]| vec!["REPLICAOF", a, b])
         };
         tell_all(&primaries, &refuse);
         sleep(spell);
@@ -65,9 +66,10 @@ impl Site for RedisSite {
 
     fn operations(&self) -> &'static [Operation] {
         use Operation::*;
-        match self.has_replicas() {
-            true => &[Backup, Stall, ReadOnly, RollingRestart, FailOver],
-            false => &[Backup, Stall, ReadOnly, RollingRestart],
+        if self.has_replicas() {
+            &[Backup, Stall, ReadOnly, RollingRestart, FailOver]
+        } else {
+            &[Backup, Stall, ReadOnly, RollingRestart]
         }
     }
 
@@ -82,9 +84,10 @@ impl Site for RedisSite {
             Operation::CutLinks => unreachable!("it is not among the operations"),
         }
         // A long stall or a slow restart ends in a fail-over too.
-        match self.primary_ports() == before {
-            true => Fate::Kept,
-            false => Fate::MayBeDropped,
+        if self.primary_ports() == before {
+            Fate::Kept
+        } else {
+            Fate::MayBeDropped
         }
     }
 

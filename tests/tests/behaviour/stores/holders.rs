@@ -105,7 +105,7 @@ pub async fn an_operator_sees_every_holder_and_frees_them_all(stage: Stage) {
         }
         let waits = spawn_waiter(&b, key);
         stage.await_waiters(&operator, key, 1).await;
-        let mut tokens = Vec::from_iter(guards.iter().map(|guard| guard.fencing_token()));
+        let mut tokens: Vec<_> = guards.iter().map(|guard| guard.fencing_token()).collect();
         tokens.sort_unstable();
 
         assert_eq!(list(&operator, key).await, [key]);

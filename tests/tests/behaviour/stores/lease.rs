@@ -158,9 +158,7 @@ pub async fn min_hold_does_not_lengthen_a_longer_hold_or_is_refused(stage: Stage
         .min_hold(MOMENT)
         .run(async { sleep(2 * MOMENT).await })
         .await;
-    assert_eq!(
-        failure(ran),
-        (!stage.facts.min_hold).then_some(ErrorKind::Config)
-    );
+    let is_refused = !stage.facts.min_hold;
+    assert_eq!(failure(ran), is_refused.then_some(ErrorKind::Config));
     assert_free(&rival, "k").await;
 }

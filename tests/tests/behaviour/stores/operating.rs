@@ -40,9 +40,10 @@ pub async fn busy_knows_another_client_of_this_process_where_it_names_a_holder(s
     let [holder, rival] = stage.clients().await;
     let _guard = holder.lock("k").await.unwrap();
     let message = rival.try_lock("k").await.unwrap_err().to_string();
-    let expected = match stage.facts.names_holder_in_refusal {
-        true => "held by this very process",
-        false => "someone else holds it",
+    let expected = if stage.facts.names_holder_in_refusal {
+        "held by this very process"
+    } else {
+        "someone else holds it"
     };
     assert!(message.contains(expected), "{message}");
 }

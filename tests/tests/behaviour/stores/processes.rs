@@ -101,9 +101,10 @@ pub async fn fifty_killed_waiters_hold_up_a_live_one_briefly(stage: Stage) {
 
     doomed.kill();
     guard.release().await.unwrap();
-    let limit = match stage.facts.dead_waiters_last_a_lease {
-        true => LEASE + stage.facts.expiry_lag,
-        false => DEAD_WAITERS,
+    let limit = if stage.facts.dead_waiters_last_a_lease {
+        LEASE + stage.facts.expiry_lag
+    } else {
+        DEAD_WAITERS
     };
     let entered = tokio::time::timeout(limit + SCHEDULING, waits).await;
     entered.unwrap().unwrap().unwrap().release().await.unwrap();

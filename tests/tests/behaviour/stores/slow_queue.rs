@@ -36,5 +36,5 @@ pub async fn a_later_fair_caller_overtakes_none_of_another_clients_hundred(stage
     for call in try_join_all(calls).await.unwrap() {
         call.unwrap();
     }
-    assert_eq!(*order.lock(), Vec::from_iter(0..=CALLERS));
+    assert_eq!(*order.lock(), (0..=CALLERS).collect::<Vec<_>>());
 }
