@@ -17,7 +17,7 @@ use crate::engine::Moment;
 use crate::{ErrorKind, LockError};
 
 /// Two clients, 1 ms from a store that is like Redis.
-pub(super) const USUAL: Setup = Setup {
+pub(crate) const USUAL: Setup = Setup {
     clients: 2,
     abilities: Abilities {
         fair: true,
@@ -31,7 +31,7 @@ pub(super) const USUAL: Setup = Setup {
         polls: 4096,
         renewals: 4096,
         ordered: true,
-        inline: None,
+        inline: false,
     },
     pushed: true,
     latency: 1,
@@ -49,13 +49,13 @@ pub(super) fn play(setup: Setup, scenario: impl AsyncFnOnce(&Arc<World>)) {
 
 /// Sets the fates of the first client's next requests.
 pub(super) fn script(world: &World, verb: Verb, fates: &[Fate]) {
-    let script = &mut world.links[0].faults.lock().script;
+    let script = &mut world.stores[0].faults.lock().script;
     script.extend(fates.iter().map(|fate| (verb, *fate)));
 }
 
 pub(super) fn outage(world: &World, time: Duration, fate: Fate) {
     let now = time::now();
-    world.links[0].faults.lock().outage = Some((now..now + time, fate));
+    world.stores[0].faults.lock().outage = Some((now..now + time, fate));
 }
 
 /// Unlike a bare `sleep`, it counts from when the body starts.
@@ -94,7 +94,7 @@ fn frequent_renewals_outlive_a_short_silence_without_flooding_it() {
         let request = world.clients[0].lock("a").ttl(ms(1000)).renew_every(ms(10));
         let body = async {
             sleep(ms(200)).await;
-            assert_eq!(world.links[0].faults.lock().script.len(), 3);
+            assert_eq!(world.stores[0].faults.lock().script.len(), 3);
             sleep(ms(2000)).await;
         };
         request.run(body).await.unwrap();
@@ -163,7 +163,8 @@ fn one_grant_serves_up_to_512_callers_of_a_long_queue() {
     play(USUAL, async |world| {
         let call = |_| tokio::spawn(world.clients[0].lock("a").run(async { elapsed() }));
         let entered = join_all((0..2000).map(call)).await;
-        let mut entered = Vec::from_iter(entered.into_iter().map(|it| it.unwrap().unwrap()));
+        let entered = entered.into_iter().map(|task| task.unwrap().unwrap());
+        let mut entered: Vec<_> = entered.collect();
         // Only a round trip takes time, so the callers of one grant enter at the same moment.
         entered.sort();
         let served = entered.chunk_by(Duration::eq).map(<[_]>::len);
@@ -177,7 +178,7 @@ fn a_long_queue_whose_options_differ_draws_no_more_tokens_than_a_short_one() {
         let request = |n: u64| world.clients[0].lock("a").ttl(ms(10_000 + n));
         let token = async |request: crate::LockRequest| request.await.unwrap().fencing_token();
         let tokens = join_all((0..600).map(|n| tokio::spawn(token(request(n))))).await;
-        let mut tokens = Vec::from_iter(tokens.into_iter().map(Result::unwrap));
+        let mut tokens: Vec<_> = tokens.into_iter().map(Result::unwrap).collect();
         tokens.sort();
         let steps = tokens.windows(2).map(|pair| pair[1] - pair[0]);
         assert_eq!(steps.max(), Some(128));
@@ -328,7 +329,7 @@ fn after_a_panic_in_the_engine_holders_are_told_and_calls_fail() {
         assert_eq!(outcomes, expected.map(Some));
         client.shutdown(ms(1000)).await;
         // Its lease is left to expire.
-        world.links[0].protocol.lock().done(Owner(1));
+        world.stores[0].protocol.lock().done(Owner(1));
     });
 }
 
@@ -351,29 +352,38 @@ fn a_holder_and_a_waiter_outlast_the_burst_of_keys_that_they_came_after() {
 }
 
 #[test]
-fn callers_send_for_themselves_only_while_the_store_is_near() {
+fn a_caller_sends_for_itself_only_while_nothing_is_in_flight() {
     let abilities = Abilities {
-        inline: Some(ms(5)),
+        inline: true,
         ..USUAL.abilities
     };
     play(Setup { abilities, ..USUAL }, async |world| {
-        // Makes a call of two round trips, and says whether its first poll sent the acquire.
+        // Makes a call, and says whether its first poll sent the acquire.
         let caller_sends = async || {
-            sleep(ms(1)).await;
+            sleep(ms(5)).await;
             let mut call = pin!(world.clients[0].lock("a").run(async {}));
             assert!(poll_immediate(&mut call).await.is_none());
-            let has_sent = size(world, "acquires in flight") == 1;
+            let has_sent = size(world, "acquires due") == 0;
             call.await.unwrap();
             has_sent
         };
-        for verb in [Verb::Acquire, Verb::Release] {
-            script(world, verb, &[Fate::SlowReply(ms(10)); 9]);
+        assert!(caller_sends().await);
+
+        // Another call's acquire is in flight for 100 ms, and later its first poll.
+        let _held = world.clients[1].lock("b").await.unwrap();
+        for window in ["acquires in flight", "polls in flight"] {
+            script(world, Verb::Acquire, &[Fate::SlowReply(ms(100))]);
+            if window == "acquires in flight" {
+                let waiter = world.clients[0].lock("b").wait(ms(5000));
+                world.spawn(waiter.into_future().map(drop));
+            }
+            while size(world, window) == 0 {
+                sleep(ms(1)).await;
+            }
+            assert!(!caller_sends().await, "{window}");
         }
-        for slow_call in 0..9 {
-            assert_eq!(caller_sends().await, slow_call < 8, "{slow_call}");
-        }
-        assert!(!caller_sends().await);
-        assert!(caller_sends().await, "one quick answer is enough");
+        world.join().await;
+        assert!(caller_sends().await);
     });
 }
 

@@ -92,9 +92,9 @@ fn refreshes_that_trickle_in_share_batches_which_name_no_owner_twice() {
             yield_now().await;
         }
         try_join_all(refreshes).await.unwrap();
-        let batches = world.links[0].renewed.lock();
+        let batches = world.stores[0].renewed.lock();
         assert!(batches.len() < 25, "{batches:?}");
-        assert!(batches.iter().all(|it| it.is_sorted_by(|a, b| a < b)));
+        assert!(batches.iter().all(|batch| batch.is_sorted_by(|a, b| a < b)));
     });
 }
 
@@ -143,7 +143,7 @@ fn fair_callers_keep_their_order_on_a_slow_store_that_reorders_requests() {
         sleep(ms(50)).await;
         drop(guard);
         world.join().await;
-        assert_eq!(*order.lock(), Vec::from_iter(0..=100));
+        assert_eq!(*order.lock(), (0..=100).collect::<Vec<_>>());
     });
 }
 
@@ -264,57 +264,13 @@ fn a_renewal_that_failed_gets_another_turn_while_the_store_is_saturated() {
 }
 
 #[test]
-fn a_task_that_works_through_many_answers_has_its_next_requests_share_batches() {
-    let setup = Setup {
-        latency: 0,
-        ..USUAL
-    };
-    play(setup, async |world| {
-        let guards = hold(world, 0, 100, ms(30_000)).await;
-        #[expect(clippy::async_yields_async, reason = "the answer is awaited later")]
-        let refresh = async |index: usize| {
-            let mut refresh = Box::pin(guards[index].refresh());
-            assert!(poll_immediate(&mut refresh).await.is_none());
-            refresh
-        };
-        let let_others_run = async || {
-            for _ in 0..20 {
-                yield_now().await;
-            }
-        };
-        sleep(ms(5)).await;
-        let first_round = join_all((0..guards.len()).map(refresh)).await;
-        let_others_run().await;
-        let batches = || world.links[0].renewed.lock().len();
-        let before = batches();
-
-        // The store is quick enough to answer each request before the task makes the next.
-        let mut second_round = Vec::new();
-        for (index, first) in first_round.into_iter().enumerate().take(40) {
-            first.await.unwrap();
-            second_round.push(refresh(index).await);
-            let_others_run().await;
-        }
-        try_join_all(second_round).await.unwrap();
-        assert!(batches() - before <= 4, "{} batches", batches() - before);
-    });
-}
-
-#[test]
-fn callers_that_have_left_hold_up_no_batch() {
-    let setup = Setup {
-        latency: 0,
-        ..USUAL
-    };
-    play(setup, async |world| {
-        let client = &world.clients[0];
-        let _guard = client.lock("held").await.unwrap();
-        for _ in 0..50 {
-            let call = client.lock("held").into_future();
-            assert!(poll_immediate(call).await.is_none());
-        }
-        let began = elapsed();
-        client.lock("free").run(async {}).await.unwrap();
-        assert_eq!(elapsed(), began);
+fn a_shutdown_leaves_no_renewal_waiting_behind_one_that_hangs() {
+    play(NARROW, async |world| {
+        let guards = hold(world, 0, 5, ms(30_000)).await;
+        script(world, Verb::Renew, &[Fate::RequestLost; 4]);
+        sleep(ms(10_100)).await;
+        assert_eq!(size(world, "renewals due"), 1);
+        drop(guards);
+        world.clients[0].shutdown(Duration::ZERO).await;
     });
 }

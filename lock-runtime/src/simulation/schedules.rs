@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::caller::Caller;
+use super::cases::USUAL;
 use super::faults::{Faults, Flaw, LONGEST_DELAY};
 use super::journal::{Journal, Rule, note, require, saw};
 use super::ledger::{Claim, TRANSIT};
@@ -33,18 +33,13 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
     let setup = || Setup {
         clients: pick(&[1, 2, 2, 3]),
         abilities: Abilities {
-            fair: true,
-            min_hold: true,
-            shared: true,
-            limit: true,
-            check: false,
-            most_held: None,
             batch: pick(&[1, 2, 256]),
             window: pick(&[1, 3, 4096]),
             polls: pick(&[1, 4096]),
             renewals: pick(&[1, 4096]),
             ordered: one_in(2),
-            inline: one_in(2).then(|| pick(&[ms(1), Duration::MAX])),
+            inline: seed.is_multiple_of(2),
+            ..USUAL.abilities
         },
         pushed: !one_in(4),
         latency: pick(&[0, 1, 3]),
@@ -64,9 +59,9 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
 async fn schedule(world: &Arc<World>) {
     let setup = world.server.setup;
     if let Some(until) = setup.calm_from {
-        for link in &world.links {
-            *link.faults.lock() = Faults::random(until);
-            note(format_args!("{:?}", link.faults.lock()));
+        for store in &world.stores {
+            *store.faults.lock() = Faults::random(until);
+            note(format_args!("{:?}", store.faults.lock()));
         }
     }
     let habits = Habits::random();
@@ -226,7 +221,8 @@ fn a_seed_gives_the_same_history_twice() {
     for (seed, first) in (0..).zip(&histories) {
         assert_eq!(*first, history(seed), "seed {seed}");
     }
-    assert_eq!(BTreeSet::from_iter(&histories).len(), histories.len());
+    let distinct: BTreeSet<_> = histories.iter().collect();
+    assert_eq!(distinct.len(), histories.len());
 }
 
 fn is_caught(flaw: Flaw, rule: Rule) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::event::CallerId;
-use super::outbox::Lane;
+use super::outbox::Trigger;
 use crate::contract::{Acquire, Acquired, Failure, Owner, StoreError, Taken};
 use crate::engine::clock::Moment;
 use crate::engine::terms::Terms;
@@ -15,7 +15,7 @@ pub(super) struct Acquisition {
     /// `None` if its waiter left while a request was in flight. The answer is then undone.
     pub waiter: Option<CallerId>,
     pub step: Step,
-    /// Those of each waiter that it asks for.
+    /// The terms of its waiter. Only a waiter with equal terms can take the owner over.
     pub terms: Arc<Terms>,
     /// Whether the store may have a place or a lease of this owner's.
     pub may_have_left: bool,
@@ -26,7 +26,7 @@ pub(super) struct Acquisition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     /// It is in the outbox.
-    Due(Lane),
+    Due(Trigger),
     /// Its request is in flight. If it was `woken` meanwhile, a refusal may be out of date.
     Sent { woken: bool },
     /// Its request is in flight, for a waiter whose wait is over. That request takes no place in the
@@ -69,13 +69,13 @@ impl Acquisition {
     }
 
     /// Asks the store again: now, or after a refusal of the request that is in flight.
-    pub(super) fn ask_again(&mut self, owner: Owner, lane: Lane, agenda: &mut Agenda) {
+    pub(super) fn ask_again(&mut self, owner: Owner, trigger: Trigger, agenda: &mut Agenda) {
         match &mut self.step {
-            Step::Due(Lane::Call) | Step::SentOnce => {}
+            Step::Due(Trigger::Call) | Step::SentOnce => {}
             Step::Sent { woken } => *woken = true,
-            Step::Due(Lane::Poll) | Step::Refused { .. } | Step::BackingOff { .. } => {
-                self.step = Step::Due(lane);
-                agenda.outbox.lane(lane).due.push_back(owner);
+            Step::Due(Trigger::Poll) | Step::Refused { .. } | Step::BackingOff { .. } => {
+                self.step = Step::Due(trigger);
+                agenda.outbox.window(trigger).due.push_back(owner);
             }
         }
     }
@@ -102,18 +102,20 @@ impl Acquisition {
             poll_at: None,
         };
         if woken {
-            self.ask_again(owner, Lane::Call, agenda);
+            self.ask_again(owner, Trigger::Call, agenda);
         }
-        match taken.pushed {
-            true => taken.ask_within,
-            false => (self.terms.between_polls().pause(self.polls.extend())).min(taken.ask_within),
+        if taken.pushed {
+            return taken.ask_within;
         }
+        let pause = self.terms.between_polls().pause(self.polls.extend());
+        pause.min(taken.ask_within)
     }
 
-    pub(super) fn back_off(&mut self, agenda: &Agenda) {
+    pub(super) fn back_off(&mut self, agenda: &mut Agenda) {
         let pause = self.terms.after_errors().pause(self.failures.extend());
         // The store gets several chances before `unavailable_after` ends the call.
-        let longest = agenda.unavailable_after.map_or(pause, |limit| limit / 4);
+        let limit = agenda.settings.unavailable_after;
+        let longest = limit.map_or(pause, |limit| limit / 4);
         let until = agenda.now + pause.min(longest);
         self.step = Step::BackingOff { until };
     }

@@ -7,8 +7,8 @@ use super::acquisition::Step;
 use super::agenda::{Agenda, Counts};
 use super::key_state::KeyState;
 use super::key_table::KeyTable;
-use super::lease::Status;
-use super::outbox::Lane;
+use super::lease::LeaseStatus;
+use super::outbox::Trigger;
 use super::owners::Stage;
 use super::timers::Timer;
 use super::wait_queue::WaitQueue;
@@ -27,7 +27,7 @@ macro_rules! invariant {
 pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
     let owners = state.owners.all();
     let live = owners.iter().filter_map(|(owner, stage)| {
-        matches!(stage, Stage::Holding(lease) if lease.status == Status::Live).then_some(owner)
+        matches!(stage, Stage::Holding(lease) if lease.status == LeaseStatus::Live).then_some(owner)
     });
     invariant!(
         live.eq(state.holders.keys()),
@@ -45,7 +45,8 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
         match stage {
             Stage::Acquiring(acquisition) => match acquisition.waiter {
                 Some(caller) => {
-                    let waiter = state.queue.as_ref().and_then(|it| it.waiters.get(caller));
+                    let queue = state.queue.as_ref();
+                    let waiter = queue.and_then(|queue| queue.waiters.get(caller));
                     let mutual = waiter.is_some_and(|waiter| waiter.owner == Some(owner));
                     invariant!(mutual, "an owner and its waiter name each other");
                     let alike = waiter.is_some_and(|waiter| waiter.terms == acquisition.terms);
@@ -65,8 +66,14 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                 );
                 // No hold ends at the start of time, so this sees only an end that is known.
                 let is_told = lease.hold.end(Moment::START).is_some();
-                invariant!(lease.status == Status::Live || is_told, "a loss is told");
-                invariant!(lease.status != Status::Kept, "only a delay keeps a lease");
+                invariant!(
+                    lease.status == LeaseStatus::Live || is_told,
+                    "a loss is told"
+                );
+                invariant!(
+                    lease.status != LeaseStatus::Kept,
+                    "only a delay keeps a lease"
+                );
             }
             Stage::Delaying(delay) => {
                 let is_over = delay.lease.hold.end(Moment::START).is_some();
@@ -112,11 +119,9 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
         );
     }
     let awaits_answer = |caller| {
-        let step = queue
-            .waiter(caller)
-            .owner
-            .map(|it| state.owners.acquisition(it).step);
-        step.is_some_and(|step| step == Step::Due(Lane::Call) || step.is_in_flight())
+        let owner = queue.waiter(caller).owner;
+        let step = owner.map(|owner| state.owners.acquisition(owner).step);
+        step.is_some_and(|step| step == Step::Due(Trigger::Call) || step.is_in_flight())
     };
     invariant!(
         queue.entering.keys().all(awaits_answer),
@@ -150,8 +155,8 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
             "placed waiters ask, and of the rest the first"
         );
     }
-    let is_in_the_way =
-        (state.in_the_way.iter()).any(|(_, passed_by)| *passed_by < queue.ready.first());
+    let first = queue.ready.first();
+    let is_in_the_way = state.in_the_way.values().any(|last| *last < first);
     let is_blocked = is_in_the_way || !queue.entering.is_empty() || state.forces > 0;
     invariant!(
         is_blocked || queue.ready.is_empty(),
@@ -177,24 +182,29 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
 /// The timers that a key's waiters and owners need.
 fn timers(state: &KeyState) -> impl Iterator<Item = (Moment, Timer)> {
     let id = state.owners.key;
-    let owners = (state.owners.all().iter())
-        .filter_map(move |(owner, stage)| Some((stage.timer()?, Timer::Owner(id, owner))));
-    let waiters = (state.queue.iter().flat_map(|queue| queue.waiters.iter()))
+    let stages = state.owners.all().iter();
+    let owners =
+        stages.filter_map(move |(owner, stage)| Some((stage.timer()?, Timer::Owner(id, owner))));
+    let queue = state.queue.as_deref();
+    let waiters = queue.into_iter().flat_map(|queue| queue.waiters.iter());
+    let waiters = waiters
         .filter_map(move |(caller, waiter)| Some((waiter.timer?, Timer::Waiter(id, caller))));
-    let outage =
-        (state.queue.iter()).filter_map(move |it| Some((it.outage_timer?, Timer::Outage(id))));
+    let outage = queue.and_then(|queue| Some((queue.outage_timer?, Timer::Outage(id))));
     owners.chain(waiters).chain(outage)
 }
 
 pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
     let outbox = &agenda.outbox;
     let in_flight = outbox.acquires.in_flight.max(outbox.releases.in_flight);
-    invariant!(in_flight <= agenda.abilities.window, "the window is kept");
     invariant!(
-        outbox.polls.in_flight <= agenda.abilities.polls,
+        in_flight <= agenda.settings.abilities.window,
+        "the window is kept"
+    );
+    invariant!(
+        outbox.polls.in_flight <= agenda.settings.abilities.polls,
         "polls keep to their window"
     );
-    if keys.iter().len() > MOST_KEYS {
+    if keys.len() > MOST_KEYS {
         return;
     }
     let (mut counts, mut needed_timers, mut sent) = (Counts::default(), 0, 0);
@@ -210,8 +220,8 @@ pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
             if let Stage::Acquiring(acquisition) = stage {
                 sent += usize::from(acquisition.step.is_in_flight());
                 let goes_out = match acquisition.step {
-                    Step::Due(Lane::Call) => outbox.acquires.due.contains(&owner),
-                    Step::Due(Lane::Poll) => outbox.polls.due.contains(&owner),
+                    Step::Due(Trigger::Call) => outbox.acquires.due.contains(&owner),
+                    Step::Due(Trigger::Poll) => outbox.polls.due.contains(&owner),
                     _ => true,
                 };
                 invariant!(goes_out, "an acquire that is due is in the outbox");
@@ -236,38 +246,18 @@ pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
 
     use super::*;
-    use crate::contract::{Abilities, Owner};
+    use crate::contract::Owner;
+    use crate::engine::Settings;
     use crate::engine::state::event::KeyId;
-    use crate::engine::{Settings, TokenOffset};
     use crate::key::Key;
+    use crate::simulation::USUAL;
 
     #[test]
     #[should_panic = "an invariant is broken: the holders are the live leases"]
     fn a_holder_with_no_lease_is_caught() {
-        let abilities = Abilities {
-            fair: true,
-            min_hold: true,
-            shared: true,
-            limit: true,
-            check: false,
-            most_held: None,
-            batch: 1,
-            window: 1,
-            polls: 1,
-            renewals: 1,
-            ordered: true,
-            inline: None,
-        };
-        let settings = Settings {
-            store_name: "memory",
-            abilities,
-            timeout: Duration::ZERO,
-            unavailable_after: None,
-            token_offset: TokenOffset::default(),
-        };
+        let settings = Settings::new(USUAL.abilities, USUAL.timeout);
         let mut state = KeyState::new(KeyId(0), Key::new("k").unwrap());
         state.holders.add(Owner(1));
         check_key(&state, &Agenda::new(settings));

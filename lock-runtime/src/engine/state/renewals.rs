@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
+use super::event::KeyId;
 use crate::contract::{Owner, Renew};
 use crate::engine::clock::Moment;
 use crate::engine::id_map::{self, IdMap, SPARE_CAPACITY};
@@ -11,6 +12,7 @@ use crate::engine::id_map::{self, IdMap, SPARE_CAPACITY};
 /// The room beyond the window, as one part in this many of it.
 const RESERVE: usize = 8;
 
+#[derive(Default)]
 pub(super) struct Renewals {
     /// They go out together, within a millisecond. They count as in flight already.
     pub batch: Vec<Renew>,
@@ -26,11 +28,8 @@ pub(super) struct Renewals {
 impl Renewals {
     pub(super) fn new(window: usize) -> Self {
         Self {
-            batch: Vec::new(),
-            last_batch: Moment::START,
-            unanswered: IdMap::default(),
-            waiting: BinaryHeap::new(),
             window,
+            ..Self::default()
         }
     }
 
@@ -72,9 +71,11 @@ impl Renewals {
         Some(owner)
     }
 
+    /// Adds a renewal to the batch, in place of any that its owner has there already.
     pub(super) fn send(&mut self, mut renewal: Renew, now: Moment) {
-        if self.unanswered.insert(renewal.owner, now) >= Some(self.last_batch)
-            && let Some(at) = self.batch.iter().position(|it| it.owner == renewal.owner)
+        let owner = renewal.owner;
+        if self.unanswered.insert(owner, now) >= Some(self.last_batch)
+            && let Some(at) = self.batch.iter().position(|other| other.owner == owner)
         {
             let replaced = self.batch.remove(at);
             renewal.unanswered_for = renewal.unanswered_for.max(replaced.unanswered_for);
@@ -90,16 +91,17 @@ impl Renewals {
         }
     }
 
-    /// Drops the entries that fail `is_current` once they must be the majority, and gives back the
-    /// memory that a burst took.
-    pub(super) fn trim(&mut self, leases: usize, is_current: impl Fn(&Owner) -> bool) {
-        if self.backlog() > 2 * leases + SPARE_CAPACITY {
-            self.waiting.retain(|Reverse((_, owner))| is_current(owner));
+    /// Gives back the memory that a burst took. It also drops the waiting entries that are not among
+    /// the client's `owners`, once it has none, or far fewer `leases` than there are entries.
+    pub(super) fn trim(&mut self, leases: usize, owners: &IdMap<Owner, KeyId>) {
+        if owners.is_empty() || self.backlog() > 2 * leases + SPARE_CAPACITY {
+            self.waiting
+                .retain(|Reverse((_, owner))| owners.contains_key(owner));
         }
         if self.waiting.is_empty() {
             self.waiting.shrink_to(SPARE_CAPACITY);
         }
-        // Bursts of renewals recur for as long as their leases last.
+        // The map is often empty between two rounds of renewals, so it is measured against the leases.
         if id_map::is_oversized(leases, self.unanswered.capacity()) {
             id_map::trim(&mut self.unanswered);
         }

@@ -16,8 +16,8 @@ pub(super) enum Timer {
     Outage(KeyId),
 }
 
-/// The latest comes first. A B-tree searches each node from its start, and most new timers are later
-/// than all the others.
+/// The latest timer comes first. Most new timers are later than all the others, and a B-tree searches
+/// each node from its start, so this order finds their place soonest.
 #[derive(Default)]
 pub(super) struct Timers(BTreeSet<Reverse<(Moment, Timer)>>);
 
@@ -38,16 +38,6 @@ impl Timers {
         }
     }
 
-    /// Follows the keys that have got new ids.
-    pub(super) fn renumber(&mut self, new_id: impl Fn(KeyId) -> KeyId) {
-        let renumber = |&Reverse((moment, timer))| match timer {
-            Timer::Owner(key, owner) => (moment, Timer::Owner(new_id(key), owner)),
-            Timer::Waiter(key, caller) => (moment, Timer::Waiter(new_id(key), caller)),
-            Timer::Outage(key) => (moment, Timer::Outage(new_id(key))),
-        };
-        self.0 = self.0.iter().map(renumber).map(Reverse).collect();
-    }
-
     pub(super) fn earliest(&self) -> Option<Moment> {
         self.0.last().map(|Reverse((moment, _))| *moment)
     }
@@ -55,7 +45,7 @@ impl Timers {
     /// The earliest timer, if it is due. It stays until its waiter or owner resets it.
     pub(super) fn due(&self, now: Moment) -> Option<Timer> {
         let Reverse((moment, timer)) = self.0.last()?;
-        (*moment <= now).then_some(*timer)
+        Some(*timer).filter(|_| *moment <= now)
     }
 
     #[cfg(test)]
