@@ -245,10 +245,10 @@ pub async fn younger_waiter_loses_its_entry(store: &Deployment, delete: impl Asy
 pub async fn watches_return(scheme: &str, server: &Server, watches: impl Fn() -> usize) {
     let proxy = Proxy::start(server.port());
     let holder = connect(&url(scheme, [server.port()])).await;
-    let client = connect(&url(scheme, [proxy.port()])).await;
     let _guard = holder.lock("order").await.unwrap();
     let mut waiters = Vec::new();
     for _ in 0..5 {
+        let client = connect(&url(scheme, [proxy.port()])).await;
         waiters.push(queue_up(&client, "order", secs(60)).await);
     }
     eventually("a watch each", async || watches() == 5).await;

@@ -7,7 +7,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{Compare, CompareOp, GetResponse, KeyValue, PutOptions, Txn, TxnOp};
+use etcd_client::{
+    Compare, CompareOp, GetOptions, GetResponse, PutOptions, Txn, TxnOp, TxnResponse,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -17,27 +19,18 @@ use super::connection::{Connection, Read, missing_read, reads_of};
 use super::error::Rejection;
 use super::failover::Failover;
 use super::layout;
-use super::queue::{Coverage, EntryId, Queue, Queues};
 use super::watches::Watches;
 use crate::connect::backoff::Backoff;
 use crate::contract::{Acquire, Context, Failure, StoreError};
-use crate::mode::Mode;
 use crate::stores::queue::{
-    Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
 };
-
-/// How many of the entries ahead of it a waiter looks up by name.
-const NEAREST: usize = 8;
-
-/// How many entries a client remembers from one read of a whole queue.
-const FRONT: usize = 1024;
 
 /// What the entries of one client have in common.
 pub(super) struct Shared {
     pub context: Arc<Context>,
     pub failover: Arc<Failover>,
     watches: Watches,
-    queues: Arc<Queues>,
     /// Set while etcd refuses new leases because it is full or overloaded.
     exhausted: Mutex<Option<StoreError>>,
     /// Paces the requests for new leases meanwhile.
@@ -47,13 +40,12 @@ pub(super) struct Shared {
 
 pub(super) struct EtcdEntry {
     shared: Arc<Shared>,
-    queue: Arc<Queue>,
+    /// What the etcd keys of all the queue's entries start with.
+    queue: String,
     /// The etcd key.
-    name: Arc<[u8]>,
-    mode: Mode,
+    name: Vec<u8>,
     /// A leader's.
     value: Option<Arc<str>>,
-    position: OnceLock<Position>,
     /// We choose the id, so that it is known even if the answer to the lease's grant is lost.
     lease_id: i64,
     may_have_lease: AtomicBool,
@@ -69,7 +61,6 @@ impl Shared {
             context,
             watches: Watches::new(failover.clone()),
             failover,
-            queues: Arc::default(),
             exhausted: Mutex::default(),
             grants: Backoff::default(),
             batcher: Arc::default(),
@@ -84,84 +75,71 @@ impl Entry for EtcdEntry {
             let is_fresh = self.grant_lease(&connection).await?;
             Ok((is_fresh, self.put_if_absent(&connection, if_taken).await?))
         };
-        let (is_fresh, (saw_queue, read)) = self.shared.failover.run(None, enter).await?;
-        let first = read.kvs().first();
-        let Some(own) = first
-            .filter(|entry| entry.key() == &*self.name)
-            .map(EntryId::of)
-        else {
-            let holder = first.and_then(|entry| layout::holder(&self.queue.prefix, entry));
+        let (is_fresh, response) = self.shared.failover.run(None, enter).await?;
+        let reads = reads_of(&response);
+        let first = reads.first().ok_or_else(missing_read)?.kvs().first();
+        let Some(own) = first.filter(|entry| entry.key() == self.name) else {
+            let holder = first.and_then(|entry| layout::holder(&self.queue, entry));
             return Ok(Entered::GaveUp { holder });
         };
-        let position = own.position;
-        self.position.get_or_init(|| position);
-        let ahead = match (self.mode, saw_queue) {
-            (Mode::Exclusive, true) => Some(self.ahead_in_newest(&read)),
-            (Mode::Exclusive, false) => self.behind_known_entry(own),
-            (_, true) => Some(self.describe(read.kvs().get(1), None)),
-            (_, false) => None,
-        };
+        if reads.get(1).is_none_or(|queue| queue.count() != 1) {
+            return Ok(Entered::At(layout::position(own)));
+        }
         // A lease that an earlier call made may be nearly over, so it needs a keep-alive first.
-        Ok(Entered::At(position, ahead.filter(|_| is_fresh)))
+        let confirmed = is_fresh.then(|| self.ttl());
+        Ok(Entered::First(layout::position(own), confirmed))
     }
 
     fn name(&self) -> Option<Vec<u8>> {
-        Some(self.name.to_vec())
+        Some(self.name.clone())
     }
 
-    async fn ahead(&self, own: Position, _watched: Option<&[u8]>) -> Result<Ahead, StoreError> {
-        let own = self.id(own);
-        let (known, coverage) = self.queue.ahead_of(&own, NEAREST);
-        if coverage == Coverage::All || !known.is_empty() {
-            let reads = known.iter().map(EntryId::read).collect();
-            let reads = self.confirm_and_read(&own, reads).await?;
-            let mut older = Vec::new();
-            for (entry, read) in known.iter().zip(&reads) {
-                match entry.find_in(read) {
-                    Some(found) => older.push(found),
-                    None => self.queue.note_gone(entry),
-                }
-            }
-            if coverage == Coverage::All || !older.is_empty() {
-                let holder = older.last().filter(|_| coverage == Coverage::All);
-                return Ok(self.describe(older.first().copied(), holder.copied()));
-            }
-        }
-        self.ahead_in_front(&own).await
-    }
-
-    async fn list(&self) -> Result<Snapshot, StoreError> {
-        let queue = &*self.queue.prefix;
+    async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError> {
+        let (queue, front) = (
+            &*self.queue,
+            layout::all().with_max_create_revision(up_to.0),
+        );
         let read = |connection: Arc<Connection>| async move {
-            Ok(connection.get(queue, Some(layout::all())).await?)
+            Ok(connection.get(queue, Some(front)).await?)
         };
         let read = self.shared.failover.run(None, read).await?;
         Ok(Snapshot {
             entries: layout::listing(queue, &read),
             as_of: read.kvs().last().map(layout::position),
+            holder: read
+                .kvs()
+                .first()
+                .and_then(|entry| layout::holder(queue, entry)),
         })
     }
 
-    async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
-        let entry = EntryId {
-            position: older.seen_at.expect("this store always gives it"),
-            name: older.name[..].into(),
-        };
-        let seen = self.shared.watches.watch(entry.clone(), until).await;
-        if seen == Seen::Gone {
-            self.queue.note_gone(&entry);
+    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError> {
+        let own = self.id(own);
+        let all = || older.iter().chain([&own]);
+        let reads = self
+            .keep_alive_and_read(all().map(layout::read).collect(), None)
+            .await?;
+        let mut exists: Vec<_> = all()
+            .zip(&reads)
+            .map(|(entry, read)| layout::find(entry, read).is_some())
+            .collect();
+        if exists.pop() != Some(true) {
+            return Err(gone());
         }
-        Ok(seen)
+        let confirmed = Some(self.ttl());
+        Ok(Found { exists, confirmed })
+    }
+
+    async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
+        Ok(self.shared.watches.watch(older.clone(), until).await)
     }
 
     async fn removal(&self, own: Position) -> Result<(), StoreError> {
-        self.shared.watches.watch(self.id(own), Until::Gone).await;
-        Ok(())
+        self.watch(&self.id(own), Until::Gone).await.map(drop)
     }
 
     async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError> {
-        self.confirm_and_read(&self.id(own), Vec::new()).await?;
-        Ok(Some(self.ttl()))
+        Ok(self.look_up(own, &[]).await?.confirmed)
     }
 
     async fn downgrade(&self, own: Position) -> Result<(), StoreError> {
@@ -190,7 +168,7 @@ impl Entry for EtcdEntry {
         entries: &[&Self],
         unanswered_for: Option<Duration>,
     ) -> Result<Renewal, StoreError> {
-        let read = vec![(self.name.to_vec(), None)];
+        let read = vec![(self.name.clone(), None)];
         let read = self.keep_alive_and_read(read, unanswered_for).await?;
         let on_lease = read[0]
             .kvs()
@@ -212,7 +190,7 @@ impl Entry for EtcdEntry {
                 Leaver::Waiter => false,
                 Leaver::Holder { own, keep: None } => {
                     let read = connection.get(&*self.name, None).await?;
-                    self.id(own).find_in(&read).is_some()
+                    layout::find(&self.id(own), &read).is_some()
                 }
                 Leaver::Holder {
                     own,
@@ -222,12 +200,7 @@ impl Entry for EtcdEntry {
             connection.revoke_lease(self.lease_id).await?;
             Ok(was_there)
         };
-        let was_there = self.shared.failover.run(None, leave).await?;
-        // Only a waiter is certain to be gone. An earlier try may have moved a holder's key.
-        if let (Leaver::Waiter, Some(own)) = (leaver, self.position.get()) {
-            self.queue.note_gone(&self.id(*own));
-        }
-        Ok(was_there)
+        self.shared.failover.run(None, leave).await
     }
 }
 
@@ -237,12 +210,10 @@ impl EtcdEntry {
         let name = queue.clone() + &format::entry(&shared.context, request.owner, request.mode);
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self {
-            queue: shared.queues.get(&queue),
+            queue,
             shared,
-            name: name.as_bytes().into(),
-            mode: request.mode,
+            name: name.into_bytes(),
             value: request.value.clone(),
-            position: OnceLock::new(),
             // Positive, and not 0 even with its last bit flipped: 0 asks etcd to choose.
             lease_id: ((high ^ low) >> 1) as i64 | 2,
             may_have_lease: AtomicBool::new(false),
@@ -277,110 +248,34 @@ impl EtcdEntry {
 
     /// Puts the key, unless it is there, or the lock is taken and the owner will not wait.
     ///
-    /// Gives `true` with a read of the newest entries, or `false` with a read of one: our own, or
-    /// the holder's. A client that has many entries in the queue does not read the newest.
+    /// The first read in the response is of our own entry, or else the holder's. A second one counts the queue.
     async fn put_if_absent(
         &self,
         connection: &Connection,
         if_taken: IfTaken,
-    ) -> Result<(bool, GetResponse), StoreError> {
-        let (queue, own) = (&*self.queue.prefix, || TxnOp::get(&*self.name, None));
+    ) -> Result<TxnResponse, StoreError> {
+        let (queue, own) = (&*self.queue, || TxnOp::get(&*self.name, None));
         let (absent, otherwise) = match if_taken {
-            IfTaken::Wait => (
-                Compare::create_revision(&*self.name, CompareOp::Equal, 0),
-                own(),
-            ),
+            IfTaken::Wait | IfTaken::Follow => (self.is_at(Position(0)), own()),
             IfTaken::GiveUp => (
                 Compare::create_revision(queue, CompareOp::Equal, 0).with_prefix(),
                 TxnOp::get(queue, Some(layout::oldest(1))),
             ),
         };
-        let reads_queue = if_taken == IfTaken::GiveUp || self.queue.own_entries() <= NEAREST;
-        let read = if reads_queue {
-            TxnOp::get(queue, Some(layout::newest(NEAREST + 1)))
-        } else {
-            own()
-        };
         let data = format::data(&self.shared.context.holder, self.value.as_deref());
         let on_lease = PutOptions::new().with_lease(self.lease_id);
+        let mut steps = vec![TxnOp::put(&*self.name, data, Some(on_lease)), own()];
+        if if_taken != IfTaken::Follow {
+            let count = GetOptions::new().with_prefix().with_count_only();
+            steps.push(TxnOp::get(queue, Some(count)));
+        }
         let txn = Txn::new()
             .when([absent])
-            .and_then([TxnOp::put(&*self.name, data, Some(on_lease)), read])
+            .and_then(steps)
             .or_else([otherwise]);
-        let response = Rejection::NoLease.to_none(connection.txn(txn).await)?;
-        let response = response.ok_or_else(gone)?;
-        let read = reads_of(&response).pop().ok_or_else(missing_read)?;
-        Ok((response.succeeded() && reads_queue, read))
-    }
-
-    /// Interprets a read of the newest entries, of which ours is the first.
-    fn ahead_in_newest(&self, read: &GetResponse) -> Ahead {
-        let (newest, older) = (read.kvs(), &read.kvs()[1..]);
-        if read.more() {
-            for entry in newest.iter().take(2) {
-                self.queue.note(EntryId::of(entry));
-            }
-        } else if !older.is_empty() {
-            self.queue.note_front(newest.iter().rev().map(EntryId::of));
-        }
-        self.describe(older.first(), older.last().filter(|_| !read.more()))
-    }
-
-    /// Refuses the owner without a read. If that entry is gone by now, the watch fires at once.
-    fn behind_known_entry(&self, own: EntryId) -> Option<Ahead> {
-        let nearest = self.queue.ahead_of(&own, 1).0.pop();
-        self.queue.note(own);
-        let EntryId { position, name } = nearest?;
-        let older = Older {
-            name: name.to_vec(),
-            seen_at: Some(position),
-        };
-        Some(Ahead {
-            older: Some(older),
-            ..Ahead::default()
-        })
-    }
-
-    /// Reads the front of the queue, for this entry and for the client's later waiters.
-    async fn ahead_in_front(&self, own: &EntryId) -> Result<Ahead, StoreError> {
-        let newest = self
-            .queue
-            .newest()
-            .unwrap_or(own.position)
-            .max(own.position);
-        let front = layout::oldest(FRONT).with_max_create_revision(newest.0);
-        let read = (self.queue.prefix.as_bytes().to_vec(), Some(front));
-        let reads = self.confirm_and_read(own, vec![read]).await?;
-        let front = reads[0].kvs();
-        let older = &front[..front.partition_point(|entry| layout::position(entry) < own.position)];
-        if older.is_empty() {
-            own.find_in(&reads[0]).ok_or_else(gone)?;
-        }
-        self.queue.note_front(front.iter().map(EntryId::of));
-        Ok(self.describe(older.last(), older.first()))
-    }
-
-    /// A majority must have confirmed the entry, just after its lease was granted or kept alive.
-    fn describe(&self, nearest: Option<&KeyValue>, holder: Option<&KeyValue>) -> Ahead {
-        Ahead {
-            older: nearest.map(layout::older),
-            holder: holder.and_then(|entry| layout::holder(&self.queue.prefix, entry)),
-            confirmed: Some(self.ttl()),
-        }
-    }
-
-    /// Keeps the lease alive, makes the reads, and checks that the entry is still there.
-    async fn confirm_and_read(
-        &self,
-        own: &EntryId,
-        mut reads: Vec<Read>,
-    ) -> Result<Vec<GetResponse>, StoreError> {
-        reads.push(own.read());
-        let mut answers = self.keep_alive_and_read(reads, None).await?;
-        let is_there = answers
-            .pop()
-            .is_some_and(|read| own.find_in(&read).is_some());
-        is_there.then_some(answers).ok_or_else(gone)
+        Rejection::NoLease
+            .to_none(connection.txn(txn).await)?
+            .ok_or_else(gone)
     }
 
     async fn keep_alive_and_read(
@@ -420,6 +315,7 @@ impl EtcdEntry {
         Ok(moved)
     }
 
+    /// At position 0, this says that the entry does not exist.
     fn is_at(&self, own: Position) -> Compare {
         Compare::create_revision(&*self.name, CompareOp::Equal, own.0)
     }
@@ -428,9 +324,9 @@ impl EtcdEntry {
         *self.granted_ttl.get().unwrap_or(&self.asked_ttl)
     }
 
-    fn id(&self, position: Position) -> EntryId {
-        let name = self.name.clone();
-        EntryId { position, name }
+    fn id(&self, own: Position) -> Older {
+        let (name, seen_at) = (self.name.clone(), Some(own));
+        Older { name, seen_at }
     }
 }
 

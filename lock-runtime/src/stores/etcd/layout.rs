@@ -50,16 +50,12 @@ pub(super) fn holder_info(queue: &str, entry: &KeyValue) -> Option<HolderInfo> {
     format::holder_info(own_mode(queue, entry)?, entry.value(), position(entry))
 }
 
-pub(super) fn older(entry: &KeyValue) -> Older {
-    Older {
-        name: entry.key().to_vec(),
-        seen_at: Some(position(entry)),
-    }
-}
-
 pub(super) fn listing(queue: &str, read: &GetResponse) -> Vec<Listed> {
-    let listed = |entry| Listed {
-        entry: older(entry),
+    let listed = |entry: &KeyValue| Listed {
+        entry: Older {
+            name: entry.key().to_vec(),
+            seen_at: Some(position(entry)),
+        },
         mode: own_mode(queue, entry).unwrap_or(Mode::Exclusive),
     };
     read.kvs().iter().map(listed).collect()
@@ -69,24 +65,27 @@ pub(super) fn position(entry: &KeyValue) -> Position {
     Position(entry.create_revision())
 }
 
-/// Reads the oldest entries, the holder's first.
-pub(super) fn oldest(count: usize) -> GetOptions {
-    by_age(SortOrder::Ascend, count)
+/// Reads one entry.
+pub(super) fn read(entry: &Older) -> (Vec<u8>, Option<GetOptions>) {
+    (entry.name.clone(), None)
+}
+
+/// The entry in the answer to its [`read`]. The name alone would not do, since another client may use
+/// one twice.
+pub(super) fn find<'a>(entry: &Older, read: &'a GetResponse) -> Option<&'a KeyValue> {
+    let first = read.kvs().first();
+    first.filter(|found| Some(position(found)) == entry.seen_at)
+}
+
+/// Reads the oldest entries, the holder's first. etcd orders keys by name, so it reads the whole queue
+/// for this, however small the count.
+pub(super) fn oldest(count: i64) -> GetOptions {
+    let some = GetOptions::new().with_prefix().with_limit(count);
+    some.with_sort(SortTarget::Create, SortOrder::Ascend)
 }
 
 /// Reads every entry, the oldest first.
 pub(super) fn all() -> GetOptions {
     // To etcd a limit of 0 means none.
     oldest(0)
-}
-
-/// Reads the newest entries, the newest first.
-pub(super) fn newest(count: usize) -> GetOptions {
-    by_age(SortOrder::Descend, count)
-}
-
-/// etcd orders keys by name, so it reads the whole queue for this, however small the count.
-fn by_age(order: SortOrder, count: usize) -> GetOptions {
-    let some = GetOptions::new().with_prefix().with_limit(count as i64);
-    some.with_sort(SortTarget::Create, order)
 }

@@ -2,7 +2,7 @@
 //!
 //! | Modules | Do |
 //! |---|---|
-//! | `entry`, `queue`, `layout` | One owner's key, and finding what is ahead of it |
+//! | `entry`, `layout` | One owner's key, and reading its queue |
 //! | `watches`, `batch`, `keep_alive` | Serve many entries with few requests |
 //! | `failover`, `members`, `connection`, `silence` | Choose the member to talk to, and leave one that fails |
 //! | `transport`, `auth` | Make a connection, and log in on it |
@@ -17,7 +17,6 @@ mod failover;
 mod keep_alive;
 mod layout;
 mod members;
-mod queue;
 mod silence;
 mod transport;
 mod watches;

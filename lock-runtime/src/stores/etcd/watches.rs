@@ -13,11 +13,11 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::connection::{Connection, MOST_READS};
 use super::failover::Failover;
-use super::queue::EntryId;
+use super::layout;
 use crate::connect::backoff::Backoff;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
-use crate::stores::queue::{Seen, Until, format};
+use crate::stores::queue::{Older, Position, Seen, Until, format};
 
 pub(super) struct Watches {
     state: Arc<State>,
@@ -44,7 +44,7 @@ struct Table {
 }
 
 struct Watch {
-    entry: EntryId,
+    entry: Older,
     id: Option<i64>,
     until: Until,
     watcher: oneshot::Sender<Seen>,
@@ -65,7 +65,7 @@ impl Watches {
     }
 
     /// Returns once what it waits for has happened to the entry, also if that was before this call.
-    pub(super) async fn watch(&self, entry: EntryId, until: Until) -> Seen {
+    pub(super) async fn watch(&self, entry: Older, until: Until) -> Seen {
         struct Registered<'a>(&'a State, u64);
 
         impl Drop for Registered<'_> {
@@ -160,13 +160,13 @@ impl State {
     async fn end_those_overtaken(
         &self,
         connection: &Connection,
-        round: &[(u64, EntryId)],
+        round: &[(u64, Older)],
     ) -> Result<(), StoreError> {
-        let reads: Vec<_> = round.iter().map(|(_, entry)| entry.read()).collect();
+        let reads: Vec<_> = round.iter().map(|(_, entry)| layout::read(entry)).collect();
         let answers = connection.get_all(&reads).await?;
         let mut table = self.table.lock();
         for ((number, entry), answer) in round.iter().zip(&answers) {
-            match (entry.find_in(answer), table.watches.get(number)) {
+            match (layout::find(entry, answer), table.watches.get(number)) {
                 (None, _) => table.end(*number, Seen::Gone),
                 (Some(found), Some(watch)) if watch.is_ended_by(found) => {
                     table.end(*number, Seen::Change);
@@ -204,7 +204,7 @@ impl Table {
 
     /// The watches to send next. The newest go first, so that after a broken connection a new
     /// waiter does not stand behind the watches of all the locks that are held.
-    fn next_round(&mut self, most: usize) -> Vec<(u64, EntryId)> {
+    fn next_round(&mut self, most: usize) -> Vec<(u64, Older)> {
         let mut round = Vec::new();
         while round.len() < most
             && let Some(number) = self.unsent.pop_last()
@@ -232,11 +232,12 @@ impl Table {
         }
         if let Some(&number) = self.numbers.get(&id) {
             let watch = &self.watches[&number];
-            let EntryId { position, name } = &watch.entry;
+            let Older { name, seen_at } = &watch.entry;
             let seen = response.events().iter().find_map(|event| {
                 // A member that lags may report on an earlier key with the same name.
-                let is_ours =
-                    |entry: &&KeyValue| entry.key() == &**name && entry.mod_revision() > position.0;
+                let is_ours = |entry: &&KeyValue| {
+                    entry.key() == name && Some(Position(entry.mod_revision())) > *seen_at
+                };
                 let entry = event.kv().filter(is_ours)?;
                 match event.event_type() {
                     EventType::Delete => Some(Seen::Gone),

@@ -33,16 +33,14 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// Its name as a listing has it, once it has entered.
     fn name(&self) -> Option<Vec<u8>>;
 
-    /// Reads what is ahead of an exclusive entry, and keeps its lease alive.
-    ///
-    /// The read may be stale, provided that it misses no older entry that still exists. `watched`
-    /// is the older entry that the owner watches, if that watch has not fired.
-    async fn ahead(&self, own: Position, watched: Option<&[u8]>) -> Result<Ahead, StoreError>;
-
-    /// Reads the whole queue, for an entry that is not exclusive.
+    /// Reads the queue. It may leave out the entries after the position `up_to`.
     ///
     /// The read may be stale, provided that with any entry it has every older one that still exists.
-    async fn list(&self) -> Result<Snapshot, StoreError>;
+    async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError>;
+
+    /// Checks that this entry is still there, and asks the same of some older ones. The answer may
+    /// be stale, provided that it calls none gone that still exists.
+    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError>;
 
     /// Returns when what it waits for may have happened to `older`, also if that was before this
     /// call. It fails if the watch is lost.
@@ -94,31 +92,31 @@ impl Position {
     }
 }
 
-/// What an exclusive owner does if the queue is not empty.
+/// What an owner does if the queue is not empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfTaken {
     Wait,
+    /// It waits, and its client has other entries there. So the backend need not check if it is first.
+    Follow,
     /// The backend may then save itself the creation of the entry.
     GiveUp,
 }
 
 /// The outcome of [`Entry::enter`].
 pub(crate) enum Entered {
-    /// With what is ahead of the entry, if the same request showed that.
-    At(Position, Option<Ahead>),
+    /// Nothing is ahead of it. It has the lease to grant, if the request did the work of [`Entry::confirm`].
+    First(Position, Option<Duration>),
+    /// Others may be ahead of it.
+    At(Position),
     /// The queue is not empty, so no entry was made. Only after [`IfTaken::GiveUp`].
     GaveUp { holder: Option<Holder> },
 }
 
-/// What is ahead of an entry.
-#[derive(Default)]
-pub(crate) struct Ahead {
-    /// The older entry for the owner to watch: the nearest that is known. It is `None` only if there
-    /// is surely none.
-    pub older: Option<Older>,
-    /// The lock's holder, if the read showed it.
-    pub holder: Option<Holder>,
-    /// The lease to grant, if this read also did the work of [`Entry::confirm`].
+/// The outcome of [`Entry::look_up`].
+pub(crate) struct Found {
+    /// For each of the older entries.
+    pub exists: Vec<bool>,
+    /// The lease to grant, if the request did the work of [`Entry::confirm`].
     pub confirmed: Option<Duration>,
 }
 
@@ -130,12 +128,14 @@ pub(crate) struct Older {
     pub seen_at: Option<Position>,
 }
 
-/// A whole queue.
+/// A queue, from its start.
 pub(crate) struct Snapshot {
     /// The oldest first.
     pub entries: Vec<Listed>,
     /// No entry with a higher position is among them, whatever their names.
     pub as_of: Option<Position>,
+    /// The process behind the oldest entry, if the read showed it.
+    pub holder: Option<Holder>,
 }
 
 /// An entry in a listing.
@@ -151,7 +151,7 @@ pub(crate) fn holding(listing: &[Listed]) -> &[Listed] {
 }
 
 /// What a watch waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Until {
     Gone,
     GoneOrDowngraded,

@@ -1,12 +1,14 @@
-//! Finding out when a shared or limited waiter may enter.
+//! Finding out when a waiter may enter.
 //!
-//! Such a waiter is admitted once it fits beside all the older entries, and any of them may be the
-//! one whose leaving lets it in. So a client lists the queue, and shares that listing among all its
-//! waiters on the key. Entries join only at the back, so a listing that has a waiter has all that will
-//! ever be ahead of it. It can be out of date only by entries that have gone or been downgraded, which
-//! never admits a waiter too soon.
+//! A waiter is admitted once it fits beside all the older entries. So a client lists the queue, and
+//! shares that listing among all its waiters on the key. Entries join only at the back, so a listing
+//! that has a waiter has all that will ever be ahead of it. It can be out of date only by entries that
+//! have gone or been downgraded, which never admits a waiter too soon.
 //!
-//! Only the client's first waiter needs watches, as the others can't enter before it.
+//! Only the client's first waiter has watches, as the others can't enter before it.
+//! For example, the queue is `a b c`, all exclusive, and `c` is ours. We watch `b`. When that goes, we
+//! ask whether `a` is still there, and then either watch `a` or enter. So a long queue is not listed
+//! again at each hand-off.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,28 +17,21 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Entry, Listed, Older, Position, Seen, Snapshot, Until};
+use super::backend::{Entry, Older, Position, Seen, Until};
+use super::listing::Listing;
 use crate::connect::task::Task;
-use crate::contract::admission::{self, Load, Tally};
 use crate::contract::{Context, Failure, Owner, StoreError};
-use crate::mode::Mode;
+use crate::info::Holder;
 
-/// A waiter that polls lists the queue again after this long, in case a watch event was lost.
+/// A waiter that polls asks the server again after this long, in case a watch event was lost.
 const FRESH_FOR: Duration = Duration::from_millis(400);
-
-/// With `limit = 2`, a waiter need watch only the two entries before its own. But if no more than this
-/// many others are ahead, it watches them too. It then knows when it is admitted, without a listing.
-const SPARE_WATCHES: usize = 64;
-
-/// Where the limit is higher than this, a holder that is not watched is seen to go at the next poll.
-const MOST_WATCHES: usize = 128;
 
 /// What one client knows of the front of one queue.
 pub(super) struct Front<E> {
     context: Arc<Context>,
     state: Mutex<State<E>>,
-    /// Waiters that need a listing at the same time take turns, and so mostly share one.
-    listing: tokio::sync::Mutex<()>,
+    /// Waiters that need to ask the server at the same time take turns, and so mostly share one answer.
+    turn: tokio::sync::Mutex<()>,
 }
 
 /// An owner whose entry is in the queue.
@@ -44,29 +39,21 @@ pub(super) struct Waiter<E> {
     pub owner: Owner,
     pub entry: Arc<E>,
     pub own: Position,
+    pub is_exclusive: bool,
 }
 
 struct State<E> {
     listing: Listing,
-    /// When the listing was asked for. It is `None` once there is reason to think that it is stale.
+    /// When the listing was last checked. It is `None` once there is reason to think that it is stale.
     listed_at: Option<Instant>,
+    /// The position of the client's last entry.
+    newest: Position,
     /// Those that have been refused.
     waiters: BTreeMap<Position, Waiter<E>>,
-    /// By the name of the entry.
-    watches: HashMap<Vec<u8>, Task>,
+    /// By the name of the entry, and what they wait for.
+    watches: HashMap<(Vec<u8>, Until), Task>,
     /// Whether every entry ahead of the first waiter is watched.
     watches_all: bool,
-}
-
-/// The entries of a queue, less those that are known to have gone, by their rank in it.
-#[derive(Default)]
-struct Listing {
-    entries: BTreeMap<usize, Listed>,
-    ranks: HashMap<Vec<u8>, usize>,
-    as_of: Option<Position>,
-    /// Every entry with a lower rank is admitted.
-    first_refused: usize,
-    admitted: Tally,
 }
 
 impl<E: Entry> Front<E> {
@@ -74,6 +61,7 @@ impl<E: Entry> Front<E> {
         let state = State {
             listing: Listing::default(),
             listed_at: None,
+            newest: Position(0),
             waiters: BTreeMap::new(),
             watches: HashMap::new(),
             watches_all: false,
@@ -81,8 +69,14 @@ impl<E: Entry> Front<E> {
         Self {
             context,
             state: Mutex::new(state),
-            listing: tokio::sync::Mutex::new(()),
+            turn: tokio::sync::Mutex::new(()),
         }
+    }
+
+    /// Has later listings reach as far as this new entry of the client's.
+    pub(super) fn note_entry(&self, own: Position) {
+        let mut state = self.state.lock();
+        state.newest = state.newest.max(own);
     }
 
     /// Whether an earlier waiter of this client has been refused, so that one at `own` would be too.
@@ -90,33 +84,81 @@ impl<E: Entry> Front<E> {
         self.state.lock().waiters.range(..own).next().is_some()
     }
 
-    /// Applies the admission rule, with a new listing if need be.
-    pub(super) async fn admits(self: &Arc<Self>, waiter: &Waiter<E>) -> Result<bool, StoreError> {
+    pub(super) fn holder(&self) -> Option<Holder> {
+        self.state.lock().listing.holder.clone()
+    }
+
+    /// Applies the admission rule, and asks the server if what is known will not do. It sets `confirmed`
+    /// if a request has also done the work of [`Entry::confirm`].
+    pub(super) async fn admits(
+        self: &Arc<Self>,
+        waiter: &Waiter<E>,
+        confirmed: &mut Option<Duration>,
+    ) -> Result<bool, StoreError> {
         let known = || {
             let state = self.state.lock();
             let is_fresh = state.listed_at.is_some_and(|at| at.elapsed() < FRESH_FOR);
-            let verdict = state.listing.admits(waiter);
+            let verdict = state.admits(waiter);
             verdict.filter(|is_admitted| *is_admitted || is_fresh)
         };
         if let Some(is_admitted) = known() {
             return Ok(is_admitted);
         }
-        let _turn = self.listing.lock().await;
+        let _turn = self.turn.lock().await;
         if let Some(is_admitted) = known() {
             return Ok(is_admitted);
         }
         let asked = Instant::now();
-        let listing = Listing::new(waiter.entry.list().await?);
-        let gone = || StoreError::new(Failure::Void, "our entry in the lock's queue has gone");
-        let is_admitted = listing.admits(waiter).ok_or_else(gone)?;
-
+        let needs_listing = !self.look_ahead(waiter, confirmed).await?;
+        if needs_listing {
+            let newest = self.state.lock().newest;
+            let listing = Listing::new(waiter.entry.list(newest).await?);
+            self.state.lock().listing = listing;
+        }
         let mut state = self.state.lock();
-        (state.listing, state.listed_at) = (listing, Some(asked));
-        if is_admitted {
+        // What a later waiter has looked up says nothing of the entries ahead of the first.
+        if needs_listing || state.waiters.range(..waiter.own).next().is_none() {
+            state.listed_at = Some(asked);
+        }
+        let verdict = state.admits(waiter);
+        if verdict != Some(false) {
             state.waiters.remove(&waiter.own);
         }
         self.review(&mut state);
-        Ok(is_admitted)
+        let gone = || StoreError::new(Failure::Void, "our entry in the lock's queue has gone");
+        verdict.ok_or_else(gone)
+    }
+
+    /// Asks which of the entries just ahead of an exclusive waiter are still there. It says whether that
+    /// settles the matter: one of them is, or there are no others. Any other waiter needs a listing, which
+    /// also shows downgrades.
+    async fn look_ahead(
+        &self,
+        waiter: &Waiter<E>,
+        confirmed: &mut Option<Duration>,
+    ) -> Result<bool, StoreError> {
+        let (older, is_all) = {
+            let state = self.state.lock();
+            let Some(rank) = state.rank(waiter).filter(|_| waiter.is_exclusive) else {
+                return Ok(false);
+            };
+            state
+                .listing
+                .worth_asking_about(rank, state.listed_at.is_some())
+        };
+        let found = waiter.entry.look_up(waiter.own, &older).await?;
+        *confirmed = found.confirmed;
+        let listing = &mut self.state.lock().listing;
+        for (older, _) in older
+            .iter()
+            .zip(&found.exists)
+            .filter(|(_, exists)| !**exists)
+        {
+            listing.remove(older);
+        }
+        // A holder that has not been asked about may have gone.
+        listing.holder.take_if(|_| !is_all);
+        Ok(is_all || found.exists.contains(&true))
     }
 
     /// Has a waiter that was refused woken when its turn comes.
@@ -139,48 +181,52 @@ impl<E: Entry> Front<E> {
 
     /// Wakes the waiters that are admitted, and sets the watches for the first of the rest.
     fn review(self: &Arc<Self>, state: &mut State<E>) {
-        while let Some(first) = state.waiters.first_entry()
-            && state.listing.admits(first.get()) == Some(true)
+        while let Some((&own, first)) = state.waiters.first_key_value()
+            && state.admits(first) == Some(true)
         {
-            self.context.wake(first.remove().owner);
+            self.context.wake(first.owner);
+            state.waiters.remove(&own);
         }
         let Some(first) = state.waiters.values().next() else {
             return state.watches.clear();
         };
-        let Some(rank) = state.listed_at.and_then(|_| state.listing.rank(first)) else {
-            // It lists the queue when it asks.
+        let Some(rank) = state.listed_at.and_then(|_| state.rank(first)) else {
+            // It brings the listing up to date when it asks.
             return self.context.wake(first.owner);
         };
         let (to_watch, is_all) = state.listing.in_the_way_of(rank);
         let mut running = std::mem::take(&mut state.watches);
         for listed in to_watch {
-            let name = &listed.entry.name;
-            let watch = running.remove(name).filter(|task| !task.is_finished());
-            let watch = watch.unwrap_or_else(|| self.watch(first.entry.clone(), listed));
-            state.watches.insert(name.clone(), watch);
+            // A downgrade makes no room for an exclusive waiter.
+            let may_help = listed.mode.is_exclusive() && !first.is_exclusive;
+            let until = if may_help {
+                Until::GoneOrDowngraded
+            } else {
+                Until::Gone
+            };
+            let id = (listed.entry.name.clone(), until);
+            let watch = running.remove(&id).filter(|task| !task.is_finished());
+            let watch = watch.unwrap_or_else(|| self.watch(first, listed.entry.clone(), until));
+            state.watches.insert(id, watch);
         }
         state.watches_all = is_all;
     }
 
-    fn watch(self: &Arc<Self>, watcher: Arc<E>, listed: &Listed) -> Task {
-        let (front, older) = (Arc::downgrade(self), listed.entry.clone());
-        let until = match listed.mode {
-            Mode::Exclusive => Until::GoneOrDowngraded,
-            Mode::Shared | Mode::Limited { .. } => Until::Gone,
-        };
+    fn watch(self: &Arc<Self>, waiter: &Waiter<E>, older: Older, until: Until) -> Task {
+        let (front, watcher) = (Arc::downgrade(self), waiter.entry.clone());
         Task::spawn(async move {
-            // A watch that fails is set again after the next poll's listing.
+            // A watch that fails is set again at the next poll.
             if let Ok(seen) = watcher.watch(&older, until).await
                 && let Some(front) = front.upgrade()
             {
-                front.note(&older, seen);
+                front.note(&older, until, seen);
             }
         })
     }
 
-    fn note(self: &Arc<Self>, older: &Older, seen: Seen) {
+    fn note(self: &Arc<Self>, older: &Older, until: Until, seen: Seen) {
         let mut state = self.state.lock();
-        state.watches.remove(&older.name);
+        state.watches.remove(&(older.name.clone(), until));
         if seen == Seen::Gone {
             state.listing.remove(older);
         }
@@ -192,147 +238,13 @@ impl<E: Entry> Front<E> {
     }
 }
 
-impl Listing {
-    fn new(Snapshot { entries, as_of }: Snapshot) -> Self {
-        let names = entries.iter().map(|listed| listed.entry.name.clone());
-        let mut listing = Self {
-            ranks: names.zip(0..).collect(),
-            entries: (0..).zip(entries).collect(),
-            as_of,
-            ..Self::default()
-        };
-        listing.admit_more();
-        listing
-    }
-
-    fn admit_more(&mut self) {
-        let waiting = self.entries.range(self.first_refused..);
-        let modes = waiting.clone().map(|(_, listed)| listed.mode);
-        for (rank, listed) in waiting.take(admission::admitted(self.admitted.load(), modes)) {
-            self.admitted.add(listed.mode);
-            self.first_refused = rank + 1;
-        }
-    }
-
-    /// A name can come back at a new position, so that must match too where the listing has it.
-    fn find(&self, name: &[u8], position: Option<Position>) -> Option<usize> {
-        let rank = *self.ranks.get(name)?;
-        let listed_at = self.entries[&rank].entry.seen_at;
-        (listed_at.is_none() || listed_at == position).then_some(rank)
-    }
-
-    fn rank<E: Entry>(&self, waiter: &Waiter<E>) -> Option<usize> {
-        self.find_own(&waiter.entry.name()?, waiter.own)
-    }
-
-    /// In a queue that was made anew, an owner's next entry can have the very name of its last.
-    fn find_own(&self, name: &[u8], own: Position) -> Option<usize> {
-        let rank = self.find(name, Some(own));
-        rank.filter(|_| Some(own) <= self.as_of)
+impl<E: Entry> State<E> {
+    fn rank(&self, waiter: &Waiter<E>) -> Option<usize> {
+        self.listing.find_own(&waiter.entry.name()?, waiter.own)
     }
 
     /// It gives `None` if the waiter is not in the listing.
-    fn admits<E: Entry>(&self, waiter: &Waiter<E>) -> Option<bool> {
-        Some(self.rank(waiter)? < self.first_refused)
-    }
-
-    fn remove(&mut self, older: &Older) {
-        if let Some(rank) = self.find(&older.name, older.seen_at)
-            && let Some(listed) = self.entries.remove(&rank)
-        {
-            self.ranks.remove(&older.name);
-            if rank < self.first_refused {
-                self.admitted.remove(listed.mode);
-            }
-            self.admit_more();
-        }
-    }
-
-    /// Entries of which one at least must go before the refused entry of this rank is admitted, and
-    /// whether they are all that is ahead of it.
-    fn in_the_way_of(&self, rank: usize) -> (Vec<&Listed>, bool) {
-        let mut ahead = self.entries.range(..rank).rev().map(|(_, listed)| listed);
-        let (mut load, mut nearest) = (Load::of(self.entries[&rank].mode), Vec::new());
-        while load.fits()
-            && let Some(older) = ahead.next()
-        {
-            if older.mode.is_exclusive() {
-                return (vec![older], nearest.is_empty() && ahead.next().is_none());
-            }
-            if nearest.len() == MOST_WATCHES {
-                return (nearest, false);
-            }
-            load = load.with(older.mode);
-            nearest.push(older);
-        }
-        let rest: Vec<_> = ahead.take(SPARE_WATCHES + 1).collect();
-        let is_all = rest.len() <= SPARE_WATCHES;
-        nearest.extend(rest.into_iter().filter(|_| is_all));
-        (nearest, is_all)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn older(rank: usize) -> Older {
-        let name = rank.to_string().into_bytes();
-        Older {
-            name,
-            seen_at: None,
-        }
-    }
-
-    fn listing(modes: impl IntoIterator<Item = Mode>) -> Listing {
-        let listed = |(rank, mode)| Listed {
-            entry: older(rank),
-            mode,
-        };
-        Listing::new(Snapshot {
-            entries: modes.into_iter().enumerate().map(listed).collect(),
-            as_of: Some(Position(10)),
-        })
-    }
-
-    fn watched(listing: &Listing, rank: usize) -> (Vec<usize>, bool) {
-        let (entries, is_all) = listing.in_the_way_of(rank);
-        let ranks = entries
-            .iter()
-            .map(|listed| listing.ranks[&listed.entry.name]);
-        (ranks.collect(), is_all)
-    }
-
-    #[test]
-    fn any_holder_that_goes_lets_the_next_waiter_in_and_no_waiter_that_goes_does() {
-        let mut listing = listing([Mode::limited(2, 1).unwrap(); 6]);
-        assert_eq!(listing.first_refused, 2);
-        listing.remove(&older(3));
-        assert_eq!(listing.first_refused, 2);
-        listing.remove(&older(1));
-        assert_eq!(listing.first_refused, 3);
-        listing.remove(&older(0));
-        assert_eq!(listing.first_refused, 5);
-    }
-
-    #[test]
-    fn a_waiter_watches_all_that_is_ahead_only_near_the_front() {
-        let permits = listing([Mode::limited(2, 1).unwrap(); 100]);
-        assert_eq!(watched(&permits, 4), (vec![3, 2, 1, 0], true));
-        assert_eq!(watched(&permits, 99), (vec![98, 97], false));
-
-        let (reader, writer) = (Mode::Shared, Mode::Exclusive);
-        let mixed = listing([reader, writer, reader, reader]);
-        assert_eq!(watched(&mixed, 3), (vec![1], false));
-
-        let many = listing([Mode::limited(1000, 1).unwrap(); 1001]);
-        assert_eq!(watched(&many, 1000).0.len(), MOST_WATCHES);
-    }
-
-    #[test]
-    fn a_listing_says_nothing_of_a_later_entry_with_the_same_name() {
-        let readers = listing([Mode::Shared; 2]);
-        assert_eq!(readers.find_own(b"1", Position(10)), Some(1));
-        assert_eq!(readers.find_own(b"1", Position(11)), None);
+    fn admits(&self, waiter: &Waiter<E>) -> Option<bool> {
+        Some(self.rank(waiter)? < self.listing.first_refused)
     }
 }

@@ -1,8 +1,8 @@
 //! Looking after the waiters that don't poll.
 //!
 //! Of a client's owners that wait for one key, the engine polls only with the oldest. Each acquire
-//! on the key therefore renews the other waiters' entries as they fall due, and wakes those that
-//! need to ask for themselves.
+//! on the key therefore renews the waiters' entries as they fall due, and wakes those that need to ask
+//! for themselves.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,21 +45,20 @@ impl Heartbeat {
         }
         self.last = Some(now);
         let waiters: Vec<_> = places
-            .filter_map(|place| Some((place, place.take_status()?)))
+            .filter_map(|place| Some((place, place.waiting()?)))
             .collect();
 
         // Entries that are made together get their places in any order, so the oldest owner may not
         // be first in the queue. The one that is first has to poll too, in case its watch event is lost.
-        let first_in_queue = waiters.iter().map(|(_, status)| status.own).min();
+        let first_in_queue = waiters.iter().map(|(_, (own, _))| *own).min();
+        let oldest = waiters.first().map(|(place, _)| place.owner);
         let mut due = Vec::new();
-        for (index, (place, status)) in waiters.into_iter().enumerate() {
-            let must_ask = status.lost_watch || index > 0 && Some(status.own) == first_in_queue;
-            if must_ask && place.owner != asker {
+        for (place, (own, renew_at)) in waiters {
+            if Some(own) == first_in_queue && oldest != Some(place.owner) && place.owner != asker {
                 context.wake(place.owner);
             }
-            let renews_itself = place.owner == asker && place.is_exclusive();
-            if status.renew_at <= now && !renews_itself {
-                due.push((place.clone(), status.own));
+            if renew_at <= now {
+                due.push((place.clone(), own));
             }
         }
         if !due.is_empty() && self.renewals.as_ref().is_none_or(Task::is_finished) {

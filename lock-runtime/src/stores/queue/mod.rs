@@ -1,9 +1,8 @@
 //! The store for servers on which a lock is a queue: ZooKeeper and etcd.
 //!
 //! Each owner makes one entry in the key's queue, and holds the lock once it fits beside all the older
-//! ones. An exclusive waiter watches the entry just before its own, and `front` serves the others. A
-//! [`Backend`] and its [`Entry`] make the requests to one kind of server. [`QueueStore`] decides which
-//! to make, and keeps track of places and watches.
+//! ones. `front` finds out when that is, in every mode. A [`Backend`] and its [`Entry`] make the requests
+//! to one kind of server. [`QueueStore`] decides which to make, and keeps track of the places.
 
 // Each store uses its own share of what this module offers.
 #![cfg_attr(not(all(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
@@ -13,12 +12,13 @@ pub(super) mod format;
 mod front;
 mod heartbeat;
 mod history;
+mod listing;
 mod place;
 mod renewal;
 mod store;
 
 pub(super) use self::backend::{
-    Ahead, Backend, Entered, Entry, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen,
+    Backend, Entered, Entry, Found, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen,
     Snapshot, Until, holding,
 };
 pub(super) use self::history::History;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::backend::{Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Until};
+use super::backend::{Entered, Entry, IfTaken, Leaver, Position};
 use super::front::{Front, Waiter};
 use super::history::History;
 use crate::connect::task::Task;
@@ -29,8 +29,8 @@ pub(super) struct Place<E> {
     /// How long after one renewal of the waiting entry the next is due.
     renew_every: Duration,
     stage: Mutex<Stage>,
-    /// It decides for an owner that is not exclusive, and has its watches.
-    front: Option<Arc<Front<E>>>,
+    is_exclusive: bool,
+    front: Arc<Front<E>>,
     history: Arc<History>,
     /// How far the store's history had come before the entry was asked for.
     floor: Position,
@@ -39,7 +39,10 @@ pub(super) struct Place<E> {
 enum Stage {
     /// The entry may or may not exist.
     Entering,
-    Waiting(Waiting),
+    Waiting {
+        own: Position,
+        renew_at: Instant,
+    },
     Holding {
         own: Position,
         /// Wakes the holder if its entry is removed. It ends when the holder leaves.
@@ -47,18 +50,6 @@ enum Stage {
     },
     /// The owner was never granted the lock, and a request to remove its entry has been sent.
     Leaving,
-}
-
-struct Waiting {
-    own: Position,
-    watch: Option<Watch>,
-    renew_at: Instant,
-}
-
-/// A watch on the entry before ours. The task ends when the watch fires or is lost.
-struct Watch {
-    name: Vec<u8>,
-    task: Task,
 }
 
 /// How an acquire ends.
@@ -70,18 +61,11 @@ pub(super) enum Outcome {
     LeaseTooShort,
 }
 
-/// What the heartbeat needs to know about a waiter.
-pub(super) struct WaiterStatus {
-    pub own: Position,
-    pub renew_at: Instant,
-    pub lost_watch: bool,
-}
-
 impl<E: Entry> Place<E> {
     pub(super) fn new(
         request: &Acquire,
         entry: E,
-        front: Option<Arc<Front<E>>>,
+        front: Arc<Front<E>>,
         history: Arc<History>,
     ) -> Self {
         // A renewal that is due is sent with the next poll, so up to one interval later.
@@ -91,114 +75,60 @@ impl<E: Entry> Place<E> {
             entry: Arc::new(entry),
             renew_every: renew_every.saturating_sub(POLL_EVERY),
             stage: Mutex::new(Stage::Entering),
+            is_exclusive: request.mode.is_exclusive(),
             front,
             floor: history.latest(),
             history,
         }
     }
 
-    pub(super) fn is_exclusive(&self) -> bool {
-        self.front.is_none()
-    }
-
+    /// `has_company` says that the client has other places on the key.
     pub(super) async fn acquire(
         &self,
-        context: &Arc<Context>,
-        if_taken: IfTaken,
+        will_wait: bool,
+        has_company: bool,
     ) -> Result<Outcome, StoreError> {
-        match &self.front {
-            None => self.acquire_alone(context, if_taken).await,
-            Some(front) => self.acquire_beside_others(front, if_taken).await,
-        }
-    }
-
-    async fn acquire_alone(
-        &self,
-        context: &Arc<Context>,
-        if_taken: IfTaken,
-    ) -> Result<Outcome, StoreError> {
-        let began = Instant::now();
-        let (own, ahead) = match self.find_or_enter(if_taken).await? {
+        let (began, front) = (Instant::now(), &self.front);
+        // For an owner that is not exclusive, a queue that is not empty may still have room.
+        let if_taken = match (will_wait || !self.is_exclusive, has_company) {
+            (false, _) => IfTaken::GiveUp,
+            (true, false) => IfTaken::Wait,
+            (true, true) => IfTaken::Follow,
+        };
+        let (own, is_first, mut confirmed) = match self.find_or_enter(if_taken).await? {
+            Entered::First(own, confirmed) => (own, true, confirmed),
+            Entered::At(own) => (own, false, None),
             Entered::GaveUp { holder } => return Ok(Outcome::Refused(holder)),
-            Entered::At(own, Some(ahead)) => (own, ahead),
-            Entered::At(own, None) => {
-                (own, self.entry.ahead(own, self.watched().as_deref()).await?)
-            }
         };
-        let Ahead {
-            older,
-            holder,
-            confirmed,
-        } = ahead;
-        // An exclusive entry fits beside no other.
-        let outcome = match older {
-            Some(_) => Outcome::Refused(holder),
-            None => self.grant(own, confirmed).await?,
-        };
-        if if_taken == IfTaken::Wait && !matches!(outcome, Outcome::Granted(_)) {
-            let mut stage = self.stage.lock();
-            let running = match &mut *stage {
-                Stage::Waiting(waiting) => waiting.watch.take(),
-                _ => None,
-            };
-            *stage = Stage::Waiting(Waiting {
-                own,
-                watch: older.map(|older| self.watch(context, older, running)),
-                renew_at: began + self.renew_every,
-            });
-        }
-        Ok(outcome)
-    }
-
-    async fn acquire_beside_others(
-        &self,
-        front: &Arc<Front<E>>,
-        if_taken: IfTaken,
-    ) -> Result<Outcome, StoreError> {
-        let (began, is_new) = (
-            Instant::now(),
-            matches!(*self.stage.lock(), Stage::Entering),
-        );
-        // A queue that is not empty may still have room.
-        let Entered::At(own, ahead) = self.find_or_enter(IfTaken::Wait).await? else {
-            unreachable!("an owner that will wait gets an entry");
-        };
+        let is_new = matches!(*self.stage.lock(), Stage::Entering);
         if is_new {
             // From now on the heartbeat keeps the entry alive.
-            *self.stage.lock() = Stage::Waiting(Waiting {
-                own,
-                watch: None,
-                renew_at: began + self.renew_every,
-            });
-        }
-        if let Some(ahead) = ahead.filter(|ahead| ahead.older.is_none()) {
-            return self.grant(own, ahead.confirmed).await;
+            let renew_at = began + self.renew_every;
+            *self.stage.lock() = Stage::Waiting { own, renew_at };
+            front.note_entry(own);
         }
         let waiter = Waiter {
             owner: self.owner,
             entry: self.entry.clone(),
             own,
+            is_exclusive: self.is_exclusive,
         };
-        let will_wait = if_taken == IfTaken::Wait;
         let is_behind_ours = is_new && will_wait && front.has_waiter_before(own);
-        if !is_behind_ours && front.admits(&waiter).await? {
+        if is_first || !is_behind_ours && front.admits(&waiter, &mut confirmed).await? {
             front.stop_waiting(own);
-            return self.grant(own, None).await;
+            return self.grant(own, confirmed).await;
         }
         if will_wait {
             front.wait(waiter);
         }
-        Ok(Outcome::Refused(None))
+        Ok(Outcome::Refused(front.holder()))
     }
 
     /// The owner asks no more.
     pub(super) fn stop_waiting(&self) {
         // A holder is among the waiters if it asked again, after its grant was lost on the way.
-        if let Some(front) = &self.front
-            && let Stage::Waiting(Waiting { own, .. }) | Stage::Holding { own, .. } =
-                *self.stage.lock()
-        {
-            front.stop_waiting(own);
+        if let Stage::Waiting { own, .. } | Stage::Holding { own, .. } = *self.stage.lock() {
+            self.front.stop_waiting(own);
         }
     }
 
@@ -229,30 +159,25 @@ impl<E: Entry> Place<E> {
         }
     }
 
-    /// `None` unless the owner waits. The end of a watch is reported once.
-    pub(super) fn take_status(&self) -> Option<WaiterStatus> {
-        let Stage::Waiting(waiting) = &mut *self.stage.lock() else {
-            return None;
-        };
-        let ended = waiting.watch.take_if(|watch| watch.task.is_finished());
-        Some(WaiterStatus {
-            own: waiting.own,
-            renew_at: waiting.renew_at,
-            lost_watch: ended.is_some(),
-        })
+    /// The position of a waiter's entry, and when that is due for renewal.
+    pub(super) fn waiting(&self) -> Option<(Position, Instant)> {
+        match *self.stage.lock() {
+            Stage::Waiting { own, renew_at } => Some((own, renew_at)),
+            _ => None,
+        }
     }
 
     /// Notes that the heartbeat has renewed the entry, with a request that it sent at `sent`.
     pub(super) fn note_renewal(&self, sent: Instant) {
-        if let Stage::Waiting(waiting) = &mut *self.stage.lock() {
-            waiting.renew_at = sent + self.renew_every;
+        if let Stage::Waiting { renew_at, .. } = &mut *self.stage.lock() {
+            *renew_at = sent + self.renew_every;
         }
     }
 
     async fn find_or_enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError> {
         let known = match *self.stage.lock() {
             Stage::Entering => None,
-            Stage::Waiting(Waiting { own, .. }) | Stage::Holding { own, .. } => Some(own),
+            Stage::Waiting { own, .. } | Stage::Holding { own, .. } => Some(own),
             // For example, a refused `try_lock` sent its undo and got no answer, and the next
             // caller took over its owner. The undo could still arrive, and end that caller's grant.
             Stage::Leaving => {
@@ -261,11 +186,11 @@ impl<E: Entry> Place<E> {
             }
         };
         if let Some(own) = known {
-            return Ok(Entered::At(own, None));
+            return Ok(Entered::At(own));
         }
         self.history.check()?;
         let entered = self.entry.enter(if_taken).await?;
-        if let Entered::At(own, _) = entered {
+        if let Entered::First(own, _) | Entered::At(own) = entered {
             self.history.note_entry(own, self.floor)?;
         }
         Ok(entered)
@@ -298,15 +223,6 @@ impl<E: Entry> Place<E> {
         }))
     }
 
-    /// The entry that a running watch is on.
-    fn watched(&self) -> Option<Vec<u8>> {
-        let Stage::Waiting(waiting) = &*self.stage.lock() else {
-            return None;
-        };
-        let watch = waiting.watch.as_ref()?;
-        (!watch.task.is_finished()).then(|| watch.name.clone())
-    }
-
     /// Has the owner woken if its entry is removed, provided that it holds the lock.
     pub(super) fn watch_own(&self, context: &Arc<Context>) {
         if let Stage::Holding { own, watch } = &mut *self.stage.lock()
@@ -321,23 +237,5 @@ impl<E: Entry> Place<E> {
                 }
             }));
         }
-    }
-
-    /// Watches `older`, with the `running` watch if that is on the same entry.
-    fn watch(&self, context: &Arc<Context>, older: Older, running: Option<Watch>) -> Watch {
-        let serves = |watch: &Watch| watch.name == older.name && !watch.task.is_finished();
-        running.filter(serves).unwrap_or_else(|| {
-            let (context, entry, owner) = (context.clone(), self.entry.clone(), self.owner);
-            Watch {
-                name: older.name.clone(),
-                task: Task::spawn(async move {
-                    // If watches keep failing, a wake-up now would make a busy loop. The heartbeat
-                    // wakes the owner of a lost watch instead.
-                    if entry.watch(&older, Until::Gone).await.is_ok() {
-                        context.wake(owner);
-                    }
-                }),
-            }
-        })
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::{join, join_all};
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
-use super::backend::{Backend, Entry, IfTaken, Position};
+use super::backend::{Backend, Entry, Position};
 use super::front::Front;
 use super::heartbeat::Heartbeat;
 use super::history::History;
@@ -37,8 +37,7 @@ pub(crate) struct QueueStore<B: Backend> {
 struct KeyPlaces<E> {
     places: BTreeMap<Owner, Arc<Place<E>>>,
     heartbeat: Heartbeat,
-    /// It is made by the first owner that is not exclusive.
-    front: Option<Arc<Front<E>>>,
+    front: Arc<Front<E>>,
 }
 
 /// A holder's place and position, and the index of its renewal.
@@ -70,11 +69,10 @@ impl<B: Backend> QueueStore<B> {
     }
 
     async fn acquire(&self, request: &Acquire) -> Result<Acquired, StoreError> {
-        if let Some(KeyPlaces {
-            places, heartbeat, ..
-        }) = self.keys.lock().get_mut(&request.key)
-        {
-            heartbeat.beat(&self.context, request.owner, places.values());
+        if let Some(on_key) = self.keys.lock().get_mut(&request.key) {
+            on_key
+                .heartbeat
+                .beat(&self.context, request.owner, on_key.places.values());
         }
         let (holder, ask_within) = loop {
             let place = match self.place(&request.key, request.owner) {
@@ -106,11 +104,13 @@ impl<B: Backend> QueueStore<B> {
         place: &Place<B::Entry>,
         request: &Acquire,
     ) -> Result<Outcome, StoreError> {
-        if request.queue {
-            return place.acquire(&self.context, IfTaken::Wait).await;
-        }
-        let outcome = place.acquire(&self.context, IfTaken::GiveUp).await?;
-        if !matches!(outcome, Outcome::Granted(_)) {
+        let has_company = self
+            .keys
+            .lock()
+            .get(&request.key)
+            .is_some_and(|on_key| on_key.places.len() > 1);
+        let outcome = place.acquire(request.queue, has_company).await?;
+        if !request.queue && !matches!(outcome, Outcome::Granted(_)) {
             place.leave(None).await?;
             self.remove_place(&request.key, request.owner);
         }
@@ -166,14 +166,14 @@ impl<B: Backend> QueueStore<B> {
     async fn add_place(&self, request: &Acquire) -> Result<Arc<Place<B::Entry>>, StoreError> {
         let entry = self.backend.prepare(request).await?;
         let mut keys = self.keys.lock();
-        let on_key = keys.entry(request.key.clone()).or_insert(KeyPlaces {
-            places: BTreeMap::new(),
-            heartbeat: Heartbeat::default(),
-            front: None,
-        });
-        let new_front = || Arc::new(Front::new(self.context.clone()));
-        let front = (!request.mode.is_exclusive())
-            .then(|| on_key.front.get_or_insert_with(new_front).clone());
+        let on_key = keys
+            .entry(request.key.clone())
+            .or_insert_with(|| KeyPlaces {
+                places: BTreeMap::new(),
+                heartbeat: Heartbeat::default(),
+                front: Arc::new(Front::new(self.context.clone())),
+            });
+        let front = on_key.front.clone();
         let place = Arc::new(Place::new(request, entry, front, self.history.clone()));
         on_key.places.insert(request.owner, place.clone());
         Ok(place)

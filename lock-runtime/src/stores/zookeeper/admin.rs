@@ -21,7 +21,7 @@ struct Head {
 
 async fn head(client: &Client, queue: &Queue) -> Result<Option<Head>, StoreError> {
     loop {
-        let entries = nodes::entries(client, queue).await?.entries;
+        let entries = nodes::entries(client, queue, true).await?.entries;
         if entries.is_empty() {
             return Ok(None);
         }

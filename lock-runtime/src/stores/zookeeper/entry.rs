@@ -1,6 +1,6 @@
 //! One owner's entry in a queue: an ephemeral node. It stays on one session, and ends with it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use zookeeper_client::{Client, CreateMode, Error, MultiWriteResult};
 
 use super::error::{deleted, found, missing_root};
-use super::known::{KnownQueue, Search};
 use super::layout::{Layout, Queue};
 use super::nodes::{self, Node};
 use super::recipe::Recipe;
 use super::session::{Connection, Session, Watched};
 use crate::contract::{Acquire, Failure, StoreError};
+use crate::mode::Mode;
 use crate::stores::queue::{
-    Ahead, Entered, Entry, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
 };
 
 /// The pause between tries to delete a node that the engine has given up.
@@ -31,11 +31,10 @@ pub(super) struct ZooKeeperEntry {
     queue: Queue,
     /// The node's name, up to the sequence number that the server adds.
     stem: String,
+    mode: Mode,
     /// A leader's.
     value: Option<Arc<str>>,
     creation: Mutex<Creation>,
-    /// It is set once the owner has had to look at what is ahead of it.
-    known: OnceLock<Arc<KnownQueue>>,
 }
 
 /// What is known about the node. Creating it twice would make two, so this is tracked.
@@ -54,7 +53,7 @@ impl Entry for ZooKeeperEntry {
     async fn enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError> {
         let enter = |client: Arc<Connection>| async move {
             match self.find_node(&client).await? {
-                Some(node) => Ok(Entered::At(node.position, None)),
+                Some(node) => Ok(Entered::At(node.position)),
                 None => self.create(&client, if_taken).await,
             }
         };
@@ -65,42 +64,40 @@ impl Entry for ZooKeeperEntry {
         Some(self.node().ok()?.name.into_bytes())
     }
 
-    async fn ahead(&self, _own: Position, watched: Option<&[u8]>) -> Result<Ahead, StoreError> {
-        let (queue, own) = (&self.queue, &self.node()?);
-        let known = self.known.get_or_init(|| self.session.queues.join(queue));
-        let read = |connection: Arc<Connection>| async move {
-            let search = Search {
-                client: &connection,
-                queue,
-                known,
-                own,
-            };
-            search.predecessor(watched.is_some()).await
+    async fn list(&self, _up_to: Position) -> Result<Snapshot, StoreError> {
+        nodes::own_sequence(&self.queue, &self.node()?.name)?;
+        // A downgrade takes a request to find, and makes no room for an exclusive owner.
+        let finds_downgrade = !self.mode.is_exclusive();
+        let list = |client: Arc<Connection>| async move {
+            nodes::entries(&client, &self.queue, finds_downgrade).await
         };
-        let describe = |name: String| Older {
-            name: name.into_bytes(),
-            seen_at: None,
-        };
-        Ok(Ahead {
-            older: self.session.run(read).await?.map(describe),
-            ..Ahead::default()
-        })
+        self.session.run(list).await
     }
 
-    async fn list(&self) -> Result<Snapshot, StoreError> {
-        nodes::own_sequence(&self.queue, &self.node()?.name)?;
-        let list =
-            |client: Arc<Connection>| async move { nodes::entries(&client, &self.queue).await };
-        self.session.run(list).await
+    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError> {
+        let names = older
+            .iter()
+            .map(|older| String::from_utf8_lossy(&older.name).into_owned());
+        let names: &Vec<_> = &names.chain([self.node()?.name]).collect();
+        let read = |client: Arc<Connection>| async move {
+            nodes::positions(&client, &self.queue, names).await
+        };
+        let mut positions = self.session.run(read).await?;
+        if positions.pop() != Some(Some(own)) {
+            return Err(deleted());
+        }
+        Ok(Found {
+            exists: positions.iter().map(Option::is_some).collect(),
+            confirmed: None,
+        })
     }
 
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
         let name = String::from_utf8_lossy(&older.name);
         match self.session.watch(&self.queue.child(&name), until).await? {
-            Watched::Gone => self.forget(&name),
-            Watched::Changed | Watched::SessionEnded => return Ok(Seen::Change),
+            Watched::Gone => Ok(Seen::Gone),
+            Watched::Changed | Watched::SessionEnded => Ok(Seen::Change),
         }
-        Ok(Seen::Gone)
     }
 
     async fn removal(&self, _own: Position) -> Result<(), StoreError> {
@@ -172,9 +169,7 @@ impl Entry for ZooKeeperEntry {
         let Some(node) = self.find_node(&client).await? else {
             return Ok(false);
         };
-        let existed = nodes::delete(&client, &self.queue, &node.name).await?;
-        self.forget(&node.name);
-        Ok(existed)
+        nodes::delete(&client, &self.queue, &node.name).await
     }
 
     /// Other owners keep the session alive, so the node would never expire.
@@ -201,12 +196,12 @@ impl ZooKeeperEntry {
         session.add_path(queue.path.len() + NODE_BYTES);
         Self {
             stem: format::entry(&layout.context, owner, mode) + queue.recipe.marker(mode),
+            mode,
             value: request.value.clone(),
             session,
             layout,
             queue,
             creation: Mutex::new(Creation::NotMade),
-            known: OnceLock::new(),
         }
     }
 
@@ -242,7 +237,7 @@ impl ZooKeeperEntry {
             if let Some((stat, sequence)) = found(outcome)? {
                 let (name, position) = (format!("{}{sequence}", self.stem), Position(stat.czxid));
                 self.set(Creation::Made(Node { name, position }));
-                return Ok(Entered::At(position, None));
+                return Ok(Entered::At(position));
             }
             if queue.recipe != Recipe::Own {
                 nodes::make_queue(client, queue, root, &acl).await?;
@@ -259,15 +254,11 @@ impl ZooKeeperEntry {
     ) -> Result<Entered, StoreError> {
         let Some(node) = created(results) else {
             let node = self.find_node(client).await?.ok_or_else(deleted)?;
-            return Ok(Entered::At(node.position, None));
+            return Ok(Entered::At(node.position));
         };
         let position = node.position;
         self.set(Creation::MadeWithQueue(node));
-        let nothing = Ahead {
-            confirmed: lease,
-            ..Ahead::default()
-        };
-        Ok(Entered::At(position, Some(nothing)))
+        Ok(Entered::First(position, lease))
     }
 
     /// The node, if it was made. After a create with an unknown outcome, it looks for the owner
@@ -289,13 +280,6 @@ impl ZooKeeperEntry {
         Ok(self.node().ok())
     }
 
-    /// Spares the session's other waiters from asking about a node that has gone.
-    fn forget(&self, name: &str) {
-        if let Some(known) = self.known.get() {
-            known.forget(&self.queue, name);
-        }
-    }
-
     fn node(&self) -> Result<Node, StoreError> {
         match self.creation() {
             Creation::Made(node) | Creation::MadeWithQueue(node) => Ok(node),
@@ -315,9 +299,6 @@ impl ZooKeeperEntry {
 impl Drop for ZooKeeperEntry {
     fn drop(&mut self) {
         self.session.remove_path(self.queue.path.len() + NODE_BYTES);
-        if let Some(known) = self.known.take() {
-            self.session.queues.leave(&self.queue, known);
-        }
     }
 }
 

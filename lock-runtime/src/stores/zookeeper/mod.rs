@@ -5,7 +5,6 @@ mod acl;
 mod admin;
 mod entry;
 mod error;
-mod known;
 mod layout;
 mod nodes;
 mod recipe;

@@ -35,8 +35,12 @@ pub(super) fn own_sequence(queue: &Queue, name: &str) -> Result<i32, StoreError>
     })
 }
 
-/// The nodes that contend in a queue.
-pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Snapshot, StoreError> {
+/// The nodes that contend in a queue. Without `finds_downgrade`, a downgraded holder counts as exclusive.
+pub(super) async fn entries(
+    client: &Client,
+    queue: &Queue,
+    finds_downgrade: bool,
+) -> Result<Snapshot, StoreError> {
     let (names, stat) = found(client.get_children(&queue.path).await)?.unzip();
     let (mut names, as_of) = (
         names.unwrap_or_default(),
@@ -61,7 +65,9 @@ pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Snapshot, 
         let mode = match queue.recipe.contender(&name) {
             // Only a holder can have been downgraded, and an exclusive one is the oldest.
             Some(Contender::Numbered(_, Maker::Us, Mode::Exclusive))
-                if entries.is_empty() && is_downgraded(client, queue, &name).await? =>
+                if finds_downgrade
+                    && entries.is_empty()
+                    && is_downgraded(client, queue, &name).await? =>
             {
                 Mode::Shared
             }
@@ -74,7 +80,11 @@ pub(super) async fn entries(client: &Client, queue: &Queue) -> Result<Snapshot, 
         };
         entries.push(Listed { entry, mode });
     }
-    Ok(Snapshot { entries, as_of })
+    Ok(Snapshot {
+        entries,
+        as_of,
+        holder: None,
+    })
 }
 
 async fn is_downgraded(client: &Client, queue: &Queue, name: &str) -> Result<bool, StoreError> {

@@ -99,8 +99,8 @@ async fn waiters_share_a_connection_and_leave_no_lease_or_watch() {
     for _ in 0..20 {
         waiters.push(queue_up(&client, "order", secs(600)).await);
     }
-    eventually("a watch each, and the holder's", async || {
-        watches(node) == 21
+    eventually("the first waiter's watch, and the holder's", async || {
+        watches(node) == 2
     })
     .await;
     assert_eq!(calls(node, "Watch/Watch"), 2, "a stream for each client");

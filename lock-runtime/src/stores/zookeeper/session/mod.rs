@@ -25,7 +25,6 @@ pub(super) use self::dialer::Dialer;
 use self::keeper::SessionKeeper;
 pub(super) use self::pool::Pool;
 use super::error::found;
-use super::known::KnownQueues;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
 use crate::stores::queue::{Until, format};
@@ -41,7 +40,6 @@ const WATCHES_IN_FLIGHT: usize = 32;
 
 pub(crate) struct Session {
     keeper: Arc<SessionKeeper>,
-    pub(super) queues: KnownQueues,
     /// The time-outs for which the server is known to give the one that this session has.
     serves: Mutex<RangeInclusive<Duration>>,
     /// The size of the paths that its owners have, or may create.
@@ -71,7 +69,6 @@ impl Session {
             _upkeep: Task::spawn(keeper.clone().keep_up()),
             serves: Mutex::new(lease::served(asked_for, keeper.timeout)),
             keeper,
-            queues: KnownQueues::default(),
             path_bytes: AtomicUsize::new(0),
             watch_room: Semaphore::new(WATCHES_IN_FLIGHT),
             used: AtomicBool::new(true),
