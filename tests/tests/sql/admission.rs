@@ -36,9 +36,10 @@ fn arrange(db: &Database, case: &Case, key: &str, asker: &str, token: u64) {
         Who::Other => other_owner(100 + number, asks),
     };
     let is_live = |stored: &Stored| !matches!(stored, Stored::Expired(..));
-    let ends = match case.stored.iter().any(is_live) {
-        true => NEVER,
-        false => 1,
+    let ends = if case.stored.iter().any(is_live) {
+        NEVER
+    } else {
+        1
     };
     const X: Asks = Asks::Exclusive;
     let lease = match *case.stored {
@@ -127,9 +128,10 @@ async fn assert_each_case(db: &Database, wait: Duration) {
                     "{case:?}"
                 );
                 guard.release().await.unwrap();
-                match granted == token {
-                    true => Outcome::SameGrant,
-                    false => Outcome::NewGrant,
+                if granted == token {
+                    Outcome::SameGrant
+                } else {
+                    Outcome::NewGrant
                 }
             }
             Err(error) => {

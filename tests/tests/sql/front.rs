@@ -53,7 +53,7 @@ async fn a_handshake_that_is_cut_short_leads_to_plain_text_only_where_tls_is_opt
     assert_unavailable(lock_runtime::LockClient::connect(required).await, "");
 }
 
-/// sqlx panics on a message whose length is below 4.
+/// The last reply that is spoilt has a length below 4, which no message can have.
 #[tokio::test]
 async fn a_client_connects_again_after_a_malformed_reply_to_a_login() {
     let db = Database::create(Form::Postgres);

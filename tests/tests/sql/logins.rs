@@ -29,7 +29,9 @@ on! { [mysql, mysql_row, postgres]: a_refused_login_is_an_outage }
 
 pub async fn notifications_arrive(client: &LockClient) -> bool {
     let findings = client.diagnose().await.unwrap();
-    !findings.iter().any(|it| it.contains("notifications"))
+    !findings
+        .iter()
+        .any(|finding| finding.contains("notifications"))
 }
 
 /// Makes the tables and a user for them, and gives a folder with the user's `password`.

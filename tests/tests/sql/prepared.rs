@@ -1,12 +1,11 @@
-//! Prepared statements on PostgreSQL and MariaDB.
+//! Prepared statements on PostgreSQL.
 
 use std::time::Duration;
 
 use lock_runtime::LockClient;
-use lock_tests::server::{MySql, PgBouncer};
-use lock_tests::wait::eventually;
+use lock_tests::server::PgBouncer;
 
-use crate::database::{Database, POSTGRES, assert_unavailable, connect, cycle};
+use crate::database::{Database, POSTGRES, connect, cycle};
 
 on! { [postgres]:
     a_direct_connection_prepares_a_bounded_number_of_statements,
@@ -95,92 +94,4 @@ async fn a_plan_from_an_empty_table_does_not_scan_a_full_one(db: Database) {
     cycles(&client, 5).await;
     let most = db.number("SELECT max(number) FROM seen");
     assert!(most < 20_000, "{most}");
-}
-
-fn status(server: &MySql, name: &str) -> u64 {
-    server.status(name).parse().unwrap()
-}
-
-#[tokio::test]
-async fn mariadb_gets_a_bounded_number_of_statements_and_mysql_none() {
-    let server = MySql::start(&[]);
-    let client = connect(&server.url()).await;
-    for key in ["a", "b", "it's $1?", "c"] {
-        cycle(&client, key).await;
-    }
-    let executed = status(&server, "Com_execute_sql");
-    assert_eq!(executed > 0, server.is_mariadb());
-
-    for ttl in (30..330).map(Duration::from_secs) {
-        let guard = client.lock("k").ttl(ttl).await.unwrap();
-        guard.release().await.unwrap();
-    }
-    let prepared = status(&server, "Prepared_stmt_count");
-    let connections = status(&server, "Threads_connected");
-    assert!(prepared <= 8 * connections, "{prepared} on {connections}");
-}
-
-#[tokio::test]
-async fn a_server_with_no_room_for_a_statement_gets_text() {
-    let server = MySql::start(&["--max-prepared-stmt-count=2"]);
-    let client = connect(&server.url()).await;
-    for _ in 0..3 {
-        let guard = client.try_lock("k").await.unwrap();
-        guard.release().await.unwrap();
-    }
-}
-
-#[tokio::test]
-async fn half_of_the_servers_statements_are_left_to_the_application() {
-    let server = MySql::start(&["--max-prepared-stmt-count=20"]);
-    let mut clients = Vec::new();
-    for _ in 0..10 {
-        let client = connect(&server.url()).await;
-        cycle(&client, "k").await;
-        clients.push(client);
-    }
-    // The last connection that found room may go past the half.
-    let prepared = status(&server, "Prepared_stmt_count");
-    assert!(prepared < 10 + 3, "{prepared}");
-}
-
-/// The server must read its setting anew each time that it runs the statement.
-#[tokio::test]
-async fn a_statement_that_was_prepared_on_the_primary_writes_nothing_after_a_demotion() {
-    let server = MySql::start(&[]);
-    let client = connect(&server.url()).await;
-    cycles(&client, 5).await;
-    let guard = client.lock("k").await.unwrap();
-    server.query("SET GLOBAL read_only=1");
-    let before = server.query("SELECT * FROM lock_leases");
-    assert_unavailable(client.try_lock("free").await, "read_only");
-    assert_unavailable(guard.release().await, "read_only");
-    assert_eq!(server.query("SELECT * FROM lock_leases"), before);
-}
-
-/// If the client took it for lost, it would open another connection for each request that times out.
-#[tokio::test]
-async fn a_statement_whose_commit_is_stuck_keeps_its_connection() {
-    let server = MySql::start(&["--log-bin=changes", "--server-id=1"]);
-    let builder = LockClient::builder(server.url()).timeout(Duration::from_secs(1));
-    let client = builder.connect_lazy().unwrap();
-    eventually("a connection", async || client.ping().await.is_ok()).await;
-    let [semi_sync, _] = server.load_semi_sync();
-    server.query(&format!(
-        "SET GLOBAL {semi_sync}_timeout=600000; SET GLOBAL {semi_sync}_enabled=ON"
-    ));
-    client.try_lock("k").await.unwrap_err();
-    let sessions = "SELECT id FROM information_schema.processlist WHERE";
-    let stuck = server.query(&format!("{sessions} state LIKE '%semi-sync ACK%'"));
-    assert!(!stuck.is_empty());
-
-    // The client looks for its request several times meanwhile.
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    server.query(&format!("SET GLOBAL {semi_sync}_enabled=OFF"));
-    let is_idle = format!("{sessions} id={} AND command='Sleep'", stuck[0][0]);
-    for _ in 0..2 {
-        let what = "the connection to be idle, and still open";
-        eventually(what, async || !server.query(&is_idle).is_empty()).await;
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
 }

@@ -28,9 +28,10 @@ async fn a_read_only_mysql_refuses_a_privileged_user_at_connect() {
 #[tokio::test]
 async fn a_demoted_mysql_grants_renews_and_writes_nothing() {
     let server = MySql::start(&[]);
-    let settings: &[_] = match server.is_mariadb() {
-        true => &["read_only"],
-        false => &["read_only", "super_read_only"],
+    let settings: &[_] = if server.is_mariadb() {
+        &["read_only"]
+    } else {
+        &["read_only", "super_read_only"]
     };
     for (mode, setting) in MODES
         .iter()
@@ -83,4 +84,19 @@ async fn a_postgres_standby_grants_and_renews_nothing() {
     assert_unavailable(client.try_lock("free").await, "read-only");
     assert_unavailable(client.try_lock("free").limit(2).await, "read-only");
     assert_unavailable(guard.refresh().await, "read-only");
+}
+
+#[tokio::test]
+async fn a_connection_that_has_worked_on_the_primary_writes_nothing_after_a_demotion() {
+    let server = MySql::start(&[]);
+    let client = connect(&server.url()).await;
+    for _ in 0..5 {
+        cycle(&client, "k").await;
+    }
+    let guard = client.lock("k").await.unwrap();
+    server.query("SET GLOBAL read_only=1");
+    let before = server.query("SELECT * FROM lock_leases");
+    assert_unavailable(client.try_lock("free").await, "read_only");
+    assert_unavailable(guard.release().await, "read_only");
+    assert_eq!(server.query("SELECT * FROM lock_leases"), before);
 }

@@ -105,9 +105,10 @@ async fn nothing_is_granted_or_renewed_while_it_has_fallen_back() {
 #[tokio::test]
 async fn a_server_that_does_not_wait_without_a_replica_grants_nothing() {
     let pair = Pair::start();
-    pair.set(match pair.primary.is_mariadb() {
-        true => "wait_no_slave=OFF",
-        false => "wait_no_replica=OFF",
+    pair.set(if pair.primary.is_mariadb() {
+        "wait_no_slave=OFF"
+    } else {
+        "wait_no_replica=OFF"
     });
     pair.turn_on();
     let client = connect(&pair.url("")).await;
@@ -138,5 +139,32 @@ async fn a_killed_wait_for_the_replica_is_no_renewal() {
     tokio::select! {
         renewed = guard.refresh() => assert_unavailable(renewed, ""),
         () = operator => unreachable!(),
+    }
+}
+
+/// If the client took it for lost, it would open another connection for each request that times out.
+#[tokio::test]
+async fn a_statement_whose_commit_is_stuck_keeps_its_connection() {
+    let server = MySql::start(&["--log-bin=changes", "--server-id=1"]);
+    let builder = LockClient::builder(server.url()).timeout(Duration::from_secs(1));
+    let client = builder.connect_lazy().unwrap();
+    eventually("a connection", async || client.ping().await.is_ok()).await;
+    let [semi_sync, _] = server.load_semi_sync();
+    server.query(&format!(
+        "SET GLOBAL {semi_sync}_timeout=600000; SET GLOBAL {semi_sync}_enabled=ON"
+    ));
+    client.try_lock("k").await.unwrap_err();
+    let sessions = "SELECT id FROM information_schema.processlist WHERE";
+    let stuck = server.query(&format!("{sessions} state LIKE '%semi-sync ACK%'"));
+    assert!(!stuck.is_empty());
+
+    // The client looks for its request several times meanwhile.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    server.query(&format!("SET GLOBAL {semi_sync}_enabled=OFF"));
+    let is_idle = format!("{sessions} id={} AND command='Sleep'", stuck[0][0]);
+    for _ in 0..2 {
+        let what = "the connection to be idle, and still open";
+        eventually(what, async || !server.query(&is_idle).is_empty()).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }

@@ -143,7 +143,9 @@ async fn check_homemade(url: &str, require: &str, files: &Homemade, reload: impl
     assert_refused(&with(&format!("{stranger}&tls_verify=ca")), &["`tls_ca`"]).await;
     let is_reported = async |client: &LockClient| {
         let findings = client.diagnose().await.unwrap();
-        findings.iter().any(|it| it.contains("is not verified"))
+        findings
+            .iter()
+            .any(|finding| finding.contains("is not verified"))
     };
     let named = connect(&with(&format!("{pinned}&tls_name=db.example"))).await;
     let unverified = connect(&with("tls_verify=none")).await;

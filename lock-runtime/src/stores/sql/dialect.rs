@@ -10,9 +10,10 @@ pub(super) enum Dialect {
 }
 
 impl Dialect {
-    /// The database's clock, in microseconds since 1970. It was read after the request arrived and
-    /// before any wait for a row, so a lease that it starts is never shorter than the holder
-    /// thinks, and a lease that it calls expired is.
+    /// The database's clock, in microseconds since 1970.
+    ///
+    /// The server reads it after the request has arrived, so a new lease never ends sooner than its
+    /// holder thinks. And it reads it before any wait for a row, so no lease seems to expire early.
     pub(super) fn now(self) -> &'static str {
         match self {
             Self::MySql => "TIMESTAMPDIFF(MICROSECOND,'1970-01-01',UTC_TIMESTAMP(6))",
@@ -52,12 +53,6 @@ impl Dialect {
         }
     }
 
-    /// The condition that the column `name` is one of these.
-    pub(super) fn among<'a>(self, names: impl IntoIterator<Item = &'a Name>) -> String {
-        let names = names.into_iter().map(|name| self.literal(name));
-        format!("name IN ({})", commas(names))
-    }
-
     /// A column of bytes, as [`Name::from_hex`] reads it.
     pub(super) fn hex(self, column: &str) -> String {
         match self {
@@ -86,8 +81,9 @@ impl Dialect {
         }
     }
 
-    /// Makes a `filter` that matches up to `rows` rows lock them in the order of the primary key,
-    /// so that two batches can't deadlock. InnoDB does that by itself.
+    /// Rewrites a `filter` so that it locks its rows in the order of the primary key. Otherwise a batch
+    /// for `a, b` and one for `b, a` could deadlock. InnoDB keeps that order by itself, and a filter
+    /// that matches just one row needs none.
     pub(super) fn in_order(self, table: &str, key: &str, rows: usize, filter: String) -> String {
         if self == Self::MySql || rows == 1 {
             return filter;
@@ -107,7 +103,7 @@ impl Dialect {
     /// Makes an inner query lock its rows, and leave out those that another transaction has locked.
     pub(super) fn skip_locked(self, select: &str) -> String {
         match self {
-            // The LIMIT keeps the query, and so its SKIP LOCKED, from being merged into the outer one.
+            // Without a LIMIT, MySQL may merge this into the outer query, and lose the SKIP LOCKED.
             Self::MySql => format!("{select} LIMIT 1000000 FOR UPDATE SKIP LOCKED"),
             Self::Postgres => format!("{select} FOR UPDATE SKIP LOCKED"),
         }
@@ -137,5 +133,9 @@ impl Dialect {
 }
 
 pub(super) fn commas(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(",")
+    join(items, ",")
+}
+
+pub(super) fn join(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+    items.into_iter().collect::<Vec<_>>().join(separator)
 }

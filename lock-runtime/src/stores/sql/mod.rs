@@ -4,12 +4,11 @@
 //! row      `?mode=row`: a lease, plus a row lock on a connection of its own
 //! lease    the lease table and its queue, written once for both dialects
 //! schema   makes and checks the tables
+//! wire     scripts, the pool, and a folder for each database with its login
 //! url      what a URL and the environment ask for
-//! wire     connections, pools and round trips
 //! ```
-
-// Each database uses its own share of what this module offers.
-#![cfg_attr(not(all(feature = "mysql", feature = "postgres")), allow(dead_code))]
+//!
+//! Each folder imports only from those below it in this list.
 
 mod dialect;
 mod lease;
@@ -34,7 +33,7 @@ use crate::stores::Kind;
 
 pub(super) struct SqlConnector {
     kind: Kind,
-    /// The limit of row mode.
+    /// The most locks that row mode holds at once.
     most_locks: usize,
     endpoint: Arc<Endpoint>,
     context: Context,
@@ -64,22 +63,23 @@ impl SqlConnector {
 #[async_trait]
 impl Connector for SqlConnector {
     fn abilities(&self) -> Abilities {
+        let is_row_mode = self.kind == Kind::MySqlRow;
         Abilities {
             fair: true,
             // A row lock ends with its connection, so it can't outlast a holder that dies.
-            min_hold: self.kind != Kind::MySqlRow,
+            min_hold: !is_row_mode,
             // A row has one lock, and a connection for each reader would not scale.
-            shared: self.kind != Kind::MySqlRow,
-            limit: self.kind != Kind::MySqlRow,
+            shared: !is_row_mode,
+            limit: !is_row_mode,
             check: false,
-            most_held: (self.kind == Kind::MySqlRow).then_some(self.most_locks),
+            most_held: is_row_mode.then_some(self.most_locks),
             batch: BATCH,
             window: 4 * BATCH,
             polls: 2 * BATCH,
             renewals: 16 * BATCH,
             ordered: false,
             // Row mode makes several round trips for a grant, so it would gain little.
-            inline: (self.kind != Kind::MySqlRow).then_some(crate::contract::inline::NEAR),
+            inline: (!is_row_mode).then_some(crate::contract::inline::NEAR),
         }
     }
 

@@ -7,12 +7,7 @@ pub(super) struct Name(String);
 
 impl Name {
     pub(super) fn new(prefix: &str, key: &str) -> Self {
-        let digits = prefix.bytes().chain(key.bytes());
-        let digits = digits.flat_map(|byte| [byte >> 4, byte & 15]);
-        let digits = digits.filter_map(|digit| char::from_digit(digit.into(), 16));
-        let mut hex = String::with_capacity(2 * (prefix.len() + key.len()));
-        hex.extend(digits);
-        Self(hex)
+        Self(hex::encode([prefix, key].concat()))
     }
 
     pub(super) fn from_hex(hex: &str) -> Option<Self> {
@@ -31,9 +26,7 @@ impl Name {
 
     /// The key, if this names one under `prefix`.
     pub(super) fn key(&self, prefix: &str) -> Option<String> {
-        let byte = |at| u8::from_str_radix(self.0.get(at..at + 2)?, 16).ok();
-        let bytes: Option<Vec<u8>> = (0..self.0.len()).step_by(2).map(byte).collect();
-        let text = String::from_utf8(bytes?).ok()?;
+        let text = String::from_utf8(hex::decode(&self.0).ok()?).ok()?;
         let key = text.strip_prefix(prefix)?;
         (!key.is_empty()).then(|| key.to_owned())
     }

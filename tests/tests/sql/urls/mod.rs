@@ -41,7 +41,7 @@ enum Reference {
 fn words(row: &str, values: &[(&str, String)]) -> Vec<String> {
     let fill =
         |text: String, (name, value): &(&str, String)| text.replace(&format!("{{{name}}}"), value);
-    (row.split_whitespace())
+    row.split_whitespace()
         .map(|word| values.iter().fold(word.to_owned(), fill))
         .collect()
 }
@@ -52,9 +52,10 @@ fn run(command: &mut Command, variables: &[String]) -> Result<String, String> {
     let command = command.env_clear().envs(variables).stdin(Stdio::null());
     let output = command.output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    match output.status.success() {
-        true => Ok(text),
-        false => Err(text),
+    if output.status.success() {
+        Ok(text)
+    } else {
+        Err(text)
     }
 }
 

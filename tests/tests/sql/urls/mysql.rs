@@ -67,9 +67,10 @@ async fn urls_mean_what_the_options_do_to_mariadb() {
     let identity = [&certificates.server_cert, &certificates.server_key];
     let server = start_mysql_with(identity, &certificates.ca);
     connect(&format!("{}?tls=false", server.url())).await;
-    let status = match server.is_mariadb() {
-        true => "information_schema",
-        false => "performance_schema",
+    let status = if server.is_mariadb() {
+        "information_schema"
+    } else {
+        "performance_schema"
     };
     // MySQL has no password of `fresh`, `cold` or `plain` cached, and so asks for the password itself.
     server.query(&format!(
@@ -87,9 +88,10 @@ async fn urls_mean_what_the_options_do_to_mariadb() {
          CREATE TRIGGER record BEFORE INSERT ON lock_leases FOR EACH ROW
            INSERT INTO seen VALUES (protection())"
     ));
-    let bare = MySql::start(match server.is_mariadb() {
-        true => &["--skip-ssl"],
-        false => &["--tls-version="],
+    let bare = MySql::start(if server.is_mariadb() {
+        &["--skip-ssl"]
+    } else {
+        &["--tls-version="]
     });
     let (at, socket) = (
         format!("127.0.0.1:{}/locks", server.port()),
@@ -116,7 +118,7 @@ async fn urls_mean_what_the_options_do_to_mariadb() {
     let differences = ROWS.iter().filter_map(|&(row, expected, reference)| {
         let words_of_row = words(row, &values).into_iter();
         let (options, mut variables): (Vec<_>, _) =
-            words_of_row.partition(|it| it.starts_with("--"));
+            words_of_row.partition(|word| word.starts_with("--"));
         let url = variables.pop().unwrap();
         let seen = || server.query("SELECT DISTINCT * FROM seen; DELETE FROM seen");
         let test = "urls::mysql::urls_mean_what_the_options_do_to_mariadb";

@@ -8,16 +8,15 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::batch::{AcquireItem, Answers, Snapshot, per_class};
+use super::batch::{AcquireItem, Answers, RowsRead};
 use super::holders::SEVERAL;
-use super::locked::per_name;
-use super::places::{PLACE_LEASE, POLL};
-use super::plan::{Next, QueueStatus, RoundTrip, next};
-use super::record::{Head, Record, StoredLease};
-use super::statements::{Class, RowId, WantedGrant};
+use super::lease_row::{LeaseRow, QueueHead, StoredLease};
+use super::places::POLL;
+use super::plan::{NextMove, QueueStatus, RoundTrip, next};
+use super::statements::{Class, PLACE_LEASE, RowId, WantedGrant, group_by};
 use super::table::LeaseTable;
 use crate::contract::{Acquire, Acquired, Failure, Grant, StoreError, Taken, suffix};
-use crate::stores::sql::wire::{Attempt, Fault, FaultKind, Lane, after_sending};
+use crate::stores::sql::wire::{Fault, FaultKind, Lane, SendOptions, after_sending};
 
 /// An acquire that is still undecided after this many round trips keeps losing races. It is refused.
 const MAX_ROUND_TRIPS: u8 = 8;
@@ -43,15 +42,13 @@ impl LeaseTable {
         requests: &'a [Acquire],
         answer: impl Fn(Answers<Acquired>),
     ) {
-        let attempt = self.attempt();
+        let options = self.options();
         let begin = |(index, request): (usize, &'a Acquire)| {
-            let Acquire {
-                key, owner, mode, ..
-            } = request;
+            let Acquire { key, owner, .. } = request;
             PendingAcquire {
                 index,
                 request,
-                id: self.row_id(key, *owner, *mode, request.value.as_deref()),
+                id: self.row_id(key, *owner, request.mode, &request.value),
                 trip: self.places.lock().first_trip(key, *owner),
                 trips_done: 0,
                 was_sent: false,
@@ -65,38 +62,38 @@ impl LeaseTable {
                 .is_ok()
         };
         let all = requests.iter().enumerate().filter(is_allowed).map(begin);
-        let classes = per_class(all, |one| &one.id);
-        join_all(classes.map(|group| self.acquire_alike(group, attempt, &answer))).await;
+        let classes = group_by(all, |one| one.id.class()).into_values();
+        join_all(classes.map(|group| self.acquire_alike(group, options, &answer))).await;
     }
 
     /// Answers acquires that are all of one class.
     async fn acquire_alike(
         &self,
         all: Vec<PendingAcquire<'_>>,
-        attempt: Attempt,
+        options: SendOptions,
         answer: &impl Fn(Answers<Acquired>),
     ) {
         if all[0].id.class() != Class::Plain
             && let Err(error) = self.prepare_holders().await
         {
-            return answer(Vec::from_iter(
-                all.iter().map(|one| (one.index, Err(error.clone()))),
-            ));
+            let fail = |one: &PendingAcquire| (one.index, Err(error.clone()));
+            return answer(all.iter().map(fail).collect());
         }
-        let locked = self.decide(all, attempt, answer).await;
-        let alone = attempt.in_lane(Lane::LockedKey);
-        let groups = per_name(locked, |one| &one.id.name);
+        let locked = self.decide(all, options, answer).await;
+        let alone = options.in_lane(Lane::LockedKey);
+        let groups = group_by(locked, |one| one.id.name.clone()).into_values();
         join_all(groups.map(|group| self.decide(group, alone, answer))).await;
     }
 
-    /// Answers the acquires. Outside [`Lane::LockedKey`], it gives back those that need that lane.
+    /// Sends round trips until each acquire has its answer. If another transaction has locked a key's
+    /// row, it gives that key's acquires back, to be decided alone in [`Lane::LockedKey`].
     async fn decide<'a>(
         &self,
         mut open: Vec<PendingAcquire<'a>>,
-        attempt: Attempt,
+        options: SendOptions,
         answer: &impl Fn(Answers<Acquired>),
     ) -> Vec<PendingAcquire<'a>> {
-        let is_alone = attempt.lane() == Lane::LockedKey;
+        let is_alone = options.lane == Lane::LockedKey;
         let mut locked = Vec::new();
         for trip in RoundTrip::ALL.into_iter().cycle() {
             if open.is_empty() {
@@ -109,7 +106,7 @@ impl LeaseTable {
             if group.is_empty() {
                 continue;
             }
-            let snapshot = match self.send(trip, &group, attempt).await {
+            let rows = match self.send(trip, &group, options).await {
                 Err(fault)
                     if fault.kind == FaultKind::Locked && !is_alone && trip != RoundTrip::Read =>
                 {
@@ -117,11 +114,11 @@ impl LeaseTable {
                     open.append(&mut group);
                     continue;
                 }
-                snapshot => snapshot.map_err(StoreError::from),
+                rows => rows.map_err(StoreError::from),
             };
             let mut answers = Vec::new();
             for mut one in group {
-                match self.advance(&mut one, &snapshot) {
+                match self.advance(&mut one, &rows) {
                     Some(verdict) => answers.push((one.index, verdict)),
                     None => open.push(one),
                 }
@@ -136,25 +133,19 @@ impl LeaseTable {
         &self,
         trip: RoundTrip,
         group: &[PendingAcquire<'_>],
-        attempt: Attempt,
-    ) -> Result<Arc<Snapshot>, Fault> {
+        options: SendOptions,
+    ) -> Result<Arc<RowsRead>, Fault> {
         let mut kept = HashMap::new();
         let mut items = Vec::with_capacity(group.len());
         for one in group {
-            let Acquire {
-                key,
-                owner,
-                lease,
-                tokens,
-                ..
-            } = one.request;
+            let Acquire { key, owner, .. } = one.request;
             let mut places = self.places.lock();
             let (mut others, mut place_lease) = (Vec::new(), places.lease(key));
             if trip == RoundTrip::Join {
                 places.add(key, *owner, &one.id);
             }
-            // In row mode the oldest owner may have the lease and no place, so a take must keep
-            // the places behind it too.
+            // The engine polls only with our oldest owner, so that one's requests extend all our
+            // places. In row mode it may have the lease and wait for the row, and then sends takes.
             if matches!(trip, RoundTrip::Join | RoundTrip::Take(_))
                 && let Some((due, stretch)) = places.due_for_heartbeat(key)
                 && !kept.contains_key(key)
@@ -166,8 +157,8 @@ impl LeaseTable {
             items.push(AcquireItem {
                 id: one.id.clone(),
                 wanted: WantedGrant {
-                    lease: *lease,
-                    tokens: (*tokens).max(1),
+                    lease: one.request.lease,
+                    tokens: one.request.tokens.max(1),
                 },
                 value: one.request.value.clone(),
                 queued: places.has(key, *owner),
@@ -179,18 +170,15 @@ impl LeaseTable {
 
         let sent = Instant::now();
         let round_trip = |permit, items| self.round_trip(trip, permit, items);
-        // Only an owner that has a place begins by reading the queue.
+        // An acquire that begins by reading the queue has a place already, so it is a poll.
         let is_poll = trip.reads_head() && group.iter().all(|one| one.trips_done == 0);
-        let snapshot = if attempt.lane() == Lane::LockedKey {
-            Arc::new(round_trip(self.pool.permit(attempt).await?, items).await?)
+        let rows = if options.lane == Lane::LockedKey {
+            Arc::new(round_trip(self.pool.permit(options).await?, items).await?)
         } else {
-            let (batchers, attempt) = match is_poll {
-                true => (&self.polls, attempt.in_lane(Lane::Poll)),
-                false => (&self.acquires, attempt),
-            };
-            batchers[&(group[0].id.class(), trip)]
-                .submit(&self.pool, attempt, items, round_trip)
-                .await?
+            let options = options.in_lane(if is_poll { Lane::Poll } else { Lane::Call });
+            let batch = ((group[0].id.class(), trip, is_poll), items);
+            let sending = self.acquires.submit(&self.pool, options, batch, round_trip);
+            sending.await?
         };
         let mut places = self.places.lock();
         for (key, stretch) in kept {
@@ -201,42 +189,38 @@ impl LeaseTable {
                 places.note_written(key, *owner, sent);
             }
         }
-        Ok(snapshot)
+        Ok(rows)
     }
 
     /// The answer, or `None` after choosing the next round trip.
     fn advance(
         &self,
         one: &mut PendingAcquire,
-        snapshot: &Result<Arc<Snapshot>, StoreError>,
+        rows: &Result<Arc<RowsRead>, StoreError>,
     ) -> Option<Result<Acquired, StoreError>> {
-        let snapshot = match snapshot {
-            Ok(snapshot) => snapshot,
+        let rows = match rows {
+            Ok(rows) => rows,
             Err(error) if one.was_sent => return Some(Err(after_sending(error.clone()))),
             Err(error) => return Some(Err(error.clone())),
         };
-        if let Some(error) = snapshot.damage(&one.id.name) {
+        if let Some(error) = rows.damage(&one.id.name) {
             return Some(Err(error));
         }
         one.trips_done += 1;
         one.was_sent = true;
-        let (ref record, head) = snapshot.as_seen_by(&one.id);
-        match next(
-            one.trip,
-            &one.id.owner,
-            self.queue_status(one),
-            record,
-            head,
-        ) {
-            Next::Grant(lease) => Some(self.grant(one.request, lease)),
-            Next::Refuse => Some(Ok(self.refuse(one.request, record, head))),
-            Next::Do(_) if one.trips_done == MAX_ROUND_TRIPS => Some(match record {
-                Record::Held(lease) if lease.owner == one.id.owner => Err(StoreError::new(
+        let (ref record, head) = rows.as_seen_by(&one.id);
+        let status = self.queue_status(one);
+        match next(one.trip, &one.id.owner, status, record, head) {
+            NextMove::Grant(lease) => Some(self.grant(one.request, lease)),
+            NextMove::Refuse => Some(Ok(self.refuse(one.request, record, head))),
+            NextMove::Do(_) if one.trips_done == MAX_ROUND_TRIPS => Some(match record {
+                LeaseRow::Held(lease) if lease.owner == one.id.owner => Err(StoreError::new(
                     Failure::Void,
                     "the grant could not be confirmed",
                 )),
                 _ => {
-                    // It may have no place yet, and the engine polls only with the oldest owner.
+                    // The engine polls only with our oldest owner. If this is another, and has no
+                    // place yet, nothing else would make it ask again.
                     if one.request.queue {
                         self.context.wake(one.request.owner);
                     }
@@ -247,9 +231,9 @@ impl LeaseTable {
                     }))
                 }
             }),
-            Next::Do(trip) => {
+            NextMove::Do(trip) => {
                 one.trip = trip;
-                if let Record::Held(lease) = record {
+                if let LeaseRow::Held(lease) = record {
                     one.floor = lease.floor.min(MAX_TOKEN);
                 }
                 None
@@ -258,10 +242,8 @@ impl LeaseTable {
     }
 
     fn queue_status(&self, one: &PendingAcquire) -> QueueStatus {
-        let Acquire {
-            key, owner, queue, ..
-        } = one.request;
-        match (self.places.lock().has(key, *owner), queue) {
+        let Acquire { key, owner, .. } = one.request;
+        match (self.places.lock().has(key, *owner), one.request.queue) {
             (true, _) => QueueStatus::HasPlace,
             (false, true) => QueueStatus::NoPlace,
             (false, false) => QueueStatus::WillNotQueue,
@@ -288,24 +270,24 @@ impl LeaseTable {
         }
     }
 
-    fn refuse(&self, request: &Acquire, record: &Record, head: Option<&Head>) -> Acquired {
-        let may_have_room = |head: &&Head| match record {
-            Record::Free => true,
-            // An exclusive owner does not read how much room the holders leave.
-            Record::Held(lease) if lease.owner == SEVERAL && request.mode.is_exclusive() => {
+    fn refuse(&self, request: &Acquire, record: &LeaseRow, head: Option<&QueueHead>) -> Acquired {
+        let may_have_room = |head: &&QueueHead| match record {
+            LeaseRow::Free => true,
+            // A writer has not read how much room the holders leave, so a waiting reader may fit.
+            LeaseRow::Held(lease) if lease.owner == SEVERAL && request.mode.is_exclusive() => {
                 !suffix::mode(&head.owner).is_exclusive()
             }
-            Record::Held(_) | Record::Foreign => false,
+            LeaseRow::Held(_) | LeaseRow::Foreign => false,
         };
-        // The first waiter may be an owner of ours that does not poll.
+        // If it may be the turn of another owner of ours, wake it, since only the oldest one polls.
         if let Some(head) = head.filter(may_have_room)
             && let Some(owner) = self.context.own_owner(&head.owner)
         {
             self.context.wake(owner);
         }
         let (holder, blocked_for) = match (record, head) {
-            (Record::Held(lease), _) => (lease.holder.clone(), lease.left),
-            (Record::Free, Some(head)) => (None, head.left),
+            (LeaseRow::Held(lease), _) => (lease.holder.clone(), lease.left),
+            (LeaseRow::Free, Some(head)) => (None, head.left),
             _ => (None, POLL),
         };
         Acquired::Taken(Taken {

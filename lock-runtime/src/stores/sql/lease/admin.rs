@@ -4,29 +4,32 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::holders::SEVERAL;
-use super::record::{Record, StoredLease};
+use super::lease_row::{LeaseRow, StoredLease};
 use super::table::LeaseTable;
 use crate::contract::{Page, StoreError, suffix};
 use crate::info::{Holder, HolderInfo, LockInfo};
 use crate::key::Key;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::{Fault, FaultKind, Row};
+use crate::stores::sql::wire::{Durability, Fault, FaultKind, Row, Script};
 
 /// How many rows a page of a listing covers, free ones included.
 const PAGE: usize = 256;
 
 /// Rows with the columns of a lease, and then from [`DETAILS`] on those of one of its holders: the
 /// owner, the process, the token, the microseconds left and the value.
-type Details = HashMap<Name, Vec<Row>>;
-const DETAILS: usize = Record::NEXT_COLUMN;
+type HolderRows = HashMap<Name, Vec<Row>>;
+const DETAILS: usize = LeaseRow::NEXT_COLUMN;
 
 impl LeaseTable {
     pub(crate) async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
-        let rows = self.rows(&self.dialect().among([&self.name(key)])).await?;
-        // An observer must not take a value that it may not read for an empty one.
+        let rows = self
+            .rows(&self.sql.among(&[&self.name(key)].into()))
+            .await?;
+        // A user without rights to `lock_holders` can do without the details. But for a leader that
+        // must be an error, or an observer would be told that the leader has no value.
         let is_leader = rows.iter().any(|row| row.text(2).ends_with(suffix::VALUE));
         let details = match self.details(&rows).await {
-            Err(fault) if fault.kind == FaultKind::Denied && !is_leader => Details::new(),
+            Err(fault) if fault.kind == FaultKind::Denied && !is_leader => HolderRows::new(),
             details => details?,
         };
         rows.first()
@@ -47,26 +50,28 @@ impl LeaseTable {
         let end = literal(&first.end_of_range());
         let rows = self.rows(&format!("{start} AND name<{end}")).await?;
         let details = match self.details(&rows).await {
-            Err(fault) if fault.kind == FaultKind::Denied => Details::new(),
+            Err(fault) if fault.kind == FaultKind::Denied => HolderRows::new(),
             details => details?,
         };
-        let locks = (rows.iter()).filter_map(|row| self.describe(row, &details).transpose());
+        let describe = |row| self.describe(row, &details).transpose();
+        let locks = rows.iter().filter_map(describe);
         Ok(Page {
             locks: locks.collect::<Result<_, _>>()?,
             next: rows.get(PAGE - 1).map(|last| last.text(0).to_owned()),
         })
     }
 
-    /// Ends the grant that it finds, and no later one, however late its write arrives.
+    /// Ends the grant that it finds. Its write names that grant's token, so even if it arrives late,
+    /// it can't end a later one.
     pub(crate) async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
         let name = self.name(key);
-        let this = self.dialect().among([&name]);
+        let this = self.sql.among(&[&name].into());
         let rows = self.rows(&this).await?;
-        let record = rows.first().map(Record::read);
+        let record = rows.first().map(LeaseRow::read);
         let lease = match record.transpose()? {
-            None | Some(Record::Free) => return Ok(false),
-            Some(Record::Held(lease)) => lease,
-            Some(Record::Foreign) => {
+            None | Some(LeaseRow::Free) => return Ok(false),
+            Some(LeaseRow::Held(lease)) => lease,
+            Some(LeaseRow::Foreign) => {
                 return Err(StoreError::config(
                     "its row in lock_leases has a format that this version does not know; \
                      release it with the version that wrote it",
@@ -74,76 +79,72 @@ impl LeaseTable {
             }
         };
         let filter = format!("{this} AND format=1 AND token={}", lease.token);
-        let mut script = self.script();
-        script.require_primary();
-        script.write(&self.sql.update_leases("expires_at=0,owner=''", 1, filter));
+        let mut script = Script::new();
+        script.requires_primary = true;
+        let free = self.sql.update_leases("expires_at=0,owner=''", 1, filter);
+        script.write(Durability::Synced, free);
         // A holder that is woken renews, and so finds out. One that is not, finds out later.
         let holders = self.details(&rows).await.unwrap_or_default();
         let holders = holders.values().flatten().map(|row| row.text(DETAILS));
-        let holders = Vec::from_iter(holders.chain([&*lease.owner]).filter(|it| it.contains('-')));
+        let mut holders: Vec<_> = holders.chain([&*lease.owner]).collect();
+        // `several` and the empty owner are nobody's id.
+        holders.retain(|owner| owner.contains('-'));
         self.notify(&mut script, &holders);
         self.notify_heads(&mut script, &[&name].into());
-        self.pool.run(&script, self.attempt()).await?;
+        self.run(&script).await?;
         Ok(true)
     }
 
     /// The first page of records that match, each with its number of waiters.
     async fn rows(&self, filter: &str) -> Result<Vec<Row>, StoreError> {
-        let (columns, now) = (Record::columns(self.dialect()), self.dialect().now());
-        let mut script = self.script();
-        let rows = script.plain(&format!(
+        let (columns, now) = (LeaseRow::columns(self.dialect()), self.dialect().now());
+        let sql = format!(
             "SELECT {columns},(SELECT COUNT(*) FROM lock_waiters w \
              WHERE w.name=lock_leases.name AND w.expires_at>{now}) \
              FROM lock_leases WHERE {filter} ORDER BY name LIMIT {PAGE}"
-        ));
-        Ok(self.pool.run(&script, self.attempt()).await?[rows]
-            .rows
-            .clone())
+        );
+        Ok(self.query(&sql).await?)
     }
 
     /// Reads those leases again that have rows in `lock_holders`, this time with those rows.
-    async fn details(&self, leases: &[Row]) -> Result<Details, Fault> {
+    async fn details(&self, leases: &[Row]) -> Result<HolderRows, Fault> {
         let has_rows = |row: &&Row| row.text(2) == SEVERAL || row.text(2).ends_with(suffix::VALUE);
         let names = leases.iter().filter(has_rows).map(|row| row.name(0));
         let names = names.collect::<Result<Vec<_>, _>>()?;
         if names.is_empty() {
-            return Ok(Details::new());
+            return Ok(HolderRows::new());
         }
         let dialect = self.dialect();
-        let (columns, among, now) = (
-            Record::columns(dialect),
-            dialect.among(&names),
-            dialect.now(),
-        );
+        let (columns, now) = (LeaseRow::columns(dialect), dialect.now());
+        let among = self.sql.among(&names.iter().collect());
         let value = dialect.hex("leader_value");
-        let mut script = self.script();
-        let rows = script.plain(&format!(
+        let sql = format!(
             "SELECT {columns},its_owner,its_holder,its_token,its_end-{now},its_value FROM lock_leases \
              LEFT JOIN (SELECT name AS its_name,owner AS its_owner,holder AS its_holder,\
              token AS its_token,GREATEST(expires_at,0) AS its_end,{value} AS its_value \
              FROM lock_holders WHERE {among}) holders ON its_name=name AND (its_owner=owner \
              OR owner='{SEVERAL}' AND its_token>=token AND its_end>{now}) WHERE {among}"
-        ));
-        let mut details = Details::from_iter(names.into_iter().map(|name| (name, Vec::new())));
-        for row in &self.pool.run(&script, self.attempt()).await?[rows].rows {
-            details.entry(row.name(0)?).or_default().push(row.clone());
+        );
+        let mut details: HolderRows = names.into_iter().map(|name| (name, Vec::new())).collect();
+        for row in self.query(&sql).await? {
+            details.entry(row.name(0)?).or_default().push(row);
         }
         Ok(details)
     }
 
-    fn describe(&self, row: &Row, details: &Details) -> Result<Option<LockInfo>, StoreError> {
+    fn describe(&self, row: &Row, details: &HolderRows) -> Result<Option<LockInfo>, StoreError> {
         let name = row.name(0)?;
         let Some(key) = name.key(&self.context.prefix) else {
             return Ok(None);
         };
-        let waiters = Some(row.number(Record::NEXT_COLUMN)?);
+        let waiters = Some(row.number(LeaseRow::NEXT_COLUMN)?);
         let details = details.get(&name);
         // The later read counts, since its lease and its holders are from one moment.
         let latest = details.map_or(Some(row), |rows| rows.first());
-        let lease = match latest.map(Record::read).transpose()? {
-            None | Some(Record::Free) => return Ok(None),
-            Some(Record::Foreign) => return Ok(Some(LockInfo::new(&key, Vec::new(), waiters))),
-            Some(Record::Held(lease)) => lease,
+        let lease = match latest.map(LeaseRow::read).transpose()? {
+            None | Some(LeaseRow::Free) => return Ok(None),
+            Some(LeaseRow::Foreign) => return Ok(Some(LockInfo::new(&key, Vec::new(), waiters))),
+            Some(LeaseRow::Held(lease)) => lease,
         };
         let (lease_left, mut details) = (Some(lease.left), details.into_iter().flatten());
         let holders = match &*lease.owner {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::holders::Group;
-use super::record::{Head, Record};
-use super::statements::{Class, RowId, WantedGrant};
+use super::holders::HolderGroup;
+use super::lease_row::{LeaseRow, QueueHead};
+use super::statements::{RowId, WantedGrant};
 use crate::contract::StoreError;
 use crate::stores::sql::name::Name;
 
@@ -17,11 +17,11 @@ pub(super) type Answers<T> = Vec<(usize, Result<T, StoreError>)>;
 pub(super) struct AcquireItem {
     pub id: RowId,
     pub wanted: WantedGrant,
-    /// A leader's.
+    /// The value of a leader.
     pub value: Option<Arc<str>>,
     /// It may have a place, which a grant removes.
     pub queued: bool,
-    /// The token floor that its token must be raised above, if that is what the round trip does.
+    /// The floor above which `RoundTrip::RaiseToken` must move its token.
     pub floor: i64,
     /// This client's other places in its queue, if their heartbeat is due.
     pub others: Vec<RowId>,
@@ -30,14 +30,14 @@ pub(super) struct AcquireItem {
 }
 
 /// What a round trip of acquires read after its writes.
-pub(super) struct Snapshot {
-    pub records: HashMap<Name, Record>,
-    pub heads: HashMap<Name, Head>,
-    /// For owners that are not exclusive, these take the place of the two above.
-    pub groups: HashMap<Name, Group>,
+pub(super) struct RowsRead {
+    pub records: HashMap<Name, LeaseRow>,
+    pub heads: HashMap<Name, QueueHead>,
+    /// Only for readers and permits, which go by these and not by the two maps above.
+    pub groups: HashMap<Name, HolderGroup>,
 }
 
-impl Snapshot {
+impl RowsRead {
     /// The error for a key whose rows make no sense.
     pub(super) fn damage(&self, name: &Name) -> Option<StoreError> {
         let is_damaged = self.groups.get(name)?.is_damaged;
@@ -49,13 +49,13 @@ impl Snapshot {
         })
     }
 
-    /// An owner's lock, and the waiter that is first if that may be in the owner's way.
-    pub(super) fn as_seen_by(&self, id: &RowId) -> (Record, Option<&Head>) {
+    /// The lock as it concerns this owner, and the first waiter if that may be in the owner's way.
+    pub(super) fn as_seen_by(&self, id: &RowId) -> (LeaseRow, Option<&QueueHead>) {
         match self.groups.get(&id.name) {
             Some(group) => group.as_seen_by(id),
             None => {
                 let record = self.records.get(&id.name).cloned();
-                (record.unwrap_or(Record::Free), self.heads.get(&id.name))
+                (record.unwrap_or(LeaseRow::Free), self.heads.get(&id.name))
             }
         }
     }
@@ -64,21 +64,10 @@ impl Snapshot {
 /// One release's share of a round trip.
 #[derive(Clone)]
 pub(super) struct ReleaseItem {
+    /// The index of its request.
+    pub index: usize,
     pub id: RowId,
     pub keep: Option<Duration>,
     /// It may have a place.
     pub queued: bool,
-}
-
-/// Groups requests by their class, and keeps their order within each group. No group is empty.
-pub(super) fn per_class<T>(
-    requests: impl Iterator<Item = T>,
-    id: impl Fn(&T) -> &RowId,
-) -> impl Iterator<Item = Vec<T>> {
-    let mut groups = Class::ALL.map(|_| Vec::new());
-    for request in requests {
-        groups[id(&request).class() as usize].push(request);
-    }
-    // With its length known, `join_all` makes room for no more of the large futures than it needs.
-    Vec::from_iter(groups.into_iter().filter(|group| !group.is_empty())).into_iter()
 }

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use super::table::LeaseTable;
 use crate::contract::{Failure, StoreError};
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::schema::{LEASE_MODE, Table};
+use crate::stores::sql::schema::{LEASE_MODE, TableSpec};
+use crate::stores::sql::wire::Script;
 
 /// A setting, the values that are risky, and what to say about them.
-type Risk = (&'static str, &'static [&'static str], &'static str);
+type RiskySetting = (&'static str, &'static [&'static str], &'static str);
 
-const MYSQL_RISKS: &[Risk] = &[
+const MYSQL_RISKS: &[RiskySetting] = &[
     (
         "innodb_flush_log_at_trx_commit",
         &["0", "2"],
@@ -28,7 +29,7 @@ const MYSQL_RISKS: &[Risk] = &[
     ),
 ];
 
-const POSTGRES_RISKS: &[Risk] = &[
+const POSTGRES_RISKS: &[RiskySetting] = &[
     (
         "fsync",
         &["off"],
@@ -53,7 +54,8 @@ const REPLICATION: &[&str] = &[
 
 impl LeaseTable {
     pub(crate) async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        let mut findings = Vec::from_iter(self.missing_right(LEASE_MODE).await?);
+        let mut findings = Vec::new();
+        findings.extend(self.missing_right(LEASE_MODE).await?);
         findings.extend(finding(self.schema().refuse_subscriber().await)?);
         findings.extend(self.schema().other_tables().await?);
         findings.extend(self.pool.endpoint.findings());
@@ -68,7 +70,7 @@ impl LeaseTable {
         Ok(findings)
     }
 
-    /// What only the server's owner can weigh. It is also logged at connect.
+    /// The risks that only the server's owner can weigh. They are also logged at connect.
     pub(super) async fn server_risks(&self) -> Result<Vec<String>, StoreError> {
         let risks = match self.dialect() {
             Dialect::MySql => MYSQL_RISKS,
@@ -83,10 +85,6 @@ impl LeaseTable {
             }
         }
         findings.extend(self.replication_risks(&settings).await?);
-        #[cfg(feature = "postgres")]
-        if let Some(server) = self.pool.endpoint.postgres() {
-            findings.extend(server.finding());
-        }
         Ok(findings)
     }
 
@@ -109,11 +107,8 @@ impl LeaseTable {
             // A user without the right PROCESS sees only its own threads.
             Dialect::MySql => (
                 "information_schema.processlist WHERE command LIKE 'Binlog Dump%'",
-                [
-                    value("Rpl_semi_sync_master_status"),
-                    value("Rpl_semi_sync_source_status"),
-                ]
-                .contains(&"ON"),
+                value("Rpl_semi_sync_master_status") == "ON"
+                    || value("Rpl_semi_sync_source_status") == "ON",
                 "turn semi-synchronous replication on",
             ),
             // A sender that is connected to a database feeds a logical subscriber.
@@ -124,12 +119,10 @@ impl LeaseTable {
                 "set synchronous_standby_names",
             ),
         };
-        let mut script = self.script();
-        let replicas = script.plain(&format!("SELECT 1 FROM {replicas}"));
-        let reply = self.pool.run(&script, self.attempt()).await?;
+        let replicas = self.query(&format!("SELECT 1 FROM {replicas}")).await?;
         // MariaDB gives every user the count.
         let is_counted = !matches!(value("Slaves_connected"), "" | "0");
-        if !waits_for_one && (is_counted || !reply[replicas].rows.is_empty()) {
+        if !waits_for_one && (is_counted || !replicas.is_empty()) {
             findings.push(format!(
                 "the server has only asynchronous standbys: a fail-over to one can lose a grant, \
                  and so admit a second holder; {fix}"
@@ -140,32 +133,31 @@ impl LeaseTable {
 
     pub(crate) async fn missing_right(
         &self,
-        tables: &[Table],
+        tables: &[TableSpec],
     ) -> Result<Option<String>, StoreError> {
         finding(self.schema().check_rights(tables).await)
     }
 
-    /// The values of those of these settings, and of MySQL's status variables, that the server has.
+    /// Reads settings, and on MySQL status variables too. Those that the server lacks are left out.
     pub(crate) async fn settings(
         &self,
         names: &[&str],
     ) -> Result<HashMap<String, String>, StoreError> {
         let names = names.join("','");
-        let mut script = self.script();
-        let slots = match self.dialect() {
+        let mut script = Script::new();
+        let statements = match self.dialect() {
             Dialect::MySql => ["VARIABLES", "STATUS"]
                 .map(|kind| format!("SHOW GLOBAL {kind} WHERE Variable_name IN ('{names}')"))
-                .map(|show| script.plain(&show))
+                .map(|show| script.add(show))
                 .into(),
-            Dialect::Postgres => vec![script.plain(&format!(
+            Dialect::Postgres => vec![script.add(format!(
                 "SELECT name,setting FROM pg_settings WHERE name IN ('{names}')"
             ))],
         };
-        let reply = self.pool.run(&script, self.attempt()).await?;
-        let rows = slots.into_iter().flat_map(|slot| &reply[slot].rows);
-        Ok(rows
-            .map(|row| (row.text(0).to_owned(), row.text(1).to_owned()))
-            .collect())
+        let reply = self.run(&script).await?;
+        let rows = statements.into_iter().flat_map(|id| &reply[id].rows);
+        let settings = rows.map(|row| (row.text(0).to_owned(), row.text(1).to_owned()));
+        Ok(settings.collect())
     }
 }
 

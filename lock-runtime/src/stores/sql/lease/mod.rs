@@ -1,20 +1,21 @@
 //! Locks as rows of a lease table, with a table of waiters as their queues.
 //!
 //! An acquire takes one or more round trips. `plan` decides which comes next, `round_trip` sends it
-//! for a whole batch, and `acquire` drives the two. `statements` has the SQL, and `holders` what
-//! the other modes add to it.
+//! for a whole batch, and `acquire` drives the two. `statements` has the SQL of the plain lock, and
+//! `holders` that of readers, permits and leaders' values.
 
 mod acquire;
 mod admin;
 mod batch;
 mod diagnose;
 mod holders;
+mod lease_row;
 #[cfg(feature = "postgres")]
 mod listener;
 mod locked;
+mod locked_keys;
 mod places;
 mod plan;
-mod record;
 mod release;
 mod renew;
 mod restore;
@@ -26,5 +27,6 @@ mod table;
 mod wake_ups;
 
 pub(super) use self::places::POLL;
+pub(super) use self::statements::RowId;
 pub(super) use self::store::LeaseStore;
 pub(super) use self::table::LeaseTable;

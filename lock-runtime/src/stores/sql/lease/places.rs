@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::plan::RoundTrip;
-use super::statements::{QueueCheck, RowId};
+use super::statements::{PLACE_LEASE, QueueCheck, RowId};
 use crate::contract::Owner;
 use crate::key::Key;
 
@@ -15,11 +15,9 @@ pub(crate) const POLL: Duration = Duration::from_millis(500);
 /// A poll extends our places if they were last extended this long ago. Other polls only read.
 const HEARTBEAT: Duration = Duration::from_millis(400);
 
-/// How long a place outlives its last heartbeat.
-pub(super) const PLACE_LEASE: Duration = Duration::from_secs(2);
-/// A heartbeat writes each of our places in a queue, so a queue that is ten times as long would cost
-/// ten times as much for ten times as long. To prevent that, both times above are multiplied by the
-/// number of our places over this, rounded up.
+/// With 3,000 places in one queue, we extend them a third as often, and for three times as long. That
+/// factor is the *stretch*. Without it, a queue of ten times the length would take ten times as long
+/// to drain, with ten times the writes in each heartbeat.
 const PLACES_PER_STRETCH: usize = 1000;
 
 #[derive(Default)]
@@ -31,10 +29,10 @@ struct QueuePlaces {
     stretch: u32,
     /// When all of them were last extended.
     kept: Option<Instant>,
-    owners: BTreeMap<Owner, Place>,
+    owners: BTreeMap<Owner, OwnPlace>,
 }
 
-struct Place {
+struct OwnPlace {
     id: RowId,
     /// When it was last written in full, which also restores one that was swept.
     written: Option<Instant>,
@@ -52,33 +50,31 @@ impl Default for QueuePlaces {
 
 impl QueuePlaces {
     fn is_due(&self) -> bool {
-        (self.kept).is_none_or(|kept| kept.elapsed() >= HEARTBEAT * self.stretch)
+        is_older(self.kept, HEARTBEAT * self.stretch)
     }
 }
 
 impl Places {
     pub(super) fn first_trip(&self, key: &Key, owner: Owner) -> RoundTrip {
-        let place = self
-            .0
-            .get(key)
-            .and_then(|places| Some((places, places.owners.get(&owner)?)));
-        match place {
+        let places = self.0.get(key);
+        match places.and_then(|places| Some((places.is_due(), places.owners.get(&owner)?))) {
             None => RoundTrip::Take(QueueCheck::Needed),
-            Some((places, place)) if places.is_due() || due(place.written) => RoundTrip::Join,
+            Some((is_due, place)) if is_due || is_older(place.written, HEARTBEAT) => {
+                RoundTrip::Join
+            }
             Some(_) => RoundTrip::Read,
         }
     }
 
     pub(super) fn has(&self, key: &Key, owner: Owner) -> bool {
-        self.0
-            .get(key)
-            .is_some_and(|places| places.owners.contains_key(&owner))
+        let places = self.0.get(key);
+        places.is_some_and(|places| places.owners.contains_key(&owner))
     }
 
     /// Notes a place before it is asked for, as the reply may be lost.
     pub(super) fn add(&mut self, key: &Key, owner: Owner, id: &RowId) {
         let places = self.0.entry(key.clone()).or_default();
-        places.owners.entry(owner).or_insert_with(|| Place {
+        places.owners.entry(owner).or_insert_with(|| OwnPlace {
             id: id.clone(),
             written: None,
         });
@@ -95,21 +91,17 @@ impl Places {
         key: &Key,
     ) -> Option<(impl Iterator<Item = &RowId>, u32)> {
         let places = self.0.get(key).filter(|places| places.is_due())?;
-        // It doubles at most, so that a place that is being written meanwhile lasts until the next.
+        // The stretch doubles at most. A place that is being written just now, with the old stretch,
+        // must last until the next heartbeat.
         let stretch = places.owners.len().div_ceil(PLACES_PER_STRETCH) as u32;
-        Some((
-            places.owners.values().map(|place| &place.id),
-            stretch.min(2 * places.stretch),
-        ))
+        let ids = places.owners.values().map(|place| &place.id);
+        Some((ids, stretch.min(2 * places.stretch)))
     }
 
     /// Notes that a request sent at `sent` has written the owner's place.
     pub(super) fn note_written(&mut self, key: &Key, owner: Owner, sent: Instant) {
-        if let Some(place) = self
-            .0
-            .get_mut(key)
-            .and_then(|places| places.owners.get_mut(&owner))
-        {
+        let places = self.0.get_mut(key);
+        if let Some(place) = places.and_then(|places| places.owners.get_mut(&owner)) {
             place.written = Some(sent);
         }
     }
@@ -134,6 +126,6 @@ impl Places {
     }
 }
 
-fn due(last: Option<Instant>) -> bool {
-    last.is_none_or(|last| last.elapsed() >= HEARTBEAT)
+fn is_older(last: Option<Instant>, limit: Duration) -> bool {
+    last.is_none_or(|last| last.elapsed() >= limit)
 }

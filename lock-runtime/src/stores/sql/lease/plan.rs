@@ -2,11 +2,11 @@
 //!
 //! With the conditions in `Statements::take`, this is the SQL port of the admission rule.
 
-use super::record::{Head, Record, StoredLease};
+use super::lease_row::{LeaseRow, QueueHead, StoredLease};
 use super::statements::QueueCheck;
 
 /// One round trip of an acquire. Each ends by reading the lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum RoundTrip {
     /// Write the lease if the lock is free, or extend it if it is this owner's.
     Take(QueueCheck),
@@ -41,50 +41,50 @@ pub(super) enum QueueStatus {
 }
 
 #[derive(Debug)]
-pub(super) enum Next<'a> {
+pub(super) enum NextMove<'a> {
     Grant(&'a StoredLease),
     Refuse,
     Do(RoundTrip),
 }
 
-/// `head` counts only after a round trip that [reads it](RoundTrip::reads_head).
+/// Decides what follows the round trip `done`. `head` counts only after a round trip that [reads it](RoundTrip::reads_head).
 pub(super) fn next<'a>(
     done: RoundTrip,
     owner: &str,
     status: QueueStatus,
-    record: &'a Record,
-    head: Option<&Head>,
-) -> Next<'a> {
+    record: &'a LeaseRow,
+    head: Option<&QueueHead>,
+) -> NextMove<'a> {
     let wait = match status {
-        QueueStatus::NoPlace => Next::Do(RoundTrip::Join),
-        QueueStatus::WillNotQueue | QueueStatus::HasPlace => Next::Refuse,
+        QueueStatus::NoPlace => NextMove::Do(RoundTrip::Join),
+        QueueStatus::WillNotQueue | QueueStatus::HasPlace => NextMove::Refuse,
     };
     match record {
-        Record::Held(lease) if lease.owner == owner => {
+        LeaseRow::Held(lease) if lease.owner == owner => {
             if done.reads_head() {
                 // The reply to an earlier take was lost. A grant needs a full lease from now.
-                Next::Do(RoundTrip::Take(QueueCheck::Passed))
+                NextMove::Do(RoundTrip::Take(QueueCheck::Passed))
             } else if lease.token <= lease.floor {
                 // The clock went back, or another owner's grant, release and sweep all came
                 // between our reading of the clock and our insert.
-                Next::Do(RoundTrip::RaiseToken)
+                NextMove::Do(RoundTrip::RaiseToken)
             } else {
-                Next::Grant(lease)
+                NextMove::Grant(lease)
             }
         }
-        Record::Held(_) | Record::Foreign => wait,
-        Record::Free if done.reads_head() => match head {
+        LeaseRow::Held(_) | LeaseRow::Foreign => wait,
+        LeaseRow::Free if done.reads_head() => match head {
             Some(head) if head.owner != owner => wait,
-            _ => Next::Do(RoundTrip::Take(QueueCheck::Passed)),
+            _ => NextMove::Do(RoundTrip::Take(QueueCheck::Passed)),
         },
         // Another owner took the lock and freed it again between our read and our write. That
         // could go on for ever, so this owner takes a place in the queue.
-        Record::Free
+        LeaseRow::Free
             if done == RoundTrip::Take(QueueCheck::Passed) && status == QueueStatus::NoPlace =>
         {
             wait
         }
-        Record::Free => Next::Do(RoundTrip::Read),
+        LeaseRow::Free => NextMove::Do(RoundTrip::Read),
     }
 }
 
@@ -98,8 +98,8 @@ mod tests {
     const FIRST: RoundTrip = RoundTrip::Take(QueueCheck::Needed);
     const CHECKED: RoundTrip = RoundTrip::Take(QueueCheck::Passed);
 
-    fn held(owner: &str, token: i64) -> Record {
-        Record::Held(StoredLease {
+    fn held(owner: &str, token: i64) -> LeaseRow {
+        LeaseRow::Held(StoredLease {
             owner: owner.to_owned(),
             holder: None,
             token,
@@ -109,13 +109,18 @@ mod tests {
         })
     }
 
-    fn after(done: RoundTrip, status: QueueStatus, record: &Record, head: Option<&str>) -> String {
-        let head = head.map(|owner| Head {
+    fn after(
+        done: RoundTrip,
+        status: QueueStatus,
+        record: &LeaseRow,
+        head: Option<&str>,
+    ) -> String {
+        let head = head.map(|owner| QueueHead {
             owner: owner.to_owned(),
             left: Duration::from_secs(1),
         });
         match next(done, "me", status, record, head.as_ref()) {
-            Next::Grant(lease) => format!("Grant({})", lease.token),
+            NextMove::Grant(lease) => format!("Grant({})", lease.token),
             other => format!("{other:?}"),
         }
     }
@@ -139,8 +144,8 @@ mod tests {
 
     #[test]
     fn a_free_lock_goes_to_the_head_of_the_queue() {
-        let look = |status, head| after(RoundTrip::Read, status, &Record::Free, head);
-        assert_eq!(after(FIRST, NoPlace, &Record::Free, None), "Do(Read)");
+        let look = |status, head| after(RoundTrip::Read, status, &LeaseRow::Free, head);
+        assert_eq!(after(FIRST, NoPlace, &LeaseRow::Free, None), "Do(Read)");
         assert_eq!(look(NoPlace, None), "Do(Take(Passed))");
         assert_eq!(look(HasPlace, Some("me")), "Do(Take(Passed))");
         assert_eq!(look(HasPlace, Some("other")), "Refuse");
@@ -150,10 +155,10 @@ mod tests {
 
     #[test]
     fn a_refused_owner_queues_only_if_it_will_wait() {
-        for record in [held("other", 11), held("", 11), Record::Foreign] {
+        for record in [held("other", 11), held("", 11), LeaseRow::Foreign] {
             assert_eq!(after(FIRST, NoPlace, &record, None), "Do(Join)");
             assert_eq!(after(FIRST, WillNotQueue, &record, None), "Refuse");
         }
-        assert_eq!(after(CHECKED, NoPlace, &Record::Free, None), "Do(Join)");
+        assert_eq!(after(CHECKED, NoPlace, &LeaseRow::Free, None), "Do(Join)");
     }
 }

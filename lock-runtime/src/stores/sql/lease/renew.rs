@@ -4,20 +4,22 @@
 //! is only being written by another client, so its key then gets a round trip of its own, which waits.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::zip;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use tokio::time::Instant;
 
-use super::batch::{Answers, per_class};
-use super::holders::GroupQuery;
-use super::locked::per_name;
-use super::record::{Record, StoredLease};
-use super::statements::{Class, LockedRows, RowId};
+use super::batch::Answers;
+use super::holders::HolderGroupQuery;
+use super::lease_row::{LeaseRow, StoredLease};
+use super::statements::{Class, LockedRows, RowId, group_by, names_of};
 use super::table::LeaseTable;
 use crate::contract::{Failure, Renew, Renewed, StoreError};
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::wire::{Attempt, Fault, FaultKind, Lane, after_sending};
+use crate::stores::sql::wire::{
+    Durability, Fault, FaultKind, Lane, Script, SendOptions, after_sending,
+};
 
 /// The most rows of one batch that are waited for. More are locked only if the server is in trouble,
 /// as when an earlier batch is stuck in its commit.
@@ -37,64 +39,64 @@ impl LeaseTable {
             return;
         };
         let limit = longest.min(self.context.timeout);
-        let mut attempt = Attempt::within(limit).in_lane(Lane::Renewal);
-        if let Some(silence) = requests.iter().filter_map(|r| r.unanswered_for).min() {
-            attempt = attempt.in_lane(Lane::SecondRenewal);
-            attempt.max_silence = Some(silence);
+        let mut options = SendOptions::within(limit).in_lane(Lane::Renewal);
+        if let Some(silence) = requests.iter().filter_map(|one| one.unanswered_for).min() {
+            options = options.in_lane(Lane::SecondRenewal);
+            options.max_silence = Some(silence);
         }
         let begin = |(index, request): (usize, &'a Renew)| PendingRenewal {
             index,
             request,
-            id: self.row_id(
-                &request.key,
-                request.owner,
-                request.mode,
-                request.value.as_deref(),
-            ),
+            id: self.row_id(&request.key, request.owner, request.mode, &request.value),
         };
         let all: Vec<_> = requests.iter().enumerate().map(begin).collect();
         let (downgrades, others): (Vec<_>, Vec<_>) =
-            all.iter().partition(|it| it.request.downgrade);
-        let classes = per_class(others.into_iter(), |one| &one.id);
+            all.iter().partition(|one| one.request.downgrade);
+        let classes = group_by(others, |one| one.id.class()).into_values();
+        let downgrades = downgrades.into_iter();
         let renewing = join(
-            join_all(classes.map(|group| self.renew_alike(group, attempt, &answer))),
-            join_all((downgrades.into_iter()).map(|one| self.downgrade(one, attempt, &answer))),
+            join_all(classes.map(|group| self.renew_alike(group, options, &answer))),
+            join_all(downgrades.map(|one| self.downgrade(one, options, &answer))),
         );
         if tokio::time::timeout(limit, renewing).await.is_err() {
             // Only the first answer to a request counts.
-            answer(fail(&Vec::from_iter(&all), &StoreError::timed_out(limit)));
+            let all: Vec<_> = all.iter().collect();
+            answer(fail(&all, &StoreError::timed_out(limit)));
         }
     }
 
     async fn downgrade(
         &self,
         one: &PendingRenewal<'_>,
-        attempt: Attempt,
+        options: SendOptions,
         answer: &impl Fn(Answers<Renewed>),
     ) {
-        let mut script = self.script();
-        script.atomically(|script| self.holders().downgrade(script, &one.id, one.request.token));
+        let mut script = Script::new();
+        script.transaction(Durability::Synced, |script| {
+            self.holders().downgrade(script, &one.id, one.request.token);
+        });
         self.notify_heads(&mut script, &[&one.id.name].into());
         let write = async {
             self.prepare_holders().await?;
-            Ok(self.pool.run(&script, self.attempt()).await?)
+            Ok(self.run(&script).await?)
         };
         let error: StoreError = match write.await {
             // If the lease was no longer the owner's, the renewal says so.
-            Ok(_) => return self.renew_alike(vec![one], attempt, answer).await,
+            Ok(_) => return self.renew_alike(vec![one], options, answer).await,
             Err(error) => error,
         };
+        // The downgrade has failed, so the holder keeps its exclusive lease alive in the meantime.
         let exclusive = PendingRenewal {
             id: one.id.as_exclusive(),
             ..*one
         };
         if error.failure != Failure::Config
-            && let Ok(renewed) = self.extend(&[&exclusive], LockedRows::Skip, attempt).await
+            && let Ok(renewed) = self.extend(&[&exclusive], LockedRows::Skip, options).await
             && let [Some(Renewed::For(lease))] = renewed[..]
         {
             return answer(vec![(one.index, Ok(Renewed::StillExclusive(lease)))]);
         }
-        // A lease that is no longer the exclusive owner's proves no loss, as the write may have worked.
+        // Even if the exclusive lease is gone, that is no loss: the failed downgrade may have worked.
         answer(fail(&[one], &error));
     }
 
@@ -102,10 +104,10 @@ impl LeaseTable {
     async fn renew_alike(
         &self,
         all: Vec<&PendingRenewal<'_>>,
-        attempt: Attempt,
+        options: SendOptions,
         answer: &impl Fn(Answers<Renewed>),
     ) {
-        let outcomes = match self.extend(&all, LockedRows::Skip, attempt).await {
+        let outcomes = match self.extend(&all, LockedRows::Skip, options).await {
             Ok(outcomes) => outcomes,
             Err(fault) => return answer(fail(&all, &fault.error)),
         };
@@ -117,35 +119,37 @@ impl LeaseTable {
             }
         }
         let (mut skipped, mut known_locked) = (Vec::new(), Vec::new());
-        for on_key in per_name(passed_over, |one| &one.id.name) {
+        for on_key in group_by(passed_over, |one| &one.id.name).into_values() {
             // Rows that stay locked take turns on one connection, and leave the rest to the others.
-            let (waiting, lane) = match self.locked.has(&on_key[0].id.name) {
-                true => (&mut known_locked, Lane::LockedKey),
-                false => (&mut skipped, Lane::SecondRenewal),
+            let (waiting, lane) = if self.locked.has(&on_key[0].id.name) {
+                (&mut known_locked, Lane::LockedKey)
+            } else {
+                (&mut skipped, Lane::SecondRenewal)
             };
-            match waiting.len() < MOST_WAITED_FOR {
-                true => waiting.push((on_key, lane)),
-                false => answers.extend(fail(&on_key, &row_is_locked())),
+            if waiting.len() < MOST_WAITED_FOR {
+                waiting.push((on_key, lane));
+            } else {
+                answers.extend(fail(&on_key, &row_is_locked()));
             }
         }
         answer(answers);
 
         let wait_for_row = async |(on_key, lane): (Vec<&PendingRenewal<'_>>, Lane)| {
-            let mut attempt = attempt.in_lane(lane);
-            attempt.max_silence = None;
-            answer(
-                match self.extend(&on_key, LockedRows::Wait, attempt).await {
-                    Ok(outcomes) => (on_key.iter().zip(outcomes))
-                        .map(|(one, outcome)| (one.index, outcome.ok_or_else(row_is_locked)))
-                        .collect(),
-                    Err(fault) => {
-                        if fault.kind == FaultKind::Locked {
-                            self.locked.add(&on_key[0].id.name);
-                        }
-                        fail(&on_key, &after_sending(fault))
-                    }
-                },
-            );
+            let mut options = options.in_lane(lane);
+            options.max_silence = None;
+            let outcomes = self.extend(&on_key, LockedRows::Wait, options).await;
+            if outcomes
+                .as_ref()
+                .is_err_and(|fault| fault.kind == FaultKind::Locked)
+            {
+                self.locked.add(&on_key[0].id.name);
+            }
+            answer(match outcomes {
+                Ok(outcomes) => zip(&on_key, outcomes)
+                    .map(|(one, outcome)| (one.index, outcome.ok_or_else(row_is_locked)))
+                    .collect(),
+                Err(fault) => fail(&on_key, &after_sending(fault)),
+            });
         };
         join_all(skipped.into_iter().chain(known_locked).map(wait_for_row)).await;
     }
@@ -155,43 +159,33 @@ impl LeaseTable {
         &self,
         all: &[&PendingRenewal<'_>],
         locked: LockedRows,
-        attempt: Attempt,
+        options: SendOptions,
     ) -> Result<Vec<Option<Renewed>>, Fault> {
-        let renewals = all
-            .iter()
-            .map(|it| (&it.id, it.request.token, it.request.lease));
-        let (renewals, class) = (Vec::from_iter(renewals), all[0].id.class());
-        let mut script = self.script();
-        let renewed = match class {
-            Class::Plain | Class::Leader => {
-                script.write_confirmed(&self.sql.renew(&renewals, locked))
-            }
-            Class::Several => script.atomically(|script| {
-                let renewed = self.holders().renew(script, &renewals, locked);
-                script.confirm_commit();
-                renewed
-            }),
-        };
-        let permit = self.pool.permit(attempt).await?;
+        let asked = all.iter().map(|one| (&one.id, one.request));
+        let renewals = asked.map(|(id, request)| (id, request.token, request.lease));
+        let (renewals, mut script) = (renewals.collect::<Vec<_>>(), Script::new());
+        let renewed = script.transaction(Durability::Confirmed, |script| match all[0].id.class() {
+            Class::Plain | Class::Leader => script.add(self.sql.renew(&renewals, locked)),
+            Class::Several => self.holders().renew(script, &renewals, locked),
+        });
+        let permit = self.pool.permit(options).await?;
         let sent = Instant::now();
         let written = permit.run(&script).await?;
         if written[renewed].matched == all.len() as u64 {
-            return Ok(Vec::from_iter(
-                all.iter().map(|it| Some(Renewed::For(it.request.lease))),
-            ));
+            let in_full = all.iter().map(|one| Some(Renewed::For(one.request.lease)));
+            return Ok(in_full.collect());
         }
 
-        let ids = Vec::from_iter(all.iter().map(|it| &it.id));
-        let held = self.held(&ids, attempt).await.map_err(after_sending)?;
-        let returned: HashSet<_> = written[renewed]
-            .rows
-            .iter()
-            .map(|row| row.text(0))
-            .collect();
+        // Some rows were not written. Each is either lost, or was passed over because it is locked.
+        let ids: Vec<_> = all.iter().map(|one| &one.id).collect();
+        let held = self.held(&ids, options).await.map_err(after_sending)?;
+        let returned = written[renewed].rows.iter();
+        let returned: HashSet<_> = returned.map(|row| row.text(0)).collect();
         let took = sent.elapsed();
         let was_written = |asked: Duration, lease: &StoredLease| match self.dialect() {
             Dialect::Postgres => returned.contains(&*lease.owner),
-            // MySQL only counts the rows. A wrong guess is safe, as the answer is what is left.
+            // MySQL only counts the rows, so this guesses from the time that the lease has left. A
+            // wrong guess is safe, because the answer never promises more than that time.
             Dialect::MySql => lease.left + took >= asked,
         };
         let outcome =
@@ -205,39 +199,36 @@ impl LeaseTable {
         Ok(all.iter().copied().map(outcome).collect())
     }
 
-    /// What those of these owners that still hold their keys have, by owner. They are of one class.
+    /// Reads the leases that these owners still have, by owner. They must be of one class.
     async fn held(
         &self,
         ids: &[&RowId],
-        attempt: Attempt,
+        options: SendOptions,
     ) -> Result<HashMap<String, StoredLease>, StoreError> {
-        let mut script = self.script();
+        let mut script = Script::new();
         // This may go to another server, and a replica that lacks a lease proves no loss.
-        script.require_primary();
+        script.requires_primary = true;
         let mut held = Vec::new();
         if ids[0].class() == Class::Several {
             let own = self.holders().select_own(&mut script, ids);
-            let own = GroupQuery::read_own(&self.pool.run(&script, attempt).await?[own])?;
+            let own = HolderGroupQuery::read_own(&self.pool.run(&script, options).await?[own])?;
             held.extend(own.into_iter().map(|(_, lease)| lease));
         } else {
-            let records = script.plain(&Record::select(
-                self.dialect(),
-                ids.iter().map(|id| &id.name),
-            ));
-            for row in &self.pool.run(&script, attempt).await?[records].rows {
-                if let Record::Held(lease) = Record::read(row)? {
+            let records = script.add(self.sql.select(&names_of(ids)));
+            for row in &self.pool.run(&script, options).await?[records].rows {
+                if let LeaseRow::Held(lease) = LeaseRow::read(row)? {
                     held.push(lease);
                 }
             }
         }
-        Ok(held.into_iter().map(|it| (it.owner.clone(), it)).collect())
+        let by_owner = held.into_iter().map(|lease| (lease.owner.clone(), lease));
+        Ok(by_owner.collect())
     }
 }
 
 fn fail(all: &[&PendingRenewal], error: &StoreError) -> Answers<Renewed> {
-    all.iter()
-        .map(|it| (it.index, Err(error.clone())))
-        .collect()
+    let failed = all.iter().map(|one| (one.index, Err(error.clone())));
+    failed.collect()
 }
 
 fn row_is_locked() -> StoreError {

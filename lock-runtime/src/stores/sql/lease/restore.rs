@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::table::LeaseTable;
-use crate::contract::StoreError;
-use crate::stores::sql::schema::{HOLDERS, LEASE_MODE, Table};
+use crate::stores::sql::schema::{HOLDERS, LEASE_MODE, TableSpec};
+use crate::stores::sql::wire::{Durability, Fault, Script};
 
 /// How long a table is left missing. That is longer than the pause between two sweeps, so every
 /// running client notices. It also lets a restore from a dump make the table that it has just dropped.
@@ -14,26 +14,26 @@ const LEAVE_MISSING: Duration = Duration::from_secs(3);
 impl LeaseTable {
     /// Says whether the tables are there, after trying to make them if that is due. `more` are those
     /// that the client needs beside the lease table's own.
-    pub(super) async fn ensure_tables(&self, more: &[Table]) -> bool {
-        let (vanished, limit) = (&self.pool.endpoint.vanished, self.context.timeout);
+    pub(super) async fn ensure_tables(&self, more: &[TableSpec]) -> bool {
+        let vanished = &self.pool.endpoint.vanished;
         let Some(missing_for) = vanished.missing_for() else {
             return true;
         };
         if missing_for >= LEAVE_MISSING {
-            let restored = tokio::time::timeout(limit, self.restore(more)).await;
-            vanished.note_attempt(restored.unwrap_or_else(|_| Err(StoreError::timed_out(limit))));
+            vanished.note_attempt(self.in_time(self.restore(more)).await);
         }
         vanished.missing_for().is_none()
     }
 
-    async fn restore(&self, more: &[Table]) -> Result<(), StoreError> {
+    async fn restore(&self, more: &[TableSpec]) -> Result<(), Fault> {
         let holders = self.has_holders.get().map_or(&[][..], |()| HOLDERS);
         for tables in [LEASE_MODE, holders, more] {
             self.schema().prepare(tables).await?;
         }
         // New tokens come from the clock, which the old ones may have been ahead of.
-        let mut script = self.script();
-        script.write(&self.write_floor(self.highest_token.load(Ordering::Relaxed)));
+        let mut script = Script::new();
+        let floor = self.highest_token.load(Ordering::Relaxed);
+        script.write(Durability::Synced, self.write_floor(floor));
         self.run_in_time(&script).await?;
         crate::report::warning(
             "a lock table had vanished, with any locks in it, and is there again".to_owned(),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::batch::{AcquireItem, Snapshot};
-use super::holders::{Group, GroupQuery};
+use super::batch::{AcquireItem, RowsRead};
+use super::holders::{HolderGroup, HolderGroupQuery};
+use super::lease_row::{LeaseRow, QueueHead, by_name};
 use super::plan::RoundTrip;
-use super::record::{Head, Record, by_name};
-use super::statements::{Class, QueueCheck, RowId};
+use super::statements::{Class, QueueCheck, RowId, Statements, names_of};
 use super::table::LeaseTable;
-use crate::stores::sql::wire::{Fault, Permit, Script};
+use crate::stores::sql::wire::{Durability, Fault, Permit, Script};
 
 impl LeaseTable {
     pub(super) async fn round_trip(
@@ -16,56 +16,57 @@ impl LeaseTable {
         trip: RoundTrip,
         permit: Permit,
         items: Vec<AcquireItem>,
-    ) -> Result<Snapshot, Fault> {
-        let names: BTreeSet<_> = items.iter().map(|item| &item.id.name).collect();
+    ) -> Result<RowsRead, Fault> {
         let ids: Vec<_> = items.iter().map(|item| &item.id).collect();
-        let (class, mut script) = (ids[0].class(), self.script());
+        let (names, class) = (names_of(&ids), ids[0].class());
+        let (mut script, mut sql) = (Script::new(), self.sql);
+        if let (Class::Plain, RoundTrip::Take(_), [only]) = (class, trip, &*items)
+            && only.others.is_empty()
+        {
+            sql = sql.bind(&mut script, &only.id);
+        }
         match trip {
             RoundTrip::Read => {}
-            RoundTrip::Take(check) => self.take(&mut script, class, &items, check),
+            RoundTrip::Take(check) => self.take(&mut script, sql, &items, check),
             RoundTrip::RaiseToken => {
                 let floor = items.iter().map(|item| item.floor).max().unwrap_or(0);
-                script.write_confirmed(&self.sql.raise_tokens(&ids, floor));
+                script.write(Durability::Confirmed, sql.raise_tokens(&ids, floor));
             }
             RoundTrip::Join => {
                 // The place and the mark are committed before the lock is read. So either a release
                 // sees them and wakes this owner, or the read sees that the lock is free.
                 let places = items.iter().map(|item| (&item.id, item.place_lease));
-                script.write_unsynced(&self.sql.join(&Vec::from_iter(places)));
+                script.write(Durability::Unsynced, sql.join(&places.collect::<Vec<_>>()));
             }
         }
-        let mut others = BTreeMap::<_, BTreeSet<_>>::new();
-        for item in items.iter().filter(|item| !item.others.is_empty()) {
-            others
-                .entry(item.place_lease)
-                .or_default()
-                .extend(&item.others);
+        // Mark each key on which we now have a place, and extend the places whose heartbeat is due.
+        let mut with_places = BTreeSet::new();
+        let mut heartbeats = BTreeMap::<_, BTreeSet<_>>::new();
+        for item in &items {
+            if trip == RoundTrip::Join || !item.others.is_empty() {
+                with_places.insert(&item.id.name);
+            }
+            for other in &item.others {
+                heartbeats
+                    .entry(item.place_lease)
+                    .or_default()
+                    .insert(other);
+            }
         }
-        let with_places = items
-            .iter()
-            .filter(|item| trip == RoundTrip::Join || !item.others.is_empty());
-        let with_places: BTreeSet<_> = with_places.map(|item| &item.id.name).collect();
         if !with_places.is_empty() {
-            script.write_unsynced(&self.sql.mark_queued(&with_places));
+            script.write(Durability::Unsynced, sql.mark_queued(&with_places));
         }
-        let keep = |(lease, ids)| {
-            let ids = Vec::from_iter(ids);
-            (
-                script.write_unsynced(&self.sql.keep_places(&ids, lease)),
-                ids,
-            )
-        };
-        let kept: Vec<_> = others.into_iter().map(keep).collect();
-        if let (Class::Plain, RoundTrip::Take(_), [only]) = (class, trip, &*items)
-            && only.others.is_empty()
-        {
-            script.recurs_for(&only.id.name, &only.id.owner);
+        let mut kept = Vec::new();
+        for (lease, ids) in heartbeats {
+            let ids: Vec<_> = ids.into_iter().collect();
+            let keep = script.write(Durability::Unsynced, sql.keep_places(&ids, lease));
+            kept.push((keep, ids));
         }
-        let records = script.plain(&Record::select(self.dialect(), names.iter().copied()));
+        let records = script.add(sql.select(&names));
         let groups = (class == Class::Several)
-            .then(|| GroupQuery::add_to(&mut script, self.holders(), &ids));
-        let heads = (trip.reads_head() && groups.is_none())
-            .then(|| script.plain(&self.sql.fronts(&names, 1)));
+            .then(|| HolderGroupQuery::add_to(&mut script, self.holders(), &ids));
+        let heads =
+            (trip.reads_head() && groups.is_none()).then(|| script.add(sql.fronts(&names, 1)));
 
         let reply = match trip {
             RoundTrip::Read => permit.run(&script).await?,
@@ -76,12 +77,12 @@ impl LeaseTable {
                 self.wake_those_without_place(&ids).await;
             }
         }
-        let heads = heads.map(|heads| by_name(&reply[heads], Head::read));
-        let records = by_name(&reply[records], Record::read)?;
+        let heads = heads.map(|heads| by_name(&reply[heads], QueueHead::read));
+        let records = by_name(&reply[records], LeaseRow::read)?;
         let groups = groups.map(|groups| groups.read(&reply, &names, &records));
         let groups = groups.transpose()?.unwrap_or_default();
         self.wake_admitted(trip, groups.values()).await;
-        Ok(Snapshot {
+        Ok(RowsRead {
             records,
             heads: heads.transpose()?.unwrap_or_default(),
             groups,
@@ -89,37 +90,38 @@ impl LeaseTable {
     }
 
     /// Adds the writes of a take, for owners of one class.
-    fn take(&self, script: &mut Script, class: Class, items: &[AcquireItem], check: QueueCheck) {
+    fn take(&self, script: &mut Script, sql: Statements, items: &[AcquireItem], check: QueueCheck) {
+        let (class, holder) = (items[0].id.class(), &self.holder);
         if class == Class::Leader {
-            let values = (items.iter())
-                .filter_map(|item| Some((&item.id, item.value.as_deref()?, item.wanted.lease)));
-            script.write_unsynced(
-                &self
-                    .holders()
-                    .announce(&Vec::from_iter(values), &self.holder),
-            );
+            let values = items
+                .iter()
+                .filter_map(|item| Some((&item.id, (item.value.as_deref()?, item.wanted.lease))));
+            let announce = self.holders().announce(values.collect(), holder);
+            script.write(Durability::Unsynced, announce);
         }
-        let granted_in = if class == Class::Several {
-            let asked = Vec::from_iter(items.iter().map(|item| (&item.id, item.wanted.lease)));
-            script.atomically(|script| {
-                self.holders().take(script, &asked, &self.holder, check);
-                script.confirm_commit();
-            });
-            "lock_holders"
-        } else {
-            let asked = Vec::from_iter(items.iter().map(|item| (&item.id, item.wanted)));
-            script.write_confirmed(&self.sql.take(&asked, &self.holder, check));
+        let asked: Vec<_> = items.iter().map(|item| (&item.id, item.wanted)).collect();
+        let granted_in = script.transaction(Durability::Confirmed, |script| {
+            if class == Class::Several {
+                self.holders().take(script, &asked, holder, check);
+                return "lock_holders";
+            }
+            script.add(sql.take(&asked, holder, check));
             "lock_leases"
-        };
-        let queued = Vec::from_iter(items.iter().filter(|it| it.queued).map(|it| &it.id));
+        });
+        let queued = items.iter().filter(|item| item.queued);
+        let queued: Vec<_> = queued.map(|item| &item.id).collect();
         if !queued.is_empty() {
-            script.write_unsynced(&self.sql.leave_if_granted(&queued, granted_in));
+            let leave = sql.leave_if_granted(&queued, granted_in);
+            script.write(Durability::Unsynced, leave);
         }
     }
 
-    /// Wakes the waiters whose turn has come. A release notifies only the first, so an owner that
-    /// has taken its turn tells the other clients, each of which then wakes the rest of its own.
-    async fn wake_admitted(&self, trip: RoundTrip, groups: impl Iterator<Item = &Group>) {
+    /// Wakes the waiters whose turn has come.
+    ///
+    /// For example, a writer leaves, and readers of three clients are next. Its release notifies only
+    /// the first reader. When that one takes the lock, its client wakes its own other readers, and
+    /// notifies one reader of each other client. Those clients then wake the rest of theirs.
+    async fn wake_admitted(&self, trip: RoundTrip, groups: impl Iterator<Item = &HolderGroup>) {
         let mut others = Vec::new();
         for group in groups {
             let mut clients = HashSet::new();
@@ -131,28 +133,26 @@ impl LeaseTable {
                 }
             }
         }
-        let mut script = self.script();
+        let mut script = Script::new();
         if matches!(trip, RoundTrip::Take(_)) && self.notify(&mut script, &others) {
             // If this fails, their next polls let them in.
-            let _ = self.pool.run(&script, self.attempt()).await;
+            let _ = self.run(&script).await;
         }
     }
 
     /// Wakes each of these owners whose place was swept, so that it queues again.
     async fn wake_those_without_place(&self, ids: &[&RowId]) {
-        let mut script = self.script();
-        let found = script.plain(&self.sql.owners_with_place(ids));
+        let own = self.sql.places_of(ids);
+        let sql = format!("SELECT owner FROM lock_waiters WHERE {own}");
         // If this fails, the next heartbeat tries again.
-        let Ok(reply) = self.pool.run(&script, self.attempt()).await else {
+        let Ok(found) = self.query(&sql).await else {
             return;
         };
-        let found: HashSet<_> = reply[found].rows.iter().map(|row| row.text(0)).collect();
+        let found: HashSet<_> = found.iter().map(|row| row.text(0)).collect();
         let lost = ids.iter().filter(|id| !found.contains(&*id.owner));
         // The oldest owner is woken first, so that they keep their order.
-        let lost: BTreeSet<_> = lost
-            .filter_map(|id| self.context.own_owner(&id.owner))
-            .collect();
-        for owner in lost {
+        let lost = lost.filter_map(|id| self.context.own_owner(&id.owner));
+        for owner in lost.collect::<BTreeSet<_>>() {
             self.context.wake(owner);
         }
     }

@@ -1,27 +1,32 @@
 //! The statements that take, queue for, renew and free leases, each for a batch of owners.
 //!
-//! Each is atomic and needs no transaction around it, so no row stays locked for a client that has frozen. Each
-//! locks its rows in the order of their primary key. None alters a row of another format, or
-//! writes on a server that is not the primary.
+//! Each is atomic and needs no transaction around it, so no row stays locked for a client that has
+//! frozen. Each locks its rows in the order of their primary key. None alters a row of another format,
+//! or writes on a server that is not the primary.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::time::Duration;
 
-use super::places::PLACE_LEASE;
+use super::lease_row::LeaseRow;
 use crate::contract::suffix;
 use crate::mode::Mode;
-use crate::stores::sql::dialect::{Dialect, commas};
+use crate::stores::sql::dialect::{Dialect, commas, join};
 use crate::stores::sql::name::Name;
+use crate::stores::sql::wire::Script;
+
+/// How long a place in a queue outlives its last heartbeat.
+pub(super) const PLACE_LEASE: Duration = Duration::from_secs(2);
 
 /// The token floor, as an expression.
 pub(super) const FLOOR: &str = "COALESCE((SELECT token_floor FROM lock_sweeps WHERE format=1),0)";
 
 /// Identifies an owner's rows: its lease on a key, and its place in that key's queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct RowId {
+pub(crate) struct RowId {
     pub name: Name,
-    /// As [`Context::owner_id`](crate::contract::Context::owner_id) gives it, and then its suffix. It
-    /// is new for each key.
+    /// [`Context::owner_id`](crate::contract::Context::owner_id), and then the suffix of its mode. No
+    /// two keys have the same owner.
     pub owner: String,
 }
 
@@ -49,17 +54,13 @@ impl RowId {
 
 /// Which statements an owner needs. No batch mixes classes, so a plain lock never depends on
 /// `lock_holders`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Class {
     Plain,
     /// Exclusive, with a value.
     Leader,
     /// Shared or limited.
     Several,
-}
-
-impl Class {
-    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Leader, Self::Several];
 }
 
 /// What an acquire asks for.
@@ -70,7 +71,7 @@ pub(super) struct WantedGrant {
 }
 
 /// Whether a take still has to check that nobody is waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum QueueCheck {
     /// It fails if the lease's row is marked as having a queue.
     Needed,
@@ -86,9 +87,32 @@ pub(super) enum LockedRows {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Statements(pub Dialect);
+pub(super) struct Statements {
+    pub dialect: Dialect,
+    /// The statements are for one owner, and have `$1` and `$2` in place of its key and its id.
+    is_bound: bool,
+}
 
 impl Statements {
+    pub(super) fn new(dialect: Dialect) -> Self {
+        let is_bound = false;
+        Self { dialect, is_bound }
+    }
+
+    /// Makes this owner the script's parameters, so that the server can prepare the statements. The
+    /// result must be used for no other owner and no other script.
+    pub(super) fn bind(self, script: &mut Script, id: &RowId) -> Self {
+        script.bind(self.name(&id.name), self.owner(id));
+        let is_bound = true;
+        Self { is_bound, ..self }
+    }
+
+    /// Selects these leases, as [`LeaseRow::read`] reads them.
+    pub(super) fn select(self, names: &BTreeSet<&Name>) -> String {
+        let (columns, names) = (LeaseRow::columns(self.dialect), self.among(names));
+        format!("SELECT {columns} FROM lock_leases WHERE {names}")
+    }
+
     /// Grants each lock that is free, and extends each that its owner holds already. Of several
     /// owners on one lock, the first is tried.
     pub(super) fn take(
@@ -97,12 +121,12 @@ impl Statements {
         holder: &str,
         check: QueueCheck,
     ) -> String {
-        let Self(dialect) = self;
+        let dialect = self.dialect;
         let mut ids = ids.to_vec();
         ids.sort_by_key(|(id, _)| &id.name);
         ids.dedup_by_key(|(id, _)| &id.name);
         let grants = ids.iter().map(|(id, WantedGrant { lease, tokens })| {
-            (dialect.literal(&id.name), &id.owner, tokens, micros(*lease))
+            (self.name(&id.name), self.owner(id), tokens, micros(*lease))
         });
         let now = dialect.now();
         let next_token = capped_sum("lock_leases.token", "lock_leases.tokens");
@@ -116,14 +140,15 @@ impl Statements {
                 let mut formats = formats(dialect);
                 let rows = commas(grants.map(|(name, owner, tokens, lease)| {
                     let format = formats();
-                    format!("({name},{format},'{owner}','{holder}',{now},{tokens},token+{lease},0)")
+                    format!("({name},{format},{owner},'{holder}',{now},{tokens},token+{lease},0)")
                 }));
                 let next_owner = match check {
                     QueueCheck::Needed => "IF(queued_until<=VALUES(token),VALUES(owner),'')",
                     QueueCheck::Passed => "VALUES(owner)",
                 };
-                // MySQL assigns from left to right. So the owner is decided first, and the rest
-                // follows it. An expired owner is always replaced, or it could pass the queue.
+                // MySQL assigns from left to right, so the later columns see the new owner. An expired
+                // owner is replaced even if we may not take the lock. If it were our own id, the later
+                // columns would otherwise renew the lease, ahead of the queue.
                 let (expired, ours) = (
                     "expires_at<=VALUES(token)",
                     "format=1 AND owner=VALUES(owner)",
@@ -139,7 +164,7 @@ impl Statements {
             }
             Dialect::Postgres => {
                 let rows = commas(grants.map(|(name, owner, tokens, lease)| {
-                    format!("({name},'{owner}',{tokens},{lease})")
+                    format!("({name},{owner},{tokens},{lease})")
                 }));
                 let no_queue = match check {
                     QueueCheck::Needed => "lock_leases.queued_until<=excluded.token",
@@ -165,7 +190,7 @@ impl Statements {
     /// Moves the first token of each grant above `floor`, unless it is there already. It writes
     /// the row in either case, so that its commit waits for a synchronous standby.
     pub(super) fn raise_tokens(self, ids: &[&RowId], floor: i64) -> String {
-        let raised = format!("GREATEST({floor}+1,{})", self.0.now());
+        let raised = format!("GREATEST({floor}+1,{})", self.dialect.now());
         let token = format!("token=CASE WHEN token<={floor} THEN {raised} ELSE token END");
         self.update_leases(&token, ids.len(), self.held_by(ids))
     }
@@ -173,29 +198,35 @@ impl Statements {
     /// Extends the leases that are still held under the given tokens. PostgreSQL returns their owners.
     pub(super) fn renew(self, renewals: &[(&RowId, u64, Duration)], locked: LockedRows) -> String {
         let ids: Vec<_> = renewals.iter().map(|(id, ..)| *id).collect();
-        let tokens = per_owner(renewals.iter().map(|(c, token, _)| (*c, token.to_string())));
-        let leases = renewals
-            .iter()
-            .map(|(c, _, lease)| (*c, micros(*lease).to_string()));
-        let (now, leases) = (self.0.now(), per_owner(leases));
+        let tokens = per_owner(renewals.iter().map(|(id, token, _)| (*id, token)));
         let filter = format!("{} AND token={tokens}", self.held_by(&ids));
-        let expiry = format!("expires_at=GREATEST(expires_at,{now}+{leases})");
+        let expiry = self.longer(renewals.iter().map(|(id, _, lease)| (*id, *lease)));
         let update = match locked {
             LockedRows::Wait => self.update_leases(&expiry, ids.len(), filter),
             LockedRows::Skip => self.update_unlocked_leases(&expiry, &filter),
         };
-        match self.0 {
+        match self.dialect {
             Dialect::MySql => update,
             Dialect::Postgres => update + " RETURNING owner",
         }
     }
 
-    /// Changes the leases that match, but for those that another transaction has locked.
+    /// The assignment that makes each owner's row last for its lease from now, or longer.
+    pub(super) fn longer<'a>(self, leases: impl Iterator<Item = (&'a RowId, Duration)>) -> String {
+        let leases = per_owner(leases.map(|(id, lease)| (id, micros(lease))));
+        let now = self.dialect.now();
+        format!("expires_at=GREATEST(expires_at,{now}+{leases})")
+    }
+
+    /// Changes the leases that match, except for those that another transaction has locked.
     pub(super) fn update_unlocked_leases(self, changes: &str, filter: &str) -> String {
-        let (table, primary) = (self.0.by_key("lock_leases"), self.0.on_primary());
+        let (table, primary) = (
+            self.dialect.by_key("lock_leases"),
+            self.dialect.on_primary(),
+        );
         let rows = format!("SELECT name FROM {table} WHERE {primary} AND {filter}");
-        let rows = self.0.skip_locked(&rows);
-        match self.0 {
+        let rows = self.dialect.skip_locked(&rows);
+        match self.dialect {
             Dialect::MySql => format!(
                 "UPDATE ({rows}) free STRAIGHT_JOIN {table} ON lock_leases.name=free.name SET {changes}"
             ),
@@ -209,7 +240,7 @@ impl Statements {
     pub(super) fn release(self, releases: &[(&RowId, Option<Duration>)]) -> String {
         let ids: Vec<_> = releases.iter().map(|(id, _)| *id).collect();
         let expiry = per_owner(releases.iter().map(|(id, keep)| match keep {
-            Some(keep) => (*id, format!("{}+{}", self.0.now(), micros(*keep))),
+            Some(keep) => (*id, self.after(*keep)),
             None => (*id, "0".to_owned()),
         }));
         let changes = format!("expires_at={expiry},owner=''");
@@ -218,19 +249,27 @@ impl Statements {
 
     /// The condition that a row is the live lease of one of these owners.
     pub(super) fn held_by(self, ids: &[&RowId]) -> String {
-        format!("{} AND expires_at>{}", self.rows_of(ids), self.0.now())
+        let names = self.among(&names_of(ids));
+        let owners = commas(ids.iter().map(|id| self.owner(id)));
+        let now = self.dialect.now();
+        format!("{names} AND owner IN ({owners}) AND format=1 AND expires_at>{now}")
+    }
+
+    /// Selects those of these owners that have a live lease.
+    pub(super) fn select_holding(self, ids: &[&RowId]) -> String {
+        format!("SELECT owner FROM lock_leases WHERE {}", self.held_by(ids))
     }
 
     /// Marks the locks as having a queue, so that a new owner reads the queue before it takes one.
     pub(super) fn mark_queued(self, names: &BTreeSet<&Name>) -> String {
-        let filter = format!("{} AND format=1", self.0.among(names.iter().copied()));
+        let filter = format!("{} AND format=1", self.among(names));
         let mark = format!("queued_until={}", self.after(PLACE_LEASE));
         self.update_leases(&mark, names.len(), filter)
     }
 
     /// Gives each owner a place in its queue, in the order given, or extends the one that it has.
     pub(super) fn join(self, ids: &[(&RowId, Duration)]) -> String {
-        let Self(dialect) = self;
+        let dialect = self.dialect;
         let mut ids: Vec<_> = ids.iter().zip(0..).collect();
         ids.sort();
         ids.dedup_by_key(|((id, _), _)| *id);
@@ -250,37 +289,29 @@ impl Statements {
 
     /// Extends places. It makes none, as their waiters may be leaving at this moment.
     pub(super) fn keep_places(self, ids: &[&RowId], lease: Duration) -> String {
-        let filter = self.places(ids);
-        format!(
-            "UPDATE {} SET expires_at={} WHERE {filter}",
-            self.0.by_key("lock_waiters"),
-            self.after(lease)
-        )
-    }
-
-    /// Selects the owners, among these, that have a place.
-    pub(super) fn owners_with_place(self, ids: &[&RowId]) -> String {
-        format!(
-            "SELECT owner FROM lock_waiters WHERE {}",
-            self.places_of(ids)
-        )
+        let expiry = format!("expires_at={}", self.after(lease));
+        self.update("lock_waiters", &expiry, &self.places(ids))
     }
 
     pub(super) fn leave(self, ids: &[&RowId]) -> String {
         self.delete("lock_waiters", &self.places(ids))
     }
 
+    /// Changes rows that are found by their primary key.
+    pub(super) fn update(self, table: &str, changes: &str, filter: &str) -> String {
+        let table = self.dialect.by_key(table);
+        format!("UPDATE {table} SET {changes} WHERE {filter}")
+    }
+
     /// Deletes rows that are found by their primary key.
     pub(super) fn delete(self, table: &str, filter: &str) -> String {
         // MySQL takes the choice of an index only in this form of the statement.
-        let target = match self.0 {
+        let target = match self.dialect {
             Dialect::MySql => table,
             Dialect::Postgres => "",
         };
-        format!(
-            "DELETE {target} FROM {} WHERE {filter}",
-            self.0.by_key(table)
-        )
+        let table = self.dialect.by_key(table);
+        format!("DELETE {target} FROM {table} WHERE {filter}")
     }
 
     /// Removes the places of the owners that got their lock, and so have a row in this `table`.
@@ -295,16 +326,16 @@ impl Statements {
     /// The first live places in each queue, `most` at most: the name, the owner, the microseconds
     /// that the place has left, and when it joined.
     pub(super) fn fronts(self, names: &BTreeSet<&Name>, most: usize) -> String {
-        let (hex, now) = (self.0.hex_name(), self.0.now());
+        let (hex, now) = (self.dialect.hex_name(), self.dialect.now());
         let head = |name: &str| {
             format!(
                 "(SELECT {hex},owner,expires_at-{now},joined_at FROM lock_waiters \
                  WHERE name={name} AND expires_at>{now} ORDER BY joined_at,owner LIMIT {most})"
             )
         };
-        let names = names.iter().map(|name| self.0.literal(name));
-        match self.0 {
-            Dialect::MySql => Vec::from_iter(names.map(|name| head(&name))).join(" UNION ALL "),
+        let names = names.iter().map(|name| self.dialect.literal(name));
+        match self.dialect {
+            Dialect::MySql => join(names.map(|name| head(&name)), " UNION ALL "),
             Dialect::Postgres => {
                 let (names, head) = (commas(names), head("queue"));
                 format!("SELECT head.* FROM unnest(ARRAY[{names}]) queue,LATERAL {head} head")
@@ -312,59 +343,70 @@ impl Statements {
         }
     }
 
+    /// Changes the leases that match, of which there are `rows` at most.
     pub(super) fn update_leases(self, changes: &str, rows: usize, filter: String) -> String {
-        format!(
-            "UPDATE {} SET {changes} WHERE {}",
-            self.0.by_key("lock_leases"),
-            self.leases(rows, filter)
-        )
+        let filter = self.dialect.in_order("lock_leases", "name", rows, filter);
+        let primary = self.dialect.on_primary();
+        self.update("lock_leases", changes, &format!("{primary} AND {filter}"))
     }
 
-    fn leases(self, rows: usize, filter: String) -> String {
-        let filter = self.0.in_order("lock_leases", "name", rows, filter);
-        format!("{} AND {filter}", self.0.on_primary())
-    }
-
+    /// The filter for a statement that changes these owners' places.
     fn places(self, ids: &[&RowId]) -> String {
-        let filter = self.places_of(ids);
-        let filter = self
-            .0
-            .in_order("lock_waiters", "name,owner", ids.len(), filter);
-        format!("{} AND {filter}", self.0.on_primary())
+        let (dialect, filter) = (self.dialect, self.places_of(ids));
+        let filter = dialect.in_order("lock_waiters", "name,owner", ids.len(), filter);
+        format!("{} AND {filter}", dialect.on_primary())
     }
 
-    /// It pairs each name with its own owners. With two plain lists, the server would look up every
-    /// name with every owner.
+    /// The condition that a row of `lock_waiters` or `lock_holders` is one of these owners'. It pairs
+    /// each name with its own owners. With two lists, the server would look up every combination.
     pub(super) fn places_of(self, ids: &[&RowId]) -> String {
-        let mut queues = BTreeMap::<_, Vec<_>>::new();
-        for RowId { name, owner } in ids {
-            queues.entry(name).or_default().push(format!("'{owner}'"));
-        }
-        let queue = |(name, owners)| {
-            format!(
-                "name={} AND owner IN ({})",
-                self.0.literal(name),
-                commas(owners)
-            )
+        let queue = |(name, ids): (&Name, Vec<&RowId>)| {
+            let owners = commas(ids.iter().map(|id| self.owner(id)));
+            format!("name={} AND owner IN ({owners})", self.name(name))
         };
-        format!(
-            "({}) AND format=1",
-            Vec::from_iter(queues.into_iter().map(queue)).join(" OR ")
-        )
+        let queues = group_by(ids.iter().copied(), |id| &id.name).into_iter();
+        format!("({}) AND format=1", join(queues.map(queue), " OR "))
     }
 
-    fn rows_of(self, ids: &[&RowId]) -> String {
-        let names: BTreeSet<_> = ids.iter().map(|id| &id.name).collect();
-        let owners = commas(ids.iter().map(|id| format!("'{}'", id.owner)));
-        format!(
-            "{} AND owner IN ({owners}) AND format=1",
-            self.0.among(names)
-        )
+    /// The condition that the column `name` is one of these.
+    pub(super) fn among(self, names: &BTreeSet<&Name>) -> String {
+        let names = commas(names.iter().map(|name| self.name(name)));
+        format!("name IN ({names})")
+    }
+
+    fn name(self, name: &Name) -> String {
+        if self.is_bound {
+            return "$1".to_owned();
+        }
+        self.dialect.literal(name)
+    }
+
+    fn owner(self, id: &RowId) -> String {
+        if self.is_bound {
+            return "$2".to_owned();
+        }
+        format!("'{}'", id.owner)
     }
 
     fn after(self, lease: Duration) -> String {
-        format!("{}+{}", self.0.now(), micros(lease))
+        format!("{}+{}", self.dialect.now(), micros(lease))
     }
+}
+
+pub(super) fn names_of<'a>(ids: &[&'a RowId]) -> BTreeSet<&'a Name> {
+    ids.iter().map(|id| &id.name).collect()
+}
+
+/// Groups items by a key, and keeps their order within each group.
+pub(super) fn group_by<K: Ord, T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> BTreeMap<K, Vec<T>> {
+    let mut groups = BTreeMap::<K, Vec<T>>::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
 }
 
 /// Gives the `format` of each row of an `INSERT` in turn. One check of the server serves them all.
@@ -374,20 +416,23 @@ fn formats(dialect: Dialect) -> impl FnMut() -> &'static str {
 }
 
 /// An expression that gives each owner's row its own value.
-pub(super) fn per_owner<'a>(values: impl Iterator<Item = (&'a RowId, String)>) -> String {
+pub(super) fn per_owner<'a, T: Display + PartialEq>(
+    values: impl Iterator<Item = (&'a RowId, T)>,
+) -> String {
     let values: Vec<_> = values.collect();
     if let Some((_, first)) = values.first()
         && values.iter().all(|(_, value)| value == first)
     {
-        return first.clone();
+        return first.to_string();
     }
     let cases = values.iter();
     let cases = cases.map(|(id, value)| format!(" WHEN '{}' THEN {value}", id.owner));
     format!("CASE owner{} END", cases.collect::<String>())
 }
 
-/// A sum of tokens that can't overflow upwards, which would fail all the keys of a batch for one damaged
-/// row. The `0.0` makes it a decimal. The cap is far above 53 bits, so such a key's grants still fail.
+/// A sum of tokens that can't overflow. If one damaged row had a token near 2⁶³, a plain sum would
+/// fail the statement for all the keys of its batch. The `0.0` makes the sum a decimal. The cap is far
+/// above 53 bits, so the damaged key's own grants still fail.
 pub(super) fn capped_sum(first: &str, second: &str) -> String {
     format!("LEAST({first}+0.0+{second},{})", 1_i64 << 62)
 }

@@ -12,19 +12,21 @@ use crate::contract::{
 };
 use crate::info::LockInfo;
 use crate::key::Key;
-use crate::stores::sql::schema::{LEASE_MODE, Table};
+use crate::stores::sql::schema::{LEASE_MODE, TableSpec};
 use crate::stores::sql::wire::Endpoint;
 
 pub(crate) struct LeaseStore {
     pub leases: Arc<LeaseTable>,
-    _tasks: Vec<Task>,
+    _sweeper: Task,
+    #[cfg(feature = "postgres")]
+    _listener: Task,
 }
 
 impl LeaseStore {
     /// `more` are the tables that the client needs beside the lease table's own.
     pub(crate) async fn connect(
         endpoint: Arc<Endpoint>,
-        more: &'static [Table],
+        more: &'static [TableSpec],
         context: Context,
     ) -> Result<Self, StoreError> {
         let leases = Arc::new(LeaseTable::new(&endpoint, context));
@@ -52,15 +54,12 @@ impl LeaseStore {
             };
             sweep::periodically(sweep).await;
         });
-        #[cfg(feature = "postgres")]
-        let listener = endpoint
-            .postgres()
-            .map(|_| Task::spawn(super::listener::listen(leases.clone())));
-        #[cfg(not(feature = "postgres"))]
-        let listener = None;
         Ok(Self {
+            // On MySQL it waits for ever, as nothing ever starts it.
+            #[cfg(feature = "postgres")]
+            _listener: Task::spawn(super::listener::listen(leases.clone())),
+            _sweeper: sweeper,
             leases,
-            _tasks: [sweeper].into_iter().chain(listener).collect(),
         })
     }
 }
@@ -68,11 +67,10 @@ impl LeaseStore {
 #[async_trait]
 impl Store for LeaseStore {
     async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
+        let leases = &self.leases;
         tokio::join!(
-            self.leases
-                .release(releases, |answers| releases.answer(answers)),
-            self.leases
-                .acquire(acquires, |answers| acquires.answer(answers)),
+            leases.release(releases, |answers| releases.answer(answers)),
+            leases.acquire(acquires, |answers| acquires.answer(answers)),
         );
     }
 

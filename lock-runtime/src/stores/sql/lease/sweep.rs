@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::statements::{FLOOR, capped_sum, micros};
 use super::table::LeaseTable;
 use crate::contract::StoreError;
+use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::Script;
+use crate::stores::sql::wire::{Durability, Script};
 
 /// How often one of the database's clients sweeps.
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
@@ -32,93 +33,108 @@ impl LeaseTable {
         let plausible =
             format!("{free} AND {next_token}>=0 AND {next_token}-{ahead}<=GREATEST({now},{FLOOR})");
 
-        let free_leases = Pages {
-            table: "lock_leases",
-            filter: &plausible,
-            value: "token+tokens-1",
-        };
         let delete = |script: &mut Script, names: String, floor: i64| {
             // The floor is raised before the rows go. A take that then finds no row reads a floor
             // that covers the deleted token.
-            script.write(&self.write_floor(floor));
+            script.write(Durability::Synced, self.write_floor(floor));
             let filter = format!("{names} AND {free} AND {next_token}-1<={floor}");
-            script.write_unsynced(&dialect.delete_unlocked("lock_leases", &["name"], &filter));
+            let delete = dialect.delete_unlocked("lock_leases", &["name"], &filter);
+            script.write(Durability::Unsynced, delete);
         };
-        self.sweep_table(free_leases, pages, delete).await?;
+        let leases = format!("token+tokens-1 FROM lock_leases WHERE {plausible}");
+        self.sweep_table(&leases, pages, delete).await?;
+        self.sweep_owners("lock_waiters", &dead, pages).await?;
 
-        let dead_places = Pages {
-            table: "lock_waiters",
-            filter: &dead,
-            value: "0",
-        };
-        let delete = |script: &mut Script, names: String, _| {
-            let (key, filter) = (["name", "owner"], format!("{names} AND {dead}"));
-            script.write_unsynced(&dialect.delete_unlocked("lock_waiters", &key, &filter));
-        };
-        self.sweep_table(dead_places, pages, delete).await?;
-        self.sweep_holders(pages).await
+        if !self.has_holders.initialized() && !self.can_see_holders().await? {
+            return Ok(());
+        }
+        // A leader's value has a token of 0, and stays for as long as the leader has its lease.
+        let dead = format!(
+            "{dead} AND (token>0 OR NOT EXISTS (SELECT 1 FROM lock_leases l \
+             WHERE l.name=lock_holders.name AND l.owner=lock_holders.owner AND l.expires_at>{now}))"
+        );
+        self.sweep_owners("lock_holders", &dead, pages).await
     }
 
-    /// Finds rows without locking any. For each page of them, `delete` gets a condition on their
-    /// names and their highest value, and writes the statements to run.
+    /// Deletes the `dead` rows of a table that has a row for each owner.
+    async fn sweep_owners(&self, table: &str, dead: &str, pages: usize) -> Swept {
+        let delete = |script: &mut Script, names: String, _| {
+            let (key, filter) = (["name", "owner"], format!("{names} AND {dead}"));
+            let delete = self.dialect().delete_unlocked(table, &key, &filter);
+            script.write(Durability::Unsynced, delete);
+        };
+        let rows = format!("0 FROM {table} WHERE {dead}");
+        self.sweep_table(&rows, pages, delete).await
+    }
+
+    /// Whether another client has made `lock_holders`, and this user has rights on it.
+    async fn can_see_holders(&self) -> Result<bool, StoreError> {
+        let sql = match self.dialect() {
+            Dialect::MySql => {
+                "SELECT 1 FROM information_schema.tables \
+                 WHERE table_schema=DATABASE() AND table_name='lock_holders'"
+            }
+            Dialect::Postgres => {
+                "SELECT 1 WHERE has_table_privilege(to_regclass('lock_holders'),'DELETE')"
+            }
+        };
+        Ok(!self.query_in_time(sql).await?.is_empty())
+    }
+
+    /// Finds `rows` without locking any. They are given as `<number> FROM <table> WHERE <filter>`.
+    /// For each page of them, `delete` gets a condition on their names and their highest number, and
+    /// adds the statements to run.
     pub(crate) async fn sweep_table(
         &self,
-        Pages {
-            table,
-            filter,
-            value,
-        }: Pages<'_>,
+        rows: &str,
         pages: usize,
         delete: impl Fn(&mut Script, String, i64),
     ) -> Swept {
-        let dialect = self.dialect();
-        let mut after = String::new();
+        let (hex, mut after) = (self.dialect().hex_name(), String::new());
         for _ in 0..pages {
-            let mut script = self.script();
-            let found = script.plain(&format!(
-                "SELECT {},{value} FROM {table} WHERE {filter}{after} ORDER BY name LIMIT {PAGE}",
-                dialect.hex_name()
-            ));
-            let reply = self.run_in_time(&script).await?;
-            let rows = reply[found]
-                .rows
+            let page = format!("SELECT {hex},{rows}{after} ORDER BY name LIMIT {PAGE}");
+            let page = self.query_in_time(&page).await?;
+            let page = page
                 .iter()
                 .map(|row| Ok((row.name(0)?, row.number::<i64>(1)?)));
-            let (names, values): (Vec<Name>, Vec<i64>) = rows.collect::<Result<_, StoreError>>()?;
+            let (names, values): (Vec<Name>, Vec<i64>) = page.collect::<Result<_, StoreError>>()?;
             let Some(highest) = values.into_iter().max() else {
                 break;
             };
 
-            let mut script = self.script();
-            delete(&mut script, dialect.among(&names), highest);
+            let mut script = Script::new();
+            delete(
+                &mut script,
+                self.sql.among(&names.iter().collect()),
+                highest,
+            );
             self.run_in_time(&script).await?;
             let Some(last) = names.get(PAGE - 1) else {
                 break;
             };
-            after = format!(" AND name>{}", dialect.literal(last));
+            after = format!(" AND name>{}", self.dialect().literal(last));
         }
         Ok(())
     }
 
+    /// Says whether it is this client's turn to sweep.
     async fn claim_sweep(&self) -> Result<bool, StoreError> {
-        let mut script = self.script();
-        let age = format!("ABS({}-swept_at)", self.dialect().now());
-        let recent = format!("{age}<{}", micros(SWEEP_EVERY));
+        let now = self.dialect().now();
+        let recent = format!("ABS({now}-swept_at)<{}", micros(SWEEP_EVERY));
         // It names the leases too, so that even an idle client notices if their table has vanished.
-        let swept = script.plain(&format!(
+        let swept = format!(
             "SELECT 1 FROM lock_sweeps WHERE format=1 AND {recent} \
              AND NOT EXISTS (SELECT 1 FROM lock_leases WHERE 1=0)"
-        ));
-        if !self.run_in_time(&script).await?[swept].rows.is_empty() {
+        );
+        if !self.query_in_time(&swept).await?.is_empty() {
             return Ok(false);
         }
-        let mut script = self.script();
-        script.require_primary();
-        script.write_unsynced(&self.write_floor(0));
-        let claimed = script.write_unsynced(&format!(
-            "UPDATE lock_sweeps SET swept_at={} WHERE format=1 AND NOT ({recent})",
-            self.dialect().now()
-        ));
+        let mut script = Script::new();
+        script.requires_primary = true;
+        script.write(Durability::Unsynced, self.write_floor(0));
+        let claim =
+            format!("UPDATE lock_sweeps SET swept_at={now} WHERE format=1 AND NOT ({recent})");
+        let claimed = script.write(Durability::Unsynced, claim);
         Ok(self.run_in_time(&script).await?[claimed].matched > 0)
     }
 
@@ -131,13 +147,6 @@ impl LeaseTable {
             self.dialect().on_conflict("format")
         )
     }
-}
-
-/// The rows of a table that a sweep deletes, and a number to read from each.
-pub(crate) struct Pages<'a> {
-    pub table: &'a str,
-    pub filter: &'a str,
-    pub value: &'a str,
 }
 
 /// Runs a short sweep, because short-lived clients may all exit before their first periodic one.

@@ -1,15 +1,15 @@
 //! What one client keeps in order to use the lease table. Other files add the operations.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::batch::{AcquireItem, ReleaseItem, Snapshot};
+use super::batch::{AcquireItem, ReleaseItem, RowsRead};
 use super::holders::HolderStatements;
-use super::locked::LockedKeys;
+use super::locked_keys::LockedKeys;
 use super::places::Places;
 use super::plan::RoundTrip;
 use super::statements::{Class, RowId, Statements};
@@ -20,24 +20,25 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::schema::{IfReadOnly, Schema};
-use crate::stores::sql::wire::{Attempt, Batcher, Endpoint, Lane, Pool, Reply, Script, Size};
+use crate::stores::sql::schema::{HOLDERS, IfReadOnly, Schema};
+use crate::stores::sql::wire::{
+    Batcher, Endpoint, Fault, Lane, Pool, Reply, Row, Script, SendOptions, Size,
+};
 
 /// One client's use of the tables.
-pub(in crate::stores::sql) struct LeaseTable {
+pub(crate) struct LeaseTable {
     pub context: Context,
     /// This process, as the column `holder` has it.
     pub(super) holder: String,
     pub(super) sql: Statements,
     pub pool: Pool,
-    pub(super) acquires: HashMap<(Class, RoundTrip), Batcher<AcquireItem, Snapshot>>,
-    /// Apart from the acquires, so that no new call goes into a batch that waits as a poll.
-    pub(super) polls: HashMap<(Class, RoundTrip), Batcher<AcquireItem, Snapshot>>,
+    /// The flag marks polls, so that no new call goes into a batch that waits in their lane.
+    pub(super) acquires: Batcher<(Class, RoundTrip, bool), AcquireItem, RowsRead>,
     /// A batch's outcome is the owners whose leases it freed.
-    pub(super) releases: HashMap<Class, Batcher<ReleaseItem, HashSet<String>>>,
+    pub(super) releases: Batcher<Class, ReleaseItem, HashSet<String>>,
     /// Set once `lock_holders` is known to be usable. Until then this client has no row in it.
     pub(super) has_holders: OnceCell<()>,
-    /// Of all this client's grants, in case the tables vanish.
+    /// The highest token that this client has got. If the tables vanish, new tokens start above it.
     pub(super) highest_token: AtomicI64,
     pub(super) locked: LockedKeys,
     pub(super) places: Mutex<Places>,
@@ -46,22 +47,17 @@ pub(in crate::stores::sql) struct LeaseTable {
 
 impl LeaseTable {
     pub(super) fn new(endpoint: &Arc<Endpoint>, context: Context) -> Self {
-        let status = match endpoint.dialect() {
+        let status = match endpoint.dialect {
             Dialect::MySql => ListenerStatus::NotReceiving,
             Dialect::Postgres => ListenerStatus::Unneeded,
-        };
-        let batchers = || {
-            let of_class = |class| RoundTrip::ALL.map(|trip| ((class, trip), Batcher::default()));
-            Class::ALL.into_iter().flat_map(of_class).collect()
         };
         Self {
             holder: context.holder.to_string(),
             pool: Pool::new(endpoint.clone(), Size::LEASES, context.timeout),
             context,
-            sql: Statements(endpoint.dialect()),
-            polls: batchers(),
-            acquires: batchers(),
-            releases: Class::ALL.map(|class| (class, Batcher::default())).into(),
+            sql: Statements::new(endpoint.dialect),
+            acquires: Batcher::new(),
+            releases: Batcher::new(),
             has_holders: OnceCell::new(),
             highest_token: AtomicI64::new(0),
             locked: LockedKeys::default(),
@@ -70,32 +66,28 @@ impl LeaseTable {
         }
     }
 
-    pub(in crate::stores::sql) fn dialect(&self) -> Dialect {
-        self.sql.0
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.sql.dialect
     }
 
-    pub(in crate::stores::sql) fn script(&self) -> Script {
-        self.pool.endpoint.script()
+    pub(crate) fn options(&self) -> SendOptions {
+        SendOptions::within(self.context.timeout)
     }
 
-    pub(in crate::stores::sql) fn attempt(&self) -> Attempt {
-        Attempt::within(self.context.timeout)
-    }
-
-    pub(in crate::stores::sql) fn schema(&self) -> Schema<'_> {
+    pub(crate) fn schema(&self) -> Schema<'_> {
         Schema {
             pool: &self.pool,
-            attempt: self.attempt(),
+            options: self.options(),
             if_read_only: IfReadOnly::WrongUrl,
         }
     }
 
-    pub(in crate::stores::sql) fn name(&self, key: &str) -> Name {
+    pub(crate) fn name(&self, key: &str) -> Name {
         Name::new(&self.context.prefix, key)
     }
 
     /// Lets the owner's place lapse, if it has one. Its lease expires by itself.
-    pub(in crate::stores::sql) fn forget(&self, key: &Key, owner: Owner) {
+    pub(crate) fn forget(&self, key: &Key, owner: Owner) {
         self.places.lock().remove(key, owner);
     }
 
@@ -103,34 +95,62 @@ impl LeaseTable {
         HolderStatements(self.sql)
     }
 
-    /// An owner as the tables have it. A leader's value itself would not fit the column.
-    pub(in crate::stores::sql) fn owner_id(
+    /// An owner as the tables have it. A leader's id only says that it has a value, since the value
+    /// itself would not fit the column.
+    pub(crate) fn row_id(
         &self,
+        key: &Key,
         owner: Owner,
         mode: Mode,
-        value: Option<&str>,
-    ) -> String {
+        value: &Option<Arc<str>>,
+    ) -> RowId {
         let id = self.context.owner_id(owner);
-        match (value, mode) {
+        let owner = match (value, mode) {
             (Some(_), _) => id + VALUE,
             (None, Mode::Exclusive) => id,
             (None, _) => format!("{id}{}", Suffix(mode)),
-        }
+        };
+        let name = self.name(key);
+        RowId { name, owner }
     }
 
-    pub(super) fn row_id(&self, key: &Key, owner: Owner, mode: Mode, value: Option<&str>) -> RowId {
-        RowId {
-            name: self.name(key),
-            owner: self.owner_id(owner, mode, value),
-        }
+    /// Makes `lock_holders` if it is missing, and checks it. This must come before the client's
+    /// first write to that table.
+    pub(super) async fn prepare_holders(&self) -> Result<(), StoreError> {
+        let mut schema = self.schema();
+        schema.if_read_only = IfReadOnly::Outage;
+        let prepare = || schema.prepare(HOLDERS);
+        self.has_holders.get_or_try_init(prepare).await.copied()
+    }
+
+    pub(crate) async fn run(&self, script: &Script) -> Result<Reply, Fault> {
+        self.pool.run(script, self.options()).await
+    }
+
+    /// Runs one statement that only reads, and gives its rows.
+    pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Row>, Fault> {
+        self.pool.query(sql, self.options()).await
     }
 
     /// Runs a script within the client's time-out. This is for work that the engine did not ask
     /// for, on which it sets no limit.
     pub(super) async fn run_in_time(&self, script: &Script) -> Result<Reply, StoreError> {
+        let options = self.options().in_lane(Lane::Poll);
+        self.in_time(self.pool.run(script, options)).await
+    }
+
+    /// The same for [`query`](Self::query).
+    pub(super) async fn query_in_time(&self, sql: &str) -> Result<Vec<Row>, StoreError> {
+        let options = self.options().in_lane(Lane::Poll);
+        self.in_time(self.pool.query(sql, options)).await
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, StoreError> {
         let limit = self.context.timeout;
-        let attempt = self.attempt().in_lane(Lane::Poll);
-        let reply = tokio::time::timeout(limit, self.pool.run(script, attempt)).await;
-        Ok(reply.map_err(|_| StoreError::timed_out(limit))??)
+        let outcome = tokio::time::timeout(limit, work).await;
+        Ok(outcome.map_err(|_| StoreError::timed_out(limit))??)
     }
 }

@@ -10,7 +10,7 @@ use super::locks::RowLocks;
 use super::row_lock::RowLock;
 use crate::contract::{Acquire, Acquired, Calls, Failure, Grant, Release, StoreError, Taken};
 use crate::stores::sql::lease::POLL;
-use crate::stores::sql::wire::{Attempt, after_sending};
+use crate::stores::sql::wire::{SendOptions, after_sending};
 
 /// Why an owner that has the lease can't lock the row.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,9 +21,9 @@ enum Obstacle {
 
 impl RowLocks {
     pub(super) async fn acquire(&self, acquires: &Calls<Acquire>) {
-        let attempt = self.leases.attempt();
-        // The keys of a list are tried side by side, and their leases come in any order. But each
-        // key needs room for all the later ones, so it must ask for its permit before they do.
+        let options = self.leases.options();
+        // A list `[a, b]` asks for both leases at once, and `b` may get its lease first. But `a` gets
+        // a permit only while one is left for `b` too. So the earlier keys ask for theirs up front.
         let asks_first = |request: &Acquire| !request.queue && request.priority.to_come > 0;
         for request in acquires.iter().filter(|request| asks_first(request)) {
             self.quota.lock().ask(request.owner, request.priority);
@@ -53,7 +53,7 @@ impl RowLocks {
         };
         let finish = |(index, grant): (usize, Grant)| async move {
             let request = &acquires[index];
-            let answer = match self.lock_row(request, grant.token, attempt).await {
+            let answer = match self.lock_row(request, grant.token, options).await {
                 Ok(None) => {
                     self.blocked.remove(&request.key, request.owner);
                     Ok(Acquired::Granted(grant))
@@ -77,11 +77,9 @@ impl RowLocks {
         &self,
         request: &Acquire,
         token: u64,
-        attempt: Attempt,
+        options: SendOptions,
     ) -> Result<Option<Obstacle>, StoreError> {
-        let Acquire {
-            key, owner, lease, ..
-        } = request;
+        let Acquire { key, owner, .. } = request;
         let earlier = self.held.lock().get(owner).map(RowLock::ping);
         if let Some(ping) = earlier
             && ping.await
@@ -91,10 +89,10 @@ impl RowLocks {
         if !self.quota.lock().ask(*owner, request.priority) {
             return Ok(Some(Obstacle::NoConnection));
         }
-        let name = self.leases.name(key);
-        let id = (self.leases).owner_id(*owner, request.mode, request.value.as_deref());
-        let row = self.recent.lock().note(key);
-        let taken = RowLock::take(&self.pool, attempt, (&name, row), &id, token, *lease);
+        let id = self
+            .leases
+            .row_id(key, *owner, request.mode, &request.value);
+        let taken = RowLock::take(&self.pool, options, &id, token, request.lease);
         let Some(row_lock) = taken.await? else {
             self.return_permit(*owner);
             return Ok(Some(Obstacle::RowLocked));
@@ -106,20 +104,14 @@ impl RowLocks {
     /// Answers an owner that has the lease but not the row. If it will wait, it keeps the lease, so
     /// that nobody overtakes it.
     async fn refuse(&self, request: &Acquire, obstacle: Obstacle) -> Result<Acquired, StoreError> {
-        let Acquire {
-            key,
-            owner,
-            lease,
-            queue,
-            ..
-        } = request;
+        let Acquire { key, owner, .. } = request;
         if obstacle == Obstacle::NoConnection {
             let limit = self.quota.lock().limit;
             let problem = format!(
                 "row mode needs a connection for each lock, and has none of its {limit} to spare; \
                  raise `connections` in the URL"
             );
-            if !queue {
+            if !request.queue {
                 self.return_permit(*owner);
                 return Err(StoreError::new(Failure::Void, problem));
             }
@@ -129,9 +121,9 @@ impl RowLocks {
         let refusal = Taken {
             holder: None,
             pushed: obstacle == Obstacle::NoConnection,
-            ask_within: (*lease / 3).clamp(Duration::from_millis(1), POLL),
+            ask_within: (request.lease / 3).clamp(Duration::from_millis(1), POLL),
         };
-        if *queue {
+        if request.queue {
             self.blocked.insert(key, *owner, &refusal);
         } else {
             let undo = Release {

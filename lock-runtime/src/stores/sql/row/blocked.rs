@@ -21,9 +21,10 @@ struct Blocked {
     owner: Owner,
     /// How often it must ask to keep its lease.
     ask_within: Duration,
-    /// It will be woken when it can go on, so the key need not be polled more often than that.
+    /// It waits for a connection, and will be woken when it has one. So the key needs no quick polls.
     pushed: bool,
-    /// The older owner that was told so, and that must be woken when this one has moved on.
+    /// An older owner of ours that has slowed its polls for that reason. It must be woken when this
+    /// one is no longer blocked.
     poller: Option<Owner>,
 }
 
@@ -66,12 +67,8 @@ impl BlockedOwners {
     /// wakes it, and makes `asker` poll as often as that owner needs.
     pub(super) fn refused(&self, key: &Key, asker: Owner, refusal: &mut Taken) {
         self.remove(key, asker);
-        if let Some(blocked) = self
-            .by_key
-            .lock()
-            .get_mut(key)
-            .filter(|it| it.owner > asker)
-        {
+        let mut by_key = self.by_key.lock();
+        if let Some(blocked) = by_key.get_mut(key).filter(|other| other.owner > asker) {
             self.context.wake(blocked.owner);
             refusal.ask_within = refusal.ask_within.min(blocked.ask_within);
             if blocked.pushed {

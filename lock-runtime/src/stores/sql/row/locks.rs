@@ -11,7 +11,6 @@ use tokio::sync::mpsc;
 
 use super::blocked::BlockedOwners;
 use super::quota::ConnectionQuota;
-use super::recent::RecentKeys;
 use super::row_lock::RowLock;
 use crate::contract::{Calls, Owner, Release, Released, Renew, Renewed};
 use crate::key::Key;
@@ -24,7 +23,6 @@ pub(super) struct RowLocks {
     pub pool: Arc<Pool>,
     pub quota: Mutex<ConnectionQuota>,
     pub held: Mutex<HashMap<Owner, RowLock>>,
-    pub recent: Mutex<RecentKeys>,
     pub blocked: BlockedOwners,
     pub warn_of_limit: Once,
 }
@@ -37,7 +35,6 @@ impl RowLocks {
             pool,
             quota: Mutex::new(ConnectionQuota::new(limit)),
             held: Mutex::default(),
-            recent: Mutex::new(RecentKeys::new()),
             warn_of_limit: Once::new(),
         }
     }
@@ -64,18 +61,23 @@ impl RowLocks {
         let (released, mut answers) = mpsc::unbounded_channel();
         let answer = async {
             let unlocked = unlocked.await;
-            let both = |(index, released): (usize, Result<_, _>)| match unlocked[index] {
-                true => (index, released),
-                false => (index, released.and(Ok(Released::NotOwner))),
+            // A holder whose row was no longer locked has lost its lock, even if it had the lease.
+            let both = |(index, released): (usize, Result<_, _>)| {
+                let lost = |lease| {
+                    if unlocked[index] {
+                        lease
+                    } else {
+                        Released::NotOwner
+                    }
+                };
+                (index, released.map(lost))
             };
             while let Some(answers) = answers.recv().await {
                 releases.answer(Vec::into_iter(answers).map(both));
             }
         };
-        let release = self
-            .leases
-            .release(releases, move |it| drop(released.send(it)));
-        tokio::join!(answer, release);
+        let pass_on = move |answers| drop(released.send(answers));
+        tokio::join!(answer, self.leases.release(releases, pass_on));
     }
 
     pub(super) async fn renew(&self, renewals: &Calls<Renew>) {
@@ -90,31 +92,21 @@ impl RowLocks {
         // The leases of the rows that have answered are renewed together, without waiting for a
         // connection that is silent.
         let renew = |pinged: Vec<(usize, bool)>| async move {
-            let (locked, lost): (Vec<_>, Vec<_>) =
-                pinged.into_iter().partition(|(_, locked)| *locked);
-            renewals.answer(
-                lost.into_iter()
-                    .map(|(index, _)| (index, Ok(Renewed::NotOwner))),
-            );
-            let indexes: Vec<_> = locked.into_iter().map(|(index, _)| index).collect();
-            let batch: Vec<_> = indexes
-                .iter()
-                .map(|index| renewals[*index].clone())
-                .collect();
-            let answer = |answers: Vec<(usize, _)>| {
-                renewals.answer(
-                    answers
-                        .into_iter()
-                        .map(|(at, answer)| (indexes[at], answer)),
-                );
-            };
+            let (mut indexes, mut batch) = (Vec::new(), Vec::new());
+            for (index, is_locked) in pinged {
+                if is_locked {
+                    indexes.push(index);
+                    batch.push(renewals[index].clone());
+                } else {
+                    renewals.answer([(index, Ok(Renewed::NotOwner))]);
+                }
+            }
+            let in_request = |(at, answer): (usize, _)| (indexes[at], answer);
+            let answer = |answers: Vec<_>| renewals.answer(answers.into_iter().map(in_request));
             self.leases.renew(&batch, answer).await;
         };
-        pings
-            .ready_chunks(BATCH)
-            .for_each_concurrent(None, renew)
-            .boxed()
-            .await;
+        let batches = pings.ready_chunks(BATCH);
+        batches.for_each_concurrent(None, renew).boxed().await;
     }
 
     /// Closes the owner's connection, which unlocks its row.

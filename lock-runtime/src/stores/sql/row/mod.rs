@@ -9,7 +9,6 @@ mod acquire;
 mod blocked;
 mod locks;
 mod quota;
-mod recent;
 mod row_lock;
 mod store;
 mod sweep;

@@ -50,9 +50,10 @@ impl ConnectionQuota {
     pub(super) fn leave(&mut self, owner: Owner) -> Option<Owner> {
         self.stop_waiting(owner);
         self.permitted.remove(&owner);
-        let with_room = self.waiting.iter().filter(|(it, _)| self.has_room(**it));
+        let waiting = self.waiting.iter();
+        let with_room = waiting.filter(|(priority, _)| self.has_room(**priority));
         let oldest = with_room.filter_map(|(priority, owners)| Some((*priority, *owners.first()?)));
-        let (priority, next) = oldest.min_by_key(|(it, owner)| (Reverse(it.held), *owner))?;
+        let (priority, next) = oldest.min_by_key(|(rank, owner)| (Reverse(rank.held), *owner))?;
         self.ask(next, priority).then_some(next)
     }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::recent::Row;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
 use crate::stores::sql::dialect::Dialect;
+use crate::stores::sql::lease::RowId;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::{Attempt, IDLE_SECONDS, Lane, Permit, Pool, Script, Slot};
+use crate::stores::sql::wire::{
+    IDLE_SECONDS, Lane, Permit, Pool, Script, SendOptions, StatementId,
+};
 
 /// A locked row is tried again, since the sweep and the last holder's release each lock it
 /// for a moment.
@@ -20,12 +22,12 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(5);
 /// A locked row. A task owns its connection, so that a renewal that times out does not close it.
 /// Dropping this closes the connection.
 pub(super) struct RowLock {
-    commands: mpsc::UnboundedSender<Command>,
+    commands: mpsc::UnboundedSender<RowCommand>,
     _task: Task,
 }
 
 /// A command to the task. It replies only if the row was still locked.
-enum Command {
+enum RowCommand {
     Ping(oneshot::Sender<()>),
     Unlock(oneshot::Sender<()>),
 }
@@ -34,28 +36,24 @@ impl RowLock {
     /// Locks the row, or gives `None` if someone else has it locked. The server frees it once the
     /// connection has been idle for `lease`, rounded up to seconds.
     ///
-    /// Fails with [`Failure::Void`] if the lease is no longer `owner`'s under `token`: a later holder
+    /// Fails with [`Failure::Void`] if the lease is no longer the owner's under `token`: a later holder
     /// may have come and gone.
     pub(super) async fn take(
         pool: &Pool,
-        attempt: Attempt,
-        (name, row): (&Name, Row),
-        owner: &str,
+        options: SendOptions,
+        id: &RowId,
         token: u64,
         lease: Duration,
     ) -> Result<Option<Self>, StoreError> {
         let seconds = lease.as_nanos().div_ceil(1_000_000_000);
-        // A wrong guess finds no row to lock, and costs one more try.
-        let guess = (row == Row::LikelyThere).then_some((row, Duration::ZERO));
-        let tries = PAUSES_BEFORE_TRIES.map(|pause| (Row::MayBeMissing, pause));
-        for (row, pause) in guess.into_iter().chain(tries) {
+        for pause in PAUSES_BEFORE_TRIES {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            let (lock, locked, leased) = lock(name, row, owner, seconds);
-            let connection = pool.permit(attempt.in_lane(Lane::Row)).await?;
+            let (lock, locked, leased) = lock(id, seconds);
+            let connection = pool.permit(options.in_lane(Lane::Row)).await?;
             let (connection, reply) = connection.run_and_keep(&lock).await?;
-            let leased = (reply[leased].rows.iter()).any(|row| row.number(0).ok() == Some(token));
+            let leased = reply[leased].value().parse() == Ok(token);
             if leased && !reply[locked].rows.is_empty() {
                 let (commands, queue) = mpsc::unbounded_channel();
                 let limit = Duration::from_secs(seconds.try_into().unwrap_or(u64::MAX));
@@ -76,17 +74,17 @@ impl RowLock {
 
     /// Restarts the server's idle timer, and says whether the row is still locked.
     pub(super) fn ping(&self) -> impl Future<Output = bool> + use<> {
-        self.command(Command::Ping)
+        self.command(RowCommand::Ping)
     }
 
     /// Says whether the row was locked until now.
     pub(super) async fn unlock(self) -> bool {
-        self.command(Command::Unlock).await
+        self.command(RowCommand::Unlock).await
     }
 
     fn command(
         &self,
-        command: fn(oneshot::Sender<()>) -> Command,
+        command: fn(oneshot::Sender<()>) -> RowCommand,
     ) -> impl Future<Output = bool> + use<> {
         let (confirm, confirmed) = oneshot::channel();
         // If the task has ended, this drops `confirm`.
@@ -103,35 +101,33 @@ pub(super) fn label(name: &Name) -> String {
 }
 
 /// Gives the script, its statement that locks the row, and the one that reads the owner's token.
-fn lock(name: &Name, row: Row, owner: &str, idle_seconds: u128) -> (Script, Slot, Slot) {
+fn lock(RowId { name, owner }: &RowId, idle_seconds: u128) -> (Script, StatementId, StatementId) {
     let (literal, label) = (Dialect::MySql.literal(name), label(name));
     let from_row = format!("FROM lock_rows WHERE name={literal}");
     let primary = Dialect::MySql.on_primary();
-    let mut script = Script::new(Dialect::MySql);
-    script.plain(&format!("SET wait_timeout={idle_seconds}"));
+    let mut script = Script::new();
+    script.add(format!("SET wait_timeout={idle_seconds}"));
     // FOR UPDATE on a missing row excludes nobody. A plain INSERT would wait for a locked one.
-    if row == Row::MayBeMissing {
-        script.plain(&format!(
-            "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
-             WHERE NOT EXISTS (SELECT 1 {from_row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
-        ));
-    }
-    script.plain("START TRANSACTION");
-    let locked = script.plain(&format!(
+    script.add(format!(
+        "INSERT INTO lock_rows (name,format) SELECT {literal},{primary} FROM DUAL \
+         WHERE NOT EXISTS (SELECT 1 {from_row}) ON DUPLICATE KEY UPDATE format=lock_rows.format"
+    ));
+    // This is no `Script::transaction`, because it must stay open after the round trip.
+    script.add("START TRANSACTION");
+    let locked = script.add(format!(
         "SELECT GET_LOCK({label},0) {from_row} AND format=1 FOR UPDATE SKIP LOCKED"
     ));
-    let leased = script.plain(&format!(
+    let leased = script.add(format!(
         "SELECT token FROM lock_leases \
          WHERE {primary} AND name={literal} AND format=1 AND owner='{owner}'"
     ));
-    script.recurs_for(name, owner);
     (script, locked, leased)
 }
 
 fn unlock() -> Script {
-    let mut script = Script::new(Dialect::MySql);
-    script.plain("ROLLBACK");
-    script.plain(&format!(
+    let mut script = Script::new();
+    script.add("ROLLBACK");
+    script.add(format!(
         "SET wait_timeout={IDLE_SECONDS},@unlocked=RELEASE_ALL_LOCKS()"
     ));
     script
@@ -141,20 +137,18 @@ fn unlock() -> Script {
 async fn serve(
     mut connection: Permit,
     limit: Duration,
-    mut commands: mpsc::UnboundedReceiver<Command>,
+    mut commands: mpsc::UnboundedReceiver<RowCommand>,
 ) -> Option<()> {
-    let mut ping = Script::new(Dialect::MySql);
-    ping.plain("DO 1");
+    let mut ping = Script::new();
+    ping.add("DO 1");
     loop {
         match commands.recv().await? {
-            Command::Ping(confirm) => {
-                (connection, _) = timeout(limit, connection.run_once(&ping))
-                    .await
-                    .ok()?
-                    .ok()?;
+            RowCommand::Ping(confirm) => {
+                let answered = timeout(limit, connection.run_once(&ping)).await;
+                (connection, _) = answered.ok()?.ok()?;
                 let _ = confirm.send(());
             }
-            Command::Unlock(confirm) => {
+            RowCommand::Unlock(confirm) => {
                 connection.run_once(&unlock()).await.ok()?.0.put_back();
                 return confirm.send(()).ok();
             }

@@ -16,7 +16,7 @@ use crate::info::LockInfo;
 use crate::key::Key;
 use crate::stores::sql::lease::{LeaseStore, LeaseTable};
 use crate::stores::sql::schema::ROW_MODE;
-use crate::stores::sql::wire::{Endpoint, FaultKind, Pool, Size};
+use crate::stores::sql::wire::{Endpoint, FaultKind, Pool, Script, Size};
 
 const DEFAULT_CONNECTIONS: u16 = 64;
 
@@ -39,11 +39,8 @@ impl RowStore {
         context: Context,
     ) -> Result<Self, StoreError> {
         let table = LeaseStore::connect(endpoint.clone(), ROW_MODE, context).await?;
-        let pool = Arc::new(Pool::new(
-            endpoint,
-            Size::rows(limit),
-            table.leases.context.timeout,
-        ));
+        let timeout = table.leases.context.timeout;
+        let pool = Arc::new(Pool::new(endpoint, Size::rows(limit), timeout));
         Ok(Self {
             _sweeper: sweep::start(table.leases.clone(), pool.clone()).await,
             rows: RowLocks::new(table.leases.clone(), pool, limit),
@@ -59,11 +56,10 @@ impl RowStore {
     ///
     /// One statement finds and closes it, as a round trip later it might hold another key's row.
     async fn disconnect(&self, label: &str) {
-        let mut script = self.leases().script();
-        script.plain(&format!("KILL CONNECTION IS_USED_LOCK({label})"));
-        let mut attempt = self.leases().attempt();
-        attempt.resend = false;
-        let killed = self.leases().pool.run(&script, attempt).await;
+        let kill = format!("KILL CONNECTION IS_USED_LOCK({label})");
+        let mut options = self.leases().options();
+        options.resend = false;
+        let killed = self.leases().pool.query(&kill, options).await;
         if killed.is_err_and(|fault| fault.kind == FaultKind::Denied) {
             crate::report::warning(
                 "the holder is connected as another user, so its row stays locked until its next \
@@ -102,12 +98,11 @@ impl Admin for RowStore {
 
     async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
         let leases = self.leases();
-        let mut script = leases.script();
+        let mut script = Script::new();
         let label = row_lock::label(&leases.name(key));
-        script.require_primary();
-        let holder = script.plain(&format!("SELECT IS_USED_LOCK({label})"));
-        let reply = leases.pool.run(&script, leases.attempt()).await?;
-        let locked = reply[holder].rows.iter().any(|row| !row.text(0).is_empty());
+        script.requires_primary = true;
+        let holder = script.add(format!("SELECT IS_USED_LOCK({label})"));
+        let locked = !leases.run(&script).await?[holder].value().is_empty();
 
         // The row is freed before the lease. The other way round, the next holder could lock the
         // row in between, and its connection would be the one that is closed.

@@ -5,7 +5,7 @@
 
 use crate::contract::StoreError;
 use crate::stores::sql::schema_name::SchemaName;
-use crate::stores::sql::wire::{Reply, Script, Slot};
+use crate::stores::sql::wire::{Pool, Script, SendOptions};
 
 /// The end of a query on the schemas (`n`) that have our `lock_leases`, whatever the user's rights.
 const WITH_TABLES: &str = "FROM pg_namespace n JOIN pg_class c ON c.relnamespace=n.oid \
@@ -14,12 +14,6 @@ const WITH_TABLES: &str = "FROM pg_namespace n JOIN pg_class c ON c.relnamespace
 
 /// The advisory lock under which tables are made. Its bytes spell `lock_ddl`.
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"lock_ddl");
-
-/// The queries for a [`Location`].
-pub(super) struct LocationQuery {
-    current: Slot,
-    with_tables: Slot,
-}
 
 /// Where the lock tables are, as one client sees it.
 #[derive(Default)]
@@ -32,34 +26,26 @@ pub(super) struct Location {
     others: Vec<SchemaName>,
 }
 
-impl LocationQuery {
-    pub(super) fn add_to(script: &mut Script) -> Self {
-        Self {
-            current: script.plain("SELECT current_schema()"),
-            with_tables: script.plain(&format!(
-                "SELECT n.nspname,array_position(current_schemas(false),n.nspname) \
-                 {WITH_TABLES} ORDER BY 2,1"
-            )),
-        }
-    }
-
-    pub(super) fn read(&self, reply: &Reply) -> Location {
-        let rows = &reply[self.with_tables].rows;
+impl Location {
+    pub(super) async fn ask(pool: &Pool, options: SendOptions) -> Result<Self, StoreError> {
+        let mut script = Script::new();
+        let current = script.add("SELECT current_schema()");
+        let with_tables = script.add(format!(
+            "SELECT n.nspname,array_position(current_schemas(false),n.nspname) \
+             {WITH_TABLES} ORDER BY 2,1"
+        ));
+        let reply = pool.run(&script, options).await?;
+        let (current, rows) = (reply[current].value(), &reply[with_tables].rows);
         let is_on_path = rows.first().is_some_and(|row| !row.text(1).is_empty());
         let mut schemas = rows.iter().map(|row| SchemaName::from_catalog(row.text(0)));
-        let current = reply[self.current].rows.first().map(|row| row.text(0));
-        Location {
-            current: current
-                .filter(|name| !name.is_empty())
-                .map(SchemaName::from_catalog),
+        Ok(Self {
+            current: (!current.is_empty()).then(|| SchemaName::from_catalog(current)),
             found: is_on_path.then(|| schemas.next()).flatten(),
             others: schemas.collect(),
-        }
+        })
     }
-}
 
-impl Location {
-    /// Fails if to make the tables would give the database a second set.
+    /// Fails if another schema has lock tables already, so that ours would be a second set.
     pub(super) fn refuse_second_set(&self) -> Result<(), StoreError> {
         let (None, Some(other)) = (&self.found, self.others.first()) else {
             return Ok(());
@@ -90,10 +76,10 @@ impl Location {
 
 /// Makes the transaction wait for any other that is making lock tables in this database.
 pub(super) fn lock_creation(script: &mut Script) {
-    script.plain(&format!("SELECT pg_advisory_xact_lock({CREATION_LOCK})"));
+    script.add(format!("SELECT pg_advisory_xact_lock({CREATION_LOCK})"));
 }
 
 /// Makes the transaction fail, by a division by zero, unless just one schema has lock tables.
 pub(super) fn require_one_set(script: &mut Script) {
-    script.plain(&format!("SELECT 1/(count(*)=1)::int {WITH_TABLES}"));
+    script.add(format!("SELECT 1/(count(*)=1)::int {WITH_TABLES}"));
 }

@@ -5,17 +5,17 @@ mod shape;
 mod tables;
 mod version;
 
-use self::location::{Location, LocationQuery};
+use self::location::Location;
 use self::shape::Shape;
-pub(super) use self::tables::{HOLDERS, LEASE_MODE, ROW_MODE, Table};
+pub(super) use self::tables::{HOLDERS, LEASE_MODE, ROW_MODE, TableSpec};
 use super::dialect::Dialect;
-use super::wire::{Attempt, Fault, FaultKind, Pool, Script};
+use super::wire::{Durability, Fault, FaultKind, Pool, Script, SendOptions};
 use crate::connect::url::Risk;
 use crate::contract::StoreError;
 
 pub(super) struct Schema<'a> {
     pub pool: &'a Pool,
-    pub attempt: Attempt,
+    pub options: SendOptions,
     pub if_read_only: IfReadOnly,
 }
 
@@ -30,15 +30,13 @@ pub(super) enum IfReadOnly {
 
 impl Schema<'_> {
     pub(super) async fn check_version(&self) -> Result<(), StoreError> {
-        let mut script = Script::new(self.dialect());
-        let version = script.plain("SELECT version()");
-        let reply = self.pool.run(&script, self.attempt).await?;
-        let mut rows = reply[version].rows.iter();
+        let rows = self.pool.query("SELECT version()", self.options).await?;
+        let mut rows = rows.iter();
         rows.try_for_each(|row| version::require_supported(row.text(0)))
     }
 
     /// Makes the tables that are missing. It sends no DDL where all exist.
-    pub(super) async fn prepare(&self, tables: &[Table]) -> Result<(), StoreError> {
+    pub(super) async fn prepare(&self, tables: &[TableSpec]) -> Result<(), StoreError> {
         if tables.is_empty() {
             return Ok(());
         }
@@ -63,16 +61,14 @@ impl Schema<'_> {
     }
 
     fn dialect(&self) -> Dialect {
-        self.pool.endpoint.dialect()
+        self.pool.endpoint.dialect
     }
 
     async fn locate(&self) -> Result<Location, StoreError> {
         if self.dialect() == Dialect::MySql {
             return Ok(Location::default());
         }
-        let mut script = self.pool.endpoint.script();
-        let query = LocationQuery::add_to(&mut script);
-        Ok(query.read(&self.pool.run(&script, self.attempt).await?))
+        Location::ask(self.pool, self.options).await
     }
 
     /// Fails if the tables must not, or can't, be made where this client would make them.
@@ -92,11 +88,11 @@ impl Schema<'_> {
     }
 
     /// Fails if a table that exists has the wrong shape.
-    async fn missing<'t>(&self, tables: &'t [Table]) -> Result<Vec<&'t Table>, StoreError> {
-        let mut script = self.pool.endpoint.script();
+    async fn missing<'t>(&self, tables: &'t [TableSpec]) -> Result<Vec<&'t TableSpec>, StoreError> {
+        let mut script = Script::new();
         let ask = |table| (table, Shape::ask(&mut script, self.dialect(), table));
         let shapes: Vec<_> = tables.iter().map(ask).collect();
-        let reply = self.pool.run(&script, self.attempt).await?;
+        let reply = self.pool.run(&script, self.options).await?;
         let mut missing = Vec::new();
         for (table, shape) in shapes {
             if !shape.exists(&reply) {
@@ -113,21 +109,24 @@ impl Schema<'_> {
 
     /// The inner result is that of the DDL. On PostgreSQL all the tables appear at once, in the
     /// schema that has `lock_leases` if one does.
-    async fn create(&self, tables: &[&Table]) -> Result<Result<(), Fault>, StoreError> {
+    async fn create(&self, tables: &[&TableSpec]) -> Result<Result<(), Fault>, StoreError> {
         let dialect = self.dialect();
         let found = self.locate_for_creation().await?.found;
         let schema = self.pool.endpoint.schema.clone().or(found);
         let is_first_set = dialect == Dialect::Postgres && schema.is_none();
 
-        let mut script = Script::in_schema(dialect, schema);
-        script.require_primary();
-        script.transaction(|script| {
+        let mut script = Script::new();
+        script.requires_primary = true;
+        script.transaction(Durability::Synced, |script| {
+            if let Some(schema) = &schema {
+                script.add(format!("SET LOCAL search_path={schema}"));
+            }
             if dialect == Dialect::Postgres {
                 location::lock_creation(script);
             }
             for table in tables {
                 for statement in table.statements(dialect) {
-                    script.plain(&statement);
+                    script.add(statement);
                 }
             }
             // Another role may have made its tables since this one looked.
@@ -135,10 +134,10 @@ impl Schema<'_> {
                 location::require_one_set(script);
             }
         });
-        Ok(self.pool.run(&script, self.attempt).await.map(drop))
+        Ok(self.pool.run(&script, self.options).await.map(drop))
     }
 
-    fn explain_missing(&self, table: &Table, created: Result<(), Fault>) -> StoreError {
+    fn explain_missing(&self, table: &TableSpec, created: Result<(), Fault>) -> StoreError {
         let (name, ddl) = (table.name, table.ddl(self.dialect()));
         match created {
             Err(fault) if fault.kind != FaultKind::Denied => self.refusal(fault),
@@ -151,35 +150,33 @@ impl Schema<'_> {
     }
 
     /// Tries each kind of statement on each table, without touching a row.
-    pub(super) async fn check_rights(&self, tables: &[Table]) -> Result<(), StoreError> {
-        let mut script = self.pool.endpoint.script();
-        script.require_primary();
-        // This shows whether the server has synchronous standbys, before the first grant needs to know.
-        script.write_confirmed("SELECT 1");
-        for Table { name, .. } in tables {
-            script.write(&format!(
-                "INSERT INTO {name} SELECT * FROM {name} WHERE 1=0"
-            ));
-            script.write(&format!("UPDATE {name} SET format=format WHERE 1=0"));
-            script.write(&format!("DELETE FROM {name} WHERE 1=0"));
+    pub(super) async fn check_rights(&self, tables: &[TableSpec]) -> Result<(), StoreError> {
+        let mut script = Script::new();
+        script.requires_primary = true;
+        // This fails where a grant would, such as after semi-synchronous replication has fallen back.
+        script.write(Durability::Confirmed, "SELECT 1".to_owned());
+        for TableSpec { name, .. } in tables {
+            for sql in [
+                format!("INSERT INTO {name} SELECT * FROM {name} WHERE 1=0"),
+                format!("UPDATE {name} SET format=format WHERE 1=0"),
+                format!("DELETE FROM {name} WHERE 1=0"),
+            ] {
+                script.write(Durability::Synced, sql);
+            }
         }
-        let checked = self.pool.run(&script, self.attempt).await;
+        let checked = self.pool.run(&script, self.options).await;
         checked.map(drop).map_err(|fault| self.refusal(fault))
     }
 
     /// Fails if PostgreSQL copies the leases here from another server. Unlike a standby, such a
     /// subscriber takes writes.
     pub(super) async fn refuse_subscriber(&self) -> Result<(), StoreError> {
-        if self.dialect() != Dialect::Postgres || self.pool.endpoint.accepted.replica {
+        if self.dialect() != Dialect::Postgres || self.pool.endpoint.accepts_subscriber {
             return Ok(());
         }
-        let mut script = self.pool.endpoint.script();
-        let found = script.plain(
-            "SELECT 1 FROM pg_subscription_rel,pg_subscription,pg_database d WHERE subenabled \
-             AND srrelid=to_regclass('lock_leases') AND subdbid=d.oid AND datname=current_database()",
-        );
-        let reply = self.pool.run(&script, self.attempt).await?;
-        if reply[found].rows.is_empty() {
+        let sql = "SELECT 1 FROM pg_subscription_rel,pg_subscription,pg_database d WHERE subenabled \
+             AND srrelid=to_regclass('lock_leases') AND subdbid=d.oid AND datname=current_database()";
+        if self.pool.query(sql, self.options).await?.is_empty() {
             return Ok(());
         }
         Err(StoreError::config(Risk::Replica.or_accept(
@@ -188,6 +185,7 @@ impl Schema<'_> {
         )))
     }
 
+    /// At connect, a server that can't grant locks is a mistake in the URL, and not an outage.
     fn refusal(&self, fault: Fault) -> StoreError {
         let Fault { kind, error } = fault;
         match (self.if_read_only, kind) {

@@ -1,21 +1,21 @@
 //! Whether a table that exists is one that we can lock in.
 
-use super::tables::Table;
+use super::tables::TableSpec;
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::wire::{Reply, Row, Script, Slot};
+use crate::stores::sql::wire::{Reply, Script, StatementId};
 
 /// The catalog's description of a table, once the script has run.
 pub(super) struct Shape {
     /// Each column's name and type, and `1` if an `INSERT` must give it a value.
-    columns: Slot,
+    columns: StatementId,
     /// The columns of each unique index, with commas between them.
-    unique_keys: Slot,
+    unique_keys: StatementId,
     /// The engine, or the kind of relation.
-    storage: Slot,
+    storage: StatementId,
 }
 
 impl Shape {
-    pub(super) fn ask(script: &mut Script, dialect: Dialect, table: &Table) -> Self {
+    pub(super) fn ask(script: &mut Script, dialect: Dialect, table: &TableSpec) -> Self {
         let name = table.name;
         let [columns, unique_keys, storage] = match dialect {
             Dialect::MySql => {
@@ -53,7 +53,7 @@ impl Shape {
                 ]
             }
         }
-        .map(|sql| script.plain(&sql));
+        .map(|sql| script.add(sql));
         Self {
             columns,
             unique_keys,
@@ -67,7 +67,12 @@ impl Shape {
     }
 
     /// The first thing that is wrong. It completes "the table …".
-    pub(super) fn flaw(&self, reply: &Reply, dialect: Dialect, table: &Table) -> Option<String> {
+    pub(super) fn flaw(
+        &self,
+        reply: &Reply,
+        dialect: Dialect,
+        table: &TableSpec,
+    ) -> Option<String> {
         let columns = &reply[self.columns].rows;
         for (name, kind) in table.columns {
             let wanted = kind.spelling(dialect);
@@ -80,13 +85,9 @@ impl Shape {
                 Some(_) => {}
             }
         }
-        let ours = |column: &Row| {
-            table
-                .columns
-                .iter()
-                .any(|(name, _)| *name == column.text(0))
-        };
-        if let Some(extra) = columns.iter().find(|c| !ours(c) && c.text(2) == "1") {
+        let ours: Vec<_> = table.columns.iter().map(|(name, _)| *name).collect();
+        let mut required = columns.iter().filter(|column| column.text(2) == "1");
+        if let Some(extra) = required.find(|column| !ours.contains(&column.text(0))) {
             let name = extra.text(0).escape_debug();
             return Some(format!("has an extra column `{name}` without a default"));
         }

@@ -2,7 +2,7 @@
 
 use crate::stores::sql::dialect::{Dialect, commas};
 
-pub(crate) struct Table {
+pub(crate) struct TableSpec {
     pub(super) name: &'static str,
     pub(super) columns: &'static [(&'static str, Type)],
     pub(super) primary_key: &'static [&'static str],
@@ -16,14 +16,14 @@ pub(super) enum Type {
     Name,
     Owner,
     Holder,
-    /// A leader's.
+    /// A leader's value.
     Value,
     Small,
     Number,
 }
 
-pub(crate) const LEASE_MODE: &[Table] = &[
-    Table {
+pub(crate) const LEASE_MODE: &[TableSpec] = &[
+    TableSpec {
         name: "lock_leases",
         columns: &[
             ("name", Type::Name),
@@ -38,7 +38,7 @@ pub(crate) const LEASE_MODE: &[Table] = &[
         primary_key: &["name"],
         index: None,
     },
-    Table {
+    TableSpec {
         name: "lock_waiters",
         columns: &[
             ("name", Type::Name),
@@ -51,7 +51,7 @@ pub(crate) const LEASE_MODE: &[Table] = &[
         // Without it, each hand-off sorts the whole queue to find its head.
         index: Some(("lock_waiters_order", "name, joined_at, owner")),
     },
-    Table {
+    TableSpec {
         name: "lock_sweeps",
         columns: &[
             ("format", Type::Small),
@@ -63,8 +63,8 @@ pub(crate) const LEASE_MODE: &[Table] = &[
     },
 ];
 
-/// What shared and limited holders need besides, and leaders with a value.
-pub(crate) const HOLDERS: &[Table] = &[Table {
+/// The further table for shared and limited holders, and for leaders with a value.
+pub(crate) const HOLDERS: &[TableSpec] = &[TableSpec {
     name: "lock_holders",
     columns: &[
         ("name", Type::Name),
@@ -82,8 +82,8 @@ pub(crate) const HOLDERS: &[Table] = &[Table {
     index: None,
 }];
 
-/// What row mode needs besides.
-pub(crate) const ROW_MODE: &[Table] = &[Table {
+/// The further table for row mode.
+pub(crate) const ROW_MODE: &[TableSpec] = &[TableSpec {
     name: "lock_rows",
     columns: &[("name", Type::Name), ("format", Type::Small)],
     primary_key: &["name"],
@@ -106,7 +106,7 @@ impl Type {
     }
 }
 
-impl Table {
+impl TableSpec {
     pub(super) fn ddl(&self, dialect: Dialect) -> String {
         self.statements(dialect).join("; ")
     }

@@ -1,8 +1,7 @@
 //! What a database's URL means. `docs/sql-urls.md` describes it for users.
 //!
-//! sqlx's parser is not used for this. It takes no list of hosts, knows a quarter of libpq's
-//! parameters, and ignores the rest, among them those that ask for protection. It also logs their
-//! values, and each malformed line of `.pgpass`.
+//! The drivers' parsers are not used for this. They know few of the parameters of `psql` and `mysql`,
+//! and sqlx ignores the rest, among them those that ask for protection. It also logs their values.
 
 #[cfg(feature = "mysql")]
 pub(super) mod mysql;
@@ -14,7 +13,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub(super) use self::security::{Mode, Security};
+pub(super) use self::security::{Security, SslMode};
+use crate::connect::socket::Target;
 use crate::connect::url::{Address, StoreUrl, UrlError};
 
 /// Parameters for an application's own pool, which sqlx and Prisma read.
@@ -33,40 +33,31 @@ const POOL_PARAMETERS: &[&str] = &[
 pub(super) struct Server {
     /// The host is the name that its certificate must have.
     pub address: Address,
-    pub place: Place,
+    /// Where to connect to. For PostgreSQL's Unix socket, the path is that of its folder.
+    pub target: Target,
 }
 
-/// Where to connect to.
-#[derive(Clone, PartialEq)]
-pub(super) enum Place {
-    /// Whatever the host resolves to.
-    Host,
-    Ip(IpAddr),
-    /// On MySQL a socket, and on PostgreSQL its folder.
-    Socket(String),
+impl Server {
+    pub(super) fn is_socket(&self) -> bool {
+        matches!(self.target, Target::Unix(_))
+    }
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Socket(path) => f.write_str(&path.replace('\0', "@")),
-            Place::Host | Place::Ip(_) => self.address.fmt(f),
+        match &self.target {
+            Target::Unix(path) => f.write_str(&path.to_string_lossy().replace('\0', "@")),
+            Target::Tcp(_) => self.address.fmt(f),
         }
     }
 }
 
-impl Place {
-    /// A leading `@` means Linux's abstract namespace.
-    fn socket(path: &str) -> Self {
-        Self::Socket(match path.strip_prefix('@') {
-            Some(name) => format!("\0{name}"),
-            None => path.to_owned(),
-        })
-    }
-
-    pub(super) fn is_socket(&self) -> bool {
-        matches!(self, Self::Socket(_))
-    }
+/// A leading `@` means Linux's abstract namespace.
+fn unix_socket(path: &str) -> Target {
+    Target::Unix(match path.strip_prefix('@') {
+        Some(name) => format!("\0{name}").into(),
+        None => path.into(),
+    })
 }
 
 /// A value, and the name of the parameter or variable that gave it. Errors quote only the name.
@@ -98,7 +89,9 @@ impl Setting {
     /// The meaning of the value, whatever its case, and whether it has `-` or `_`.
     fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, UrlError> {
         let plain = |text: &str| text.to_ascii_lowercase().replace('_', "-");
-        let found = (choices.iter()).find(|(word, _)| plain(word) == plain(&self.value));
+        let found = choices
+            .iter()
+            .find(|(word, _)| plain(word) == plain(&self.value));
         found.map(|(_, meaning)| *meaning).ok_or_else(|| {
             let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
             self.error(&format!("must be one of {}", words.join(", ")))
@@ -123,10 +116,10 @@ impl Setting {
     }
 
     /// Prisma's `sslaccept`.
-    fn accepted_certificates(&self) -> Result<Mode, UrlError> {
+    fn accepted_certificates(&self) -> Result<SslMode, UrlError> {
         self.one_of(&[
-            ("strict", Mode::VerifyFull),
-            ("accept_invalid_certs", Mode::Require),
+            ("strict", SslMode::VerifyFull),
+            ("accept_invalid_certs", SslMode::Require),
         ])
     }
 }
@@ -134,15 +127,11 @@ impl Setting {
 /// Both protocols end a field of the login at a NUL, and would read the rest as the next field.
 fn refuse_nul(url: &StoreUrl) -> Result<(), UrlError> {
     let hosts = url.hosts.iter().map(|host| ("host", host.name.as_str()));
-    let mut parts = (url.parameters().filter(|(name, _)| *name != "prefix"))
-        .chain(hosts)
-        .chain(url.user.as_deref().map(|user| ("user", user)))
-        .chain(
-            url.password
-                .as_deref()
-                .map(|password| ("password", password)),
-        )
-        .chain([("database", url.path.as_str())]);
+    let login = [("user", &url.user), ("password", &url.password)];
+    let login = login.map(|(name, value)| (name, value.as_deref().unwrap_or_default()));
+    let parameters = url.parameters().filter(|(name, _)| *name != "prefix");
+    let database = ("database", url.path.as_str());
+    let mut parts = parameters.chain(hosts).chain(login).chain([database]);
     match parts.find(|(name, value)| name.contains('\0') || value.contains('\0')) {
         Some((name, _)) => Err(UrlError::new(format!(
             "`{}` can't contain %00",
@@ -157,8 +146,8 @@ fn host_name(setting: &Setting, text: &str) -> Result<String, UrlError> {
     let name = text.trim_matches(['[', ']']);
     let name_char = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');
     let address = name.split('%').next().unwrap_or_default();
-    match name.chars().all(name_char) || address.parse::<IpAddr>().is_ok() {
-        true => Ok(name.to_owned()),
-        false => Err(setting.error("must be a name, an address or an absolute path")),
+    if !name.chars().all(name_char) && address.parse::<IpAddr>().is_err() {
+        return Err(setting.error("must be a name, an address or an absolute path"));
     }
+    Ok(name.to_owned())
 }

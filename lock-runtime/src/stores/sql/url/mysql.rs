@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::security::{Asked, Names};
-use super::{Mode, POOL_PARAMETERS, Place, Security, Server, Setting, host_name, refuse_nul};
-use crate::connect::url::{Address, SERVER_PARAMETERS, StoreUrl, UrlError};
+use super::security::{Asked, Spellings};
+use super::{
+    POOL_PARAMETERS, Security, Server, Setting, SslMode, host_name, refuse_nul, unix_socket,
+};
+use crate::connect::socket::Target;
+use crate::connect::url::{Address, Risk, SERVER_PARAMETERS, StoreUrl, UrlError};
 
 /// The options that are read here or by the login.
 const READ: &[&str] = &[
@@ -77,15 +80,15 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("tls-ciphersuites", "limit the ciphers on the server"),
 ];
 
-const MODES: &[(&str, Mode)] = &[
-    ("DISABLED", Mode::Disable),
-    ("PREFERRED", Mode::Prefer),
-    ("REQUIRED", Mode::Require),
-    ("VERIFY_CA", Mode::VerifyCa),
-    ("VERIFY_IDENTITY", Mode::VerifyFull),
+const MODES: &[(&str, SslMode)] = &[
+    ("DISABLED", SslMode::Disable),
+    ("PREFERRED", SslMode::Prefer),
+    ("REQUIRED", SslMode::Require),
+    ("VERIFY_CA", SslMode::VerifyCa),
+    ("VERIFY_IDENTITY", SslMode::VerifyFull),
 ];
 
-const NAMES: Names = &[
+const SPELLINGS: Spellings = &[
     ("`tls_ca`", "`ssl-ca`"),
     ("`tls_cert`", "`ssl-cert`"),
     ("`tls_key`", "`ssl-key`"),
@@ -103,29 +106,35 @@ pub(crate) struct MySqlUrl {
     pub allows_clear_text: bool,
     /// Whether, over plain TCP, the password may be encrypted with a key that the server sends.
     pub trusts_public_key: bool,
+    /// The risks that `?accept=` lists.
+    pub accepts_replica: bool,
+    pub accepts_async_fallback: bool,
 }
 
 /// A URL's parameters as `mysql` reads its options, in whose names `_` is the same as `-`.
-struct Options<'a>(&'a StoreUrl);
+struct MySqlOptions<'a>(&'a StoreUrl);
 
 impl MySqlUrl {
     pub(crate) fn new(url: &StoreUrl) -> Result<Self, UrlError> {
         let ours = [&["mode", "connections", "accept"], SERVER_PARAMETERS].concat();
         let is_known = |name: &str| {
-            let mut theirs = (READ.iter().chain(IGNORED).chain(POOL_PARAMETERS))
-                .chain(UNSUPPORTED.iter().map(|(name, _)| name));
+            let supported = READ.iter().chain(IGNORED).chain(POOL_PARAMETERS);
+            let mut theirs = supported.chain(UNSUPPORTED.iter().map(|(name, _)| name));
             ours.contains(&name) || theirs.any(|known| is_same_option(known, name))
         };
         let known = format!("{}, and those in docs/sql-urls.md", ours.join(", "));
         url.allow_if(is_known, &known)?;
         refuse_nul(url)?;
-        let options = Options(url);
+        let options = MySqlOptions(url);
         for (name, instead) in UNSUPPORTED {
             if let Some(setting) = options.get(name) {
                 return Err(setting.unsupported(instead));
             }
         }
-        let limit = options.get("connect-timeout").map(|it| it.time_limit());
+        let limit = options.get("connect-timeout");
+        let limit = limit.as_ref().map(Setting::time_limit);
+        let [accepts_replica, accepts_async_fallback] =
+            url.accepts([Risk::Replica, Risk::AsyncFallback])?;
         Ok(Self {
             server: options.server()?,
             database: options.database()?,
@@ -133,13 +142,16 @@ impl MySqlUrl {
             connect_timeout: limit.transpose()?.flatten(),
             allows_clear_text: options.allows("enable-cleartext-plugin")?,
             trusts_public_key: options.allows("get-server-public-key")?,
+            accepts_replica,
+            accepts_async_fallback,
         })
     }
 }
 
-impl Options<'_> {
+impl MySqlOptions<'_> {
     fn all(&self, option: &str) -> impl Iterator<Item = Setting> {
-        let found = (self.0.parameters()).filter(move |(name, _)| is_same_option(option, name));
+        let parameters = self.0.parameters();
+        let found = parameters.filter(move |(name, _)| is_same_option(option, name));
         found.map(|(name, value)| Setting::in_url(name, value))
     }
 
@@ -147,23 +159,21 @@ impl Options<'_> {
         self.all(option).find(|setting| !setting.value.is_empty())
     }
 
-    /// Whether no spelling of this switch turns it off.
+    fn text(&self, option: &str) -> Option<String> {
+        self.get(option).map(|setting| setting.value)
+    }
+
+    /// A switch is on unless it is turned off, under either of its spellings.
     fn allows(&self, switch: &str) -> Result<bool, UrlError> {
         let mut settings = self.all(switch);
         settings.try_fold(true, |allows, setting| Ok(setting.flag()? && allows))
     }
 
     fn server(&self) -> Result<Server, UrlError> {
-        let (mut host, mut port) = match &*self.0.hosts {
-            [] => (String::new(), 3306),
-            [host] => (host.name.clone(), host.port.unwrap_or(3306)),
-            _ => {
-                let scheme = &self.0.scheme;
-                return Err(UrlError::new(format!(
-                    "{scheme}:// takes one host, not a list"
-                )));
-            }
-        };
+        let (mut host, mut port) = (String::new(), 3306);
+        if !self.0.hosts.is_empty() {
+            Address { host, port } = self.0.address(port)?;
+        }
         if let Some(setting) = self.get("host") {
             host = host_name(&setting, &setting.value)?;
         }
@@ -173,7 +183,7 @@ impl Options<'_> {
         let in_host = host
             .starts_with(['/', '@'])
             .then(|| std::mem::take(&mut host));
-        let mut socket = self.get("socket").map(|it| it.value).or(in_host);
+        let mut socket = self.text("socket").or(in_host);
         if let Some(protocol) = self.get("protocol") {
             let wants_socket = protocol.one_of(&[("TCP", false), ("SOCKET", true)])?;
             if wants_socket && socket.is_none() {
@@ -184,15 +194,14 @@ impl Options<'_> {
         if host.is_empty() {
             host = "localhost".to_owned();
         }
-        Ok(Server {
-            address: Address { host, port },
-            place: socket.as_deref().map_or(Place::Host, Place::socket),
-        })
+        let address = Address { host, port };
+        let target = socket.map_or(Target::Tcp(address.clone()), |path| unix_socket(&path));
+        Ok(Server { address, target })
     }
 
     fn database(&self) -> Result<String, UrlError> {
         let in_path = self.0.path.strip_prefix('/').map(str::to_owned);
-        let name = self.get("database").map(|it| it.value).or(in_path);
+        let name = self.text("database").or(in_path);
         name.ok_or_else(|| {
             let scheme = &self.0.scheme;
             UrlError::new(format!(
@@ -220,17 +229,17 @@ impl Options<'_> {
         };
         Ok(Asked {
             mode: self.mode(ca.is_some())?,
-            default_mode: ca.as_ref().map_or(Mode::Prefer, |_| Mode::VerifyCa),
+            default_mode: ca.as_ref().map_or(SslMode::Prefer, |_| SslMode::VerifyCa),
             ca,
             identity,
-            name: self.get("tls-sni-servername").map(|it| it.value),
+            name: self.text("tls-sni-servername"),
             needs_tls_1_3: self.needs_tls_1_3()?,
-            names: NAMES,
+            names: SPELLINGS,
         })
     }
 
     /// The strongest mode that any option asks for.
-    fn mode(&self, has_ca: bool) -> Result<Option<Mode>, UrlError> {
+    fn mode(&self, has_ca: bool) -> Result<Option<SslMode>, UrlError> {
         let mut modes = Vec::new();
         for setting in self.all("ssl-mode").chain(self.all("sslmode")) {
             modes.push(setting.one_of(MODES)?);
@@ -238,15 +247,15 @@ impl Options<'_> {
         for setting in self.all("ssl") {
             modes.push(match &*setting.value.replace(' ', "") {
                 // PlanetScale hands this out.
-                r#"{"rejectUnauthorized":true}"# => Mode::VerifyFull,
-                _ if !setting.flag()? => Mode::Disable,
-                _ if has_ca => Mode::VerifyCa,
-                _ => Mode::Require,
+                r#"{"rejectUnauthorized":true}"# => SslMode::VerifyFull,
+                _ if !setting.flag()? => SslMode::Disable,
+                _ if has_ca => SslMode::VerifyCa,
+                _ => SslMode::Require,
             });
         }
         for (name, mode) in [
-            ("skip-ssl", Mode::Disable),
-            ("ssl-verify-server-cert", Mode::VerifyFull),
+            ("skip-ssl", SslMode::Disable),
+            ("ssl-verify-server-cert", SslMode::VerifyFull),
         ] {
             for setting in self.all(name) {
                 modes.extend(setting.flag()?.then_some(mode));
@@ -262,11 +271,11 @@ impl Options<'_> {
         let Some(setting) = self.get("tls-version") else {
             return Ok(false);
         };
-        let lists = |version| setting.value.split(',').any(|it| it.trim() == version);
-        match lists("TLSv1.2") || lists("TLSv1.3") {
-            true => Ok(!lists("TLSv1.2")),
-            false => Err(setting.error("must list TLSv1.2 or TLSv1.3")),
+        let versions: Vec<_> = setting.value.split(',').map(str::trim).collect();
+        if !versions.contains(&"TLSv1.2") && !versions.contains(&"TLSv1.3") {
+            return Err(setting.error("must list TLSv1.2 or TLSv1.3"));
         }
+        Ok(!versions.contains(&"TLSv1.2"))
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 
-use super::{Place, Server, Setting};
+use super::{Server, Setting};
 use crate::connect::exposure::Exposure;
+use crate::connect::socket::Target;
 use crate::connect::tls::{IdentityFiles, TlsSettings, Verify};
 use crate::connect::url::{StoreUrl, UrlError};
 
 /// libpq's `sslmode`, from the weakest to the strongest. MySQL's `ssl-mode` has all but `Allow`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Mode {
+pub(crate) enum SslMode {
     Disable,
     /// Plain text, or TLS if the server refuses that.
+    #[cfg(feature = "postgres")]
     Allow,
     /// TLS, or plain text if that fails.
     Prefer,
@@ -21,28 +23,28 @@ pub(crate) enum Mode {
 }
 
 /// Each of our names for a setting, with the name that the database's own client has for it.
-pub(super) type Names = &'static [(&'static str, &'static str)];
+pub(super) type Spellings = &'static [(&'static str, &'static str)];
 
 /// What the settings of the database's own client ask for.
 pub(super) struct Asked {
-    /// By the URL, which takes the place of `default_mode`.
-    pub mode: Option<Mode>,
-    pub default_mode: Mode,
+    /// The mode that the URL itself names. Without one, `default_mode` applies.
+    pub mode: Option<SslMode>,
+    pub default_mode: SslMode,
     pub ca: Option<Setting>,
     pub identity: Option<(Setting, Setting)>,
     pub name: Option<String>,
     pub needs_tls_1_3: bool,
-    pub names: Names,
+    pub names: Spellings,
 }
 
 pub(crate) struct Security {
-    pub mode: Mode,
+    pub mode: SslMode,
     pub tls: TlsSettings,
     /// Nothing in the URL names the client certificate, so if it is unusable, TLS can do without.
     pub identity_is_optional: bool,
     pub needs_tls_1_3: bool,
     /// It is empty if the URL uses our names.
-    names: Names,
+    names: Spellings,
     exposure: Exposure,
 }
 
@@ -52,11 +54,11 @@ impl Security {
         let mode = match (&own, url.parameter("tls")) {
             (Some(own), _) => own_mode(own, asked.mode)?,
             (None, None) => asked.mode.unwrap_or(asked.default_mode),
-            (None, Some(_)) if asked.mode >= Some(Mode::Require) => return Err(contradiction()),
-            (None, Some(_)) => Mode::Disable,
+            (None, Some(_)) if asked.mode >= Some(SslMode::Require) => return Err(contradiction()),
+            (None, Some(_)) => SslMode::Disable,
         };
         let is_own = own.is_some();
-        let names_identity = (asked.identity.as_ref()).is_some_and(|(file, _)| file.is_in_url);
+        let names_identity = matches!(&asked.identity, Some((file, _)) if file.is_in_url);
 
         let own = own.unwrap_or_default();
         let path = |setting: Setting| PathBuf::from(setting.value);
@@ -67,9 +69,9 @@ impl Security {
         let ca = own.ca.or(asked.ca.map(path));
         let (mode, verify) = match mode {
             // Without the name, any public CA would vouch for anybody.
-            Mode::VerifyCa if ca.is_none() && !is_own => (Mode::VerifyFull, Verify::Full),
-            Mode::VerifyCa => (mode, Verify::Ca),
-            Mode::VerifyFull => (mode, Verify::Full),
+            SslMode::VerifyCa if ca.is_none() && !is_own => (SslMode::VerifyFull, Verify::Full),
+            SslMode::VerifyCa => (mode, Verify::Ca),
+            SslMode::VerifyFull => (mode, Verify::Full),
             _ => (mode, Verify::None),
         };
         Ok(Self {
@@ -81,7 +83,7 @@ impl Security {
                 identity: own.identity.or(identity),
                 ..TlsSettings::default()
             },
-            identity_is_optional: mode < Mode::Require && !names_identity,
+            identity_is_optional: mode < SslMode::Require && !names_identity,
             needs_tls_1_3: asked.needs_tls_1_3,
             names: if is_own { &[] } else { asked.names },
             exposure: Exposure::default(),
@@ -96,30 +98,28 @@ impl Security {
 
     /// A login with a password goes to this server.
     pub(crate) fn note_password(&self, server: &Server) {
-        match &server.place {
-            Place::Host => self.exposure.note(&server.address.host),
-            Place::Ip(address) => self.exposure.note(&address.to_string()),
-            Place::Socket(_) => {}
+        if let Target::Tcp(address) = &server.target {
+            self.exposure.note(&address.host);
         }
     }
 
     /// What `diagnose` says about the protection of the connections.
     pub(crate) fn finding(&self) -> Option<String> {
-        let required = (self.mode >= Mode::Require).then_some(&self.tls);
+        let required = (self.mode >= SslMode::Require).then_some(&self.tls);
         let finding = self.exposure.finding(required);
         finding.map(|finding| self.reword(&finding))
     }
 }
 
 /// The mode of a URL that has a `tls` parameter, and perhaps a mode in the client's words as well.
-fn own_mode(own: &TlsSettings, asked: Option<Mode>) -> Result<Mode, UrlError> {
+fn own_mode(own: &TlsSettings, asked: Option<SslMode>) -> Result<SslMode, UrlError> {
     let mode = match own.verify {
-        Verify::None => Mode::Require,
-        Verify::Ca => Mode::VerifyCa,
-        Verify::Full => Mode::VerifyFull,
+        Verify::None => SslMode::Require,
+        Verify::Ca => SslMode::VerifyCa,
+        Verify::Full => SslMode::VerifyFull,
     };
     match asked {
-        Some(asked) if asked == Mode::Disable || asked > mode => Err(contradiction()),
+        Some(asked) if asked == SslMode::Disable || asked > mode => Err(contradiction()),
         _ => Ok(mode),
     }
 }

@@ -1,12 +1,13 @@
 //! Merging the requests of one kind that wait for a connection into one round trip.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::fault::Fault;
-use super::pool::{Attempt, Permit, Pool};
+use super::pool::{Permit, Pool, SendOptions};
 use crate::contract::{Failure, StoreError};
 
 /// The most items in one round trip.
@@ -14,8 +15,10 @@ pub(crate) const BATCH: usize = 128;
 
 /// Gathers items while they wait for a connection. Otherwise hundreds of single polls would each
 /// wait for the pool, and every grant and release would wait behind them.
-pub(crate) struct Batcher<I, O> {
-    open: Mutex<Weak<Batch<I, O>>>,
+///
+/// Only items of the same kind `K` share a batch. `O` is what its round trip gives.
+pub(crate) struct Batcher<K, I, O> {
+    open: Mutex<BTreeMap<K, Weak<Batch<I, O>>>>,
 }
 
 struct Batch<I, O> {
@@ -24,30 +27,27 @@ struct Batch<I, O> {
     outcome: OnceCell<Result<Arc<O>, Fault>>,
 }
 
-impl<I, O> Default for Batcher<I, O> {
-    fn default() -> Self {
-        Self {
-            open: Mutex::default(),
-        }
+impl<K: Ord, I, O> Batcher<K, I, O> {
+    pub(crate) fn new() -> Self {
+        let open = Mutex::default();
+        Self { open }
     }
-}
 
-impl<I, O> Batcher<I, O> {
     /// Gives the outcome of the batch that `items` went into. The batch's oldest caller waits for
     /// a connection, and runs its `send` for all. The items of a caller that is dropped may still
     /// be sent.
     pub(crate) async fn submit<F: Future<Output = Result<O, Fault>>>(
         &self,
         pool: &Pool,
-        attempt: Attempt,
-        items: Vec<I>,
+        options: SendOptions,
+        (kind, items): (K, Vec<I>),
         send: impl FnOnce(Permit, Vec<I>) -> F,
     ) -> Result<Arc<O>, Fault> {
-        let batch = self.join(items);
+        let batch = self.join(kind, items);
         let lead = || async {
-            let permit = pool.permit(attempt).await;
+            let permit = pool.permit(options).await;
             let Some(items) = batch.items.lock().take() else {
-                // The caller that sent it was dropped.
+                // An earlier caller has sent the batch, and was dropped before the answer.
                 let message = "no answer from the database within the time-out";
                 return Err(StoreError::new(Failure::Unknown, message).into());
             };
@@ -56,9 +56,9 @@ impl<I, O> Batcher<I, O> {
         batch.outcome.get_or_init(lead).await.clone()
     }
 
-    fn join(&self, items: Vec<I>) -> Arc<Batch<I, O>> {
+    fn join(&self, kind: K, items: Vec<I>) -> Arc<Batch<I, O>> {
         let mut open = self.open.lock();
-        if let Some(batch) = open.upgrade()
+        if let Some(batch) = open.get(&kind).and_then(Weak::upgrade)
             && let Some(earlier) = &mut *batch.items.lock()
             && earlier.len() + items.len() <= BATCH
         {
@@ -69,7 +69,7 @@ impl<I, O> Batcher<I, O> {
             items: Mutex::new(Some(items)),
             outcome: OnceCell::new(),
         });
-        *open = Arc::downgrade(&batch);
+        open.insert(kind, Arc::downgrade(&batch));
         batch
     }
 }

@@ -1,19 +1,14 @@
-//! Where the database is, and how to log in.
+//! The database that a URL names, and a connection to it, whichever kind it is.
 
-use std::sync::Arc;
-
-use super::connection::{Connection, Session};
-#[cfg(feature = "mysql")]
-use super::dial::MySqlDialer;
-#[cfg(feature = "postgres")]
-use super::dial::PostgresDialer;
 use super::fault::Fault;
+#[cfg(feature = "mysql")]
+use super::mysql::{MySqlConnection, MySqlDialer};
 #[cfg(feature = "postgres")]
-use super::postgres::PostgresServer;
-use super::script::Script;
+use super::postgres::{PostgresConnection, PostgresDialer, PostgresStream};
+use super::script::{Reply, Script};
 use super::vanished::VanishedTables;
 use crate::connect::login::LoginSource;
-use crate::connect::url::{Risk, StoreUrl, UrlError};
+use crate::connect::url::{Risk, StoreUrl};
 use crate::contract::StoreError;
 use crate::stores::Kind;
 use crate::stores::sql::dialect::Dialect;
@@ -21,115 +16,100 @@ use crate::stores::sql::schema_name::SchemaName;
 
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct Endpoint {
+    pub dialect: Dialect,
     /// The servers, as messages name them.
     pub address: String,
     /// The value of `?schema=`.
     pub schema: Option<SchemaName>,
-    pub accepted: Accepted,
+    /// The URL is PostgreSQL's, and has `?accept=replica`.
+    pub accepts_subscriber: bool,
     pub vanished: VanishedTables,
-    options: Options,
+    dialer: Dialer,
 }
 
-/// The risks that `?accept=` lists.
-#[derive(Clone, Copy)]
-pub(crate) struct Accepted {
-    pub replica: bool,
-    pub async_fallback: bool,
-}
-
-impl Accepted {
-    fn in_url(kind: Kind, url: &StoreUrl) -> Result<Self, UrlError> {
-        let [replica, async_fallback] = match kind {
-            // It never stops waiting for its synchronous standbys.
-            Kind::Postgres => [url.accepts([Risk::Replica])?[0], false],
-            _ => url.accepts([Risk::Replica, Risk::AsyncFallback])?,
-        };
-        Ok(Self {
-            replica,
-            async_fallback,
-        })
-    }
-}
-
-enum Options {
+enum Dialer {
     #[cfg(feature = "mysql")]
     MySql(Box<MySqlDialer>),
     #[cfg(feature = "postgres")]
-    Postgres(Arc<PostgresServer>),
+    Postgres(Box<PostgresDialer>),
+}
+
+/// Dropping it closes the socket at once, and the server rolls back what was open.
+pub(super) enum Connection {
+    #[cfg(feature = "mysql")]
+    MySql(MySqlConnection),
+    #[cfg(feature = "postgres")]
+    Postgres(PostgresConnection),
 }
 
 impl Endpoint {
     /// Reads the URL, and reaches no server.
     pub(crate) fn new(kind: Kind, url: &StoreUrl, login: LoginSource) -> Result<Self, StoreError> {
-        let (address, options) = match kind {
+        let (dialect, address, dialer) = match kind {
             #[cfg(feature = "mysql")]
             Kind::MySql | Kind::MySqlRow => {
-                let dialer = MySqlDialer::new(url, login)?;
-                (dialer.address(), Options::MySql(Box::new(dialer)))
+                let dialer = Box::new(MySqlDialer::new(url, login)?);
+                (Dialect::MySql, dialer.address(), Dialer::MySql(dialer))
             }
             #[cfg(feature = "postgres")]
             Kind::Postgres => {
-                let dialer = PostgresDialer::new(url, login)?;
+                let dialer = Box::new(PostgresDialer::new(url, login)?);
                 let address = dialer.address();
-                let server = Arc::new(PostgresServer::new(dialer));
-                (address, Options::Postgres(server))
+                (Dialect::Postgres, address, Dialer::Postgres(dialer))
             }
             _ => return Err(StoreError::feature_off(kind.name(), kind.feature())),
         };
-        let schema = SchemaName::in_url(url)?;
         Ok(Self {
+            dialect,
             address,
-            schema,
-            accepted: Accepted::in_url(kind, url)?,
+            schema: SchemaName::in_url(url)?,
+            accepts_subscriber: kind == Kind::Postgres && url.accepts([Risk::Replica])?[0],
             vanished: VanishedTables::default(),
-            options,
+            dialer,
         })
-    }
-
-    /// An empty script that finds the lock tables of this URL.
-    pub(crate) fn script(&self) -> Script {
-        Script::in_schema(self.dialect(), self.schema.clone())
-    }
-
-    pub(crate) fn dialect(&self) -> Dialect {
-        match self.options {
-            #[cfg(feature = "mysql")]
-            Options::MySql(_) => Dialect::MySql,
-            #[cfg(feature = "postgres")]
-            Options::Postgres(_) => Dialect::Postgres,
-        }
-    }
-
-    #[cfg(feature = "postgres")]
-    pub(crate) fn postgres(&self) -> Option<&PostgresServer> {
-        match &self.options {
-            #[cfg(feature = "mysql")]
-            Options::MySql(_) => None,
-            Options::Postgres(server) => Some(server),
-        }
     }
 
     /// What `diagnose` says about the URL.
     pub(crate) fn findings(&self) -> Vec<String> {
-        match &self.options {
+        match &self.dialer {
             #[cfg(feature = "mysql")]
-            Options::MySql(dialer) => dialer.findings(),
+            Dialer::MySql(dialer) => dialer.findings(),
             #[cfg(feature = "postgres")]
-            Options::Postgres(server) => server.dialer.findings(),
+            Dialer::Postgres(dialer) => dialer.findings(),
         }
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
-        Ok(Connection::new(match &self.options {
+        Ok(match &self.dialer {
             #[cfg(feature = "mysql")]
-            Options::MySql(dialer) => {
-                let session = Session::mysql(dialer.dial().await?, self.accepted).await;
-                session.map_err(|error| Fault::connecting(&self.address, error))?
-            }
+            Dialer::MySql(dialer) => Connection::MySql(dialer.connect().await?),
             #[cfg(feature = "postgres")]
-            Options::Postgres(server) => {
-                Session::Postgres(server.dialer.dial().await?, server.clone())
+            Dialer::Postgres(dialer) => {
+                Connection::Postgres(dialer.connect(self.schema.as_ref()).await?)
             }
-        }))
+        })
+    }
+
+    /// A connection outside the pool, on which to listen for PostgreSQL's notifications.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn connect_to_listen(&self) -> Option<PostgresStream> {
+        match &self.dialer {
+            #[cfg(feature = "mysql")]
+            Dialer::MySql(_) => None,
+            Dialer::Postgres(dialer) => dialer.dial().await.ok(),
+        }
+    }
+}
+
+impl Connection {
+    /// The connection is of no more use if this future is dropped, or if the fault
+    /// [ends it](super::FaultKind::ends_connection).
+    pub(super) async fn run(&mut self, script: &Script) -> Result<Reply, Fault> {
+        match self {
+            #[cfg(feature = "mysql")]
+            Self::MySql(connection) => connection.run(script).await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(connection) => connection.run(script).await,
+        }
     }
 }

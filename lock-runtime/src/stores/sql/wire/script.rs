@@ -1,83 +1,45 @@
 //! The statements of one round trip, and what came back.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
-use std::ops::{Index, Range};
+use std::fmt;
+use std::ops::Index;
 use std::str::FromStr;
 
-use super::limits::ROW_WAIT_SECONDS;
 use crate::contract::{Failure, StoreError};
-use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::schema_name::SchemaName;
-
-/// Makes a PostgreSQL transaction's commit wait for the disk and for any synchronous standby, whatever
-/// the role, the database, the server or a pooler has set.
-const SYNCED: &str = "SET LOCAL synchronous_commit=on";
-/// The same, but the one stronger value stays. It takes the server ten times as long.
-const AT_LEAST_SYNCED: &str = "SELECT set_config('synchronous_commit',\
-    CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,\
-    true)";
-const UNSYNCED: &str = "SET LOCAL synchronous_commit=off";
-/// Stands before a confirmed commit. sqlx would log a warning that nobody listens for, on the thread
-/// that renews.
-const NO_WARNINGS: &str = "SET LOCAL client_min_messages=error";
-const WARNINGS: &str = "SET LOCAL client_min_messages=warning";
 
 /// Statements that run in order, up to the first that fails. Each sees all that was committed before
-/// it began, and commits by itself unless it is part of [`atomically`](Self::atomically).
+/// it began. The connection adds what its database needs around them, such as `BEGIN` and `COMMIT`.
 ///
-/// The text must hold nothing from a user or the database but [`Name`]s, [`SchemaName`]s and
+/// The text must hold nothing from a user or the database but [`Name`]s, quoted schema names and
 /// numbers.
 #[derive(Clone)]
 pub(crate) struct Script {
-    pub(super) dialect: Dialect,
     pub(super) tag: Tag,
-    /// Where PostgreSQL looks for the tables, if not on the user's `search_path`.
-    schema: Option<SchemaName>,
-    pub(super) text: String,
-    pub(super) statements: usize,
-    /// Where each statement is in the text, without its tag.
-    spans: Vec<Range<usize>>,
-    /// Set if the script recurs with nothing changed but these.
-    pub(super) parameters: Option<Parameters>,
-    /// The statements within each explicit transaction, without its `BEGIN` and `COMMIT`.
-    transactions: Vec<Range<usize>>,
-    pub(super) confirmation: Option<Confirmation>,
-    /// Gives PostgreSQL's `synchronous_commit`, as it was before the script overrode it.
-    overridden: Option<Slot>,
-    pub(super) reliance: Reliance,
+    /// There is at least one, and new statements go into the last.
+    sections: Vec<Section>,
+    /// The literals for `$1` and `$2`.
+    pub(super) parameters: Option<[String; 2]>,
+    /// Makes the script fail before its first statement on a MySQL server that is not the primary.
+    pub requires_primary: bool,
 }
 
-/// What a script needs of the server's part in replication. Each includes those before it.
+/// One transaction, or with no `durability`, the statements between two transactions.
+#[derive(Clone, Default)]
+pub(super) struct Section {
+    pub durability: Option<Durability>,
+    pub statements: Vec<String>,
+}
+
+/// What a transaction's commit waits for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reliance {
-    None,
-    /// It should not be a replica.
-    Writes,
-    /// It must not be one.
-    Primary,
-    /// Its synchronous replicas must have the commit.
-    Confirmation,
-}
-
-/// The literals of one key and one owner.
-#[derive(Clone)]
-pub(super) struct Parameters {
-    pub name: String,
-    pub owner: String,
-}
-
-impl Parameters {
-    /// The statement with `$1` and `$2` in their places, if it names the key.
-    pub(super) fn generalise(&self, statement: &str) -> Option<String> {
-        let general = || {
-            statement
-                .replace(&self.name, "$1")
-                .replace(&self.owner, "$2")
-        };
-        statement.contains(&self.name).then(general)
-    }
+pub(crate) enum Durability {
+    /// PostgreSQL waits for no disk or standby, so a crash of the server may lose the change.
+    Unsynced,
+    Synced,
+    /// For the change that a grant or a renewal rests on. The script fails if the server commits it
+    /// without its synchronous replicas. A script has at most one, and must be safe to repeat.
+    Confirmed,
 }
 
 /// A comment by which a script can be found among the statements that the server is running.
@@ -87,10 +49,6 @@ pub(super) struct Tag(u64);
 impl Tag {
     pub(super) const START: &str = "/*lock ";
     pub(super) const LENGTH: usize = Self::START.len() + 16 + "*/".len();
-
-    pub(super) fn random() -> Self {
-        Self(fastrand::u64(..))
-    }
 }
 
 impl fmt::Display for Tag {
@@ -99,274 +57,140 @@ impl fmt::Display for Tag {
     }
 }
 
-/// Where a statement's outcome is in the [`Reply`].
+/// Finds a statement's result in the [`Reply`].
 #[derive(Clone, Copy)]
-pub(crate) struct Slot(usize);
-
-/// The statements that tell whether PostgreSQL's synchronous standbys have a write.
-#[derive(Clone, Copy)]
-pub(super) struct Confirmation {
-    /// Gives `synchronous_standby_names`.
-    pub standbys: Slot,
-    pub commit: Slot,
-}
+pub(crate) struct StatementId(usize);
 
 impl Script {
-    pub(crate) fn new(dialect: Dialect) -> Self {
-        Self::in_schema(dialect, None)
-    }
-
-    pub(crate) fn in_schema(dialect: Dialect, schema: Option<SchemaName>) -> Self {
+    pub(crate) fn new() -> Self {
         Self {
-            dialect,
-            tag: Tag::random(),
-            schema,
-            text: String::new(),
-            statements: 0,
-            spans: Vec::new(),
+            tag: Tag(fastrand::u64(..)),
+            sections: vec![Section::default()],
             parameters: None,
-            transactions: Vec::new(),
-            confirmation: None,
-            overridden: None,
-            reliance: Reliance::None,
+            requires_primary: false,
         }
     }
 
-    /// Says that the same statements will be sent again and again, for other keys and owners, so that
-    /// it pays to prepare them.
-    pub(crate) fn recurs_for(&mut self, name: &Name, owner: &str) {
-        self.parameters = Some(Parameters {
-            name: self.dialect.literal(name),
-            owner: format!("'{owner}'"),
+    /// Gives values to `$1`, which stands for a key, and `$2`, which stands for an owner. A
+    /// statement that uses `$1` has the same text for every key, so PostgreSQL can prepare it.
+    pub(crate) fn bind(&mut self, name_literal: String, owner_literal: String) {
+        self.parameters = Some([name_literal, owner_literal]);
+    }
+
+    /// Adds a statement that only reads, or one that is part of a [`transaction`](Self::transaction).
+    pub(crate) fn add(&mut self, sql: impl Into<String>) -> StatementId {
+        let earlier = self.sections().map(|section| section.statements.len());
+        let id = StatementId(earlier.sum());
+        let last = self.sections.len() - 1;
+        self.sections[last].statements.push(sql.into());
+        id
+    }
+
+    /// Adds a statement that changes rows, as a transaction of its own.
+    pub(crate) fn write(&mut self, durability: Durability, sql: String) -> StatementId {
+        self.transaction(durability, |script| script.add(sql))
+    }
+
+    /// Makes one transaction of the statements that `body` adds. The server runs it to its end
+    /// without waiting for the client, so long as its results are short.
+    pub(crate) fn transaction<T>(
+        &mut self,
+        durability: Durability,
+        body: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.sections.push(Section {
+            durability: Some(durability),
+            statements: Vec::new(),
         });
-    }
-
-    /// An empty script that passes for this one while it runs.
-    pub(super) fn sibling(&self) -> Self {
-        Self {
-            tag: self.tag,
-            ..Self::in_schema(self.dialect, self.schema.clone())
-        }
-    }
-
-    /// The same script, with another statement in the place of each for which `replace` gives one.
-    pub(super) fn rewritten(&self, mut replace: impl FnMut(&str) -> Option<String>) -> Self {
-        let mut script = Self {
-            transactions: self.transactions.clone(),
-            confirmation: self.confirmation,
-            overridden: self.overridden,
-            reliance: self.reliance,
-            ..self.sibling()
-        };
-        for statement in self.each_statement() {
-            script.push(replace(statement).as_deref().unwrap_or(statement));
-        }
-        script
-    }
-
-    /// Whether the session had asked for PostgreSQL's `remote_apply`.
-    pub(super) fn met_remote_apply(&self, reply: &Reply) -> bool {
-        let mut rows = self.overridden.iter().flat_map(|slot| &reply[*slot].rows);
-        rows.any(|row| row.text(0) == "remote_apply")
-    }
-
-    /// The same script, for a session that may have asked for `remote_apply`.
-    pub(super) fn keeping_remote_apply(&self) -> Self {
-        self.rewritten(|statement| (statement == SYNCED).then(|| AT_LEAST_SYNCED.to_owned()))
-    }
-
-    /// The same script, with the warnings of its confirmed commit turned on.
-    pub(super) fn with_warnings(&self) -> Self {
-        self.rewritten(|statement| (statement == NO_WARNINGS).then(|| WARNINGS.to_owned()))
-    }
-
-    /// The same MySQL script, with these statements before and after it. Its slots fit the reply
-    /// once the outcome of `first` has been removed.
-    pub(super) fn between(&self, first: Option<&str>, last: Option<&str>) -> Cow<'_, Self> {
-        if first.or(last).is_none() {
-            return Cow::Borrowed(self);
-        }
-        let shift = usize::from(first.is_some());
-        let shifted = |range: &Range<usize>| range.start + shift..range.end + shift;
-        let mut script = self.sibling();
-        script.transactions = self.transactions.iter().map(shifted).collect();
-        for statement in first.into_iter().chain(self.each_statement()).chain(last) {
-            script.push(statement);
-        }
-        Cow::Owned(script)
-    }
-
-    fn each_statement(&self) -> impl Iterator<Item = &str> {
-        self.spans.iter().map(|span| &self.text[span.clone()])
-    }
-
-    /// Adds a statement with no transaction of its own.
-    pub(crate) fn plain(&mut self, sql: &str) -> Slot {
-        if self.dialect == Dialect::Postgres && self.statements == self.committed() {
-            self.make_settings();
-        }
-        self.push(sql)
-    }
-
-    /// Makes the script fail here on a MySQL server that is not the primary.
-    pub(crate) fn require_primary(&mut self) {
-        self.rely_on(Reliance::Primary);
-        if self.dialect == Dialect::MySql {
-            self.push(&format!("SELECT {}", self.dialect.on_primary()));
-        }
-    }
-
-    /// Adds a statement that changes rows.
-    pub(crate) fn write(&mut self, sql: &str) -> Slot {
-        self.transaction(|script| script.push(sql))
-    }
-
-    /// Adds a change whose commit waits for no disk or standby, so a crash of the server may lose it.
-    pub(crate) fn write_unsynced(&mut self, sql: &str) -> Slot {
-        self.transaction_with(UNSYNCED, |script| script.push(sql))
-    }
-
-    /// Adds a statement that sends PostgreSQL's notifications. It never fails for a lock, so a script
-    /// that does has stopped before it.
-    pub(crate) fn notify(&mut self, sql: &str) {
-        self.transaction_with(UNSYNCED, |script| {
-            script.push("SET LOCAL lock_timeout=0");
-            script.push(sql);
-        });
-    }
-
-    /// Adds the change that a grant or a renewal rests on. The script fails if the server commits
-    /// it without its synchronous replicas. A script has at most one, and must be safe to repeat.
-    pub(crate) fn write_confirmed(&mut self, sql: &str) -> Slot {
-        self.transaction(|script| {
-            let write = script.push(sql);
-            script.confirm_commit();
-            write
-        })
-    }
-
-    /// As the last step of a transaction, makes it the script's [confirmed](Self::write_confirmed)
-    /// change.
-    pub(crate) fn confirm_commit(&mut self) {
-        self.rely_on(Reliance::Confirmation);
-        if self.dialect == Dialect::Postgres {
-            let standbys = self.push("SHOW synchronous_standby_names");
-            self.push(NO_WARNINGS);
-            let commit = Slot(self.statements);
-            self.confirmation = Some(Confirmation { standbys, commit });
-        }
-    }
-
-    /// Makes one transaction of the statements that `body` adds, on either database. The server runs
-    /// it to its end without waiting for the client, so long as its results are short.
-    pub(crate) fn atomically<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
-        if self.dialect == Dialect::Postgres {
-            return self.transaction(body);
-        }
-        self.rely_on(Reliance::Writes);
-        self.push("START TRANSACTION");
-        self.until_commit(body)
-    }
-
-    /// On PostgreSQL, makes one transaction of the statements that `body` adds. Its settings are
-    /// made each time, because a pooler may lend another connection for each transaction. On
-    /// MySQL, whose connections are set up once, each statement still commits by itself.
-    pub(crate) fn transaction<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
-        self.transaction_with(SYNCED, body)
-    }
-
-    fn transaction_with<T>(&mut self, durability: &str, body: impl FnOnce(&mut Self) -> T) -> T {
-        self.rely_on(Reliance::Writes);
-        if self.dialect == Dialect::MySql {
-            return body(self);
-        }
-        if self.statements > self.committed() {
-            // Plain statements have opened an implicit transaction, whose isolation level can no
-            // longer change. A bare COMMIT would end it too, but with a warning in the server's log.
-            self.push("BEGIN");
-            self.push("COMMIT");
-        }
-        self.push("BEGIN ISOLATION LEVEL READ COMMITTED");
-        self.until_commit(|script| {
-            script.make_settings();
-            if durability == SYNCED {
-                script.overridden = Some(script.push("SHOW synchronous_commit"));
-            }
-            script.push(durability);
-            body(script)
-        })
-    }
-
-    fn rely_on(&mut self, reliance: Reliance) {
-        self.reliance = self.reliance.max(reliance);
-    }
-
-    fn until_commit<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
-        let first = self.statements;
         let added = body(self);
-        self.transactions.push(first..self.statements);
-        self.push("COMMIT");
+        self.sections.push(Section::default());
         added
     }
 
-    /// Whether a failure of this statement can leave a transaction open.
-    pub(super) fn is_in_transaction(&self, statement: usize) -> bool {
-        // On MySQL a `COMMIT` that fails can do that too.
-        let is_commit = |it: &Range<usize>| self.dialect == Dialect::MySql && it.end == statement;
-        (self.transactions.iter()).any(|it| it.contains(&statement) || is_commit(it))
+    /// Adds a statement that sends PostgreSQL's notifications. It waits for locks without a limit,
+    /// so a script that fails on a locked row has failed before it came to this statement.
+    pub(crate) fn notify(&mut self, sql: String) {
+        self.transaction(Durability::Unsynced, |script| {
+            script.add("SET LOCAL lock_timeout=0");
+            script.add(sql);
+        });
     }
 
-    /// How many of the statements come before the end of the last explicit transaction.
-    fn committed(&self) -> usize {
-        self.transactions.last().map_or(0, |last| last.end + 1)
+    pub(super) fn sections(&self) -> impl Iterator<Item = &Section> {
+        let sections = self.sections.iter();
+        sections.filter(|section| !section.statements.is_empty())
     }
 
-    /// They last until PostgreSQL's transaction ends, be that an explicit or an implicit one.
-    fn make_settings(&mut self) {
-        self.push(&format!("SET LOCAL lock_timeout='{ROW_WAIT_SECONDS}s'"));
-        if let Some(schema) = &self.schema {
-            self.push(&format!("SET LOCAL search_path={schema}"));
+    /// One of this script's statements, with the literals in place of `$1` and `$2`.
+    pub(super) fn fill_in<'a>(&self, sql: &'a str) -> Cow<'a, str> {
+        match &self.parameters {
+            Some([name, owner]) => sql.replace("$1", name).replace("$2", owner).into(),
+            None => sql.into(),
         }
     }
+}
 
-    fn push(&mut self, sql: &str) -> Slot {
-        if self.statements > 0 {
+/// The text of one round trip: a script's statements, among those that the connection adds.
+#[derive(Default)]
+pub(super) struct QueryText {
+    pub text: String,
+    /// For each statement in the text, whether it is one of the script's.
+    is_from_script: Vec<bool>,
+}
+
+impl QueryText {
+    /// Adds one of the connection's own statements, and gives the index of its result.
+    pub(super) fn add_own(&mut self, sql: &str) -> usize {
+        if !self.is_from_script.is_empty() {
             self.text.push(';');
         }
-        // PostgreSQL shows the start of the script, and MySQL the statement that is running.
-        if self.statements == 0 || self.dialect == Dialect::MySql {
-            let _ = write!(self.text, "{}", self.tag);
-        }
-        let start = self.text.len();
         self.text.push_str(sql);
-        self.spans.push(start..self.text.len());
-        self.statements += 1;
-        Slot(self.statements - 1)
+        self.is_from_script.push(false);
+        self.is_from_script.len() - 1
+    }
+
+    pub(super) fn add_from_script(&mut self, sql: &str) {
+        let index = self.add_own(sql);
+        self.is_from_script[index] = true;
+    }
+
+    pub(super) fn statements(&self) -> usize {
+        self.is_from_script.len()
+    }
+
+    /// Keeps the results of the script's statements. There must be a result for every statement.
+    pub(super) fn into_reply(self, mut results: Vec<ResultSet>) -> Reply {
+        let mut is_from_script = self.is_from_script.into_iter();
+        results.retain(|_| is_from_script.next() == Some(true));
+        Reply(results)
     }
 }
 
-/// An outcome for each statement of a [`Script`].
-pub(crate) struct Reply(pub(super) Vec<Outcome>);
+/// A result for each statement of a [`Script`].
+pub(crate) struct Reply(pub(super) Vec<ResultSet>);
 
-impl Index<Slot> for Reply {
-    type Output = Outcome;
+impl Index<StatementId> for Reply {
+    type Output = ResultSet;
 
-    fn index(&self, slot: Slot) -> &Outcome {
-        &self.0[slot.0]
+    fn index(&self, statement: StatementId) -> &ResultSet {
+        &self.0[statement.0]
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Outcome {
+pub(crate) struct ResultSet {
     /// How many rows a change matched.
     pub matched: u64,
     pub rows: Vec<Row>,
-    /// The server sent a warning. This is known only where the connection listened for one.
-    pub(super) warned: bool,
+}
+
+impl ResultSet {
+    /// The first column of the first row. It is empty for `NULL`, and if there is no row.
+    pub(crate) fn value(&self) -> &str {
+        self.rows.first().map_or("", |row| row.text(0))
+    }
 }
 
 /// A row as text, with nothing for `NULL`.
-#[derive(Clone)]
 pub(crate) struct Row(pub(super) Vec<String>);
 
 impl Row {

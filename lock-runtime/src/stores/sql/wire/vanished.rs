@@ -1,8 +1,8 @@
 //! Noticing that a lock table has vanished under a running client, and holding grants back after that.
 //!
-//! The leases went with the table, but their holders may not know it yet. None of them was renewed
-//! after this client noticed. So a call is refused until its own lease would have run out since then,
-//! because the holders of a key mostly ask for the same lease.
+//! For example, the table is dropped while another process has a lease of 10 s. That holder may work on
+//! for 10 s, and the new table knows nothing of it. We can't know its lease, but the callers of a key
+//! mostly ask for the same one. So a call is refused until its own lease has passed since we noticed.
 
 use std::time::Duration;
 
@@ -17,10 +17,10 @@ use crate::stores::sql::dialect::Dialect;
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(crate) struct VanishedTables(Mutex<State>);
+pub(crate) struct VanishedTables(Mutex<Presence>);
 
 #[derive(Default)]
-enum State {
+enum Presence {
     #[default]
     Present,
     Missing {
@@ -34,7 +34,8 @@ enum State {
 }
 
 impl VanishedTables {
-    /// Takes note of a failed round trip, and makes an outage of one that the tables' return will cure.
+    /// Takes note of a failed round trip. If it will work once the tables are back, its error becomes
+    /// an outage, so that waiters go on waiting.
     pub(super) fn note_fault(&self, dialect: Dialect, mut fault: Fault) -> Fault {
         let mut state = self.0.lock();
         // A MySQL connection outlives its database.
@@ -42,10 +43,10 @@ impl VanishedTables {
             || fault.kind == FaultKind::NoDatabase && dialect == Dialect::MySql;
         match *state {
             // PostgreSQL drops a table's rights with it, so they are granted after it is back.
-            State::Missing { .. } if is_gone || fault.kind == FaultKind::Denied => {}
+            Presence::Missing { .. } if is_gone || fault.kind == FaultKind::Denied => {}
             _ if is_gone => {
                 let (noticed, cause) = (Instant::now(), fault.error.clone());
-                *state = State::Missing { noticed, cause };
+                *state = Presence::Missing { noticed, cause };
             }
             _ => return fault,
         }
@@ -56,30 +57,30 @@ impl VanishedTables {
     /// Takes note of an attempt to make the tables again.
     pub(crate) fn note_attempt(&self, outcome: Result<(), StoreError>) {
         let mut state = self.0.lock();
-        if let State::Missing { noticed, .. } = *state {
+        if let Presence::Missing { noticed, .. } = *state {
             *state = match outcome {
-                Ok(()) => State::Back { noticed },
-                Err(cause) => State::Missing { noticed, cause },
+                Ok(()) => Presence::Back { noticed },
+                Err(cause) => Presence::Missing { noticed, cause },
             };
         }
     }
 
     pub(crate) fn missing_for(&self) -> Option<Duration> {
         match *self.0.lock() {
-            State::Missing { noticed, .. } => Some(noticed.elapsed()),
-            State::Present | State::Back { .. } => None,
+            Presence::Missing { noticed, .. } => Some(noticed.elapsed()),
+            Presence::Present | Presence::Back { .. } => None,
         }
     }
 
     /// Fails if it is too early to ask for a lease of this length.
     pub(crate) fn allow_grant(&self, lease: Duration) -> Result<(), StoreError> {
         let message = match &*self.0.lock() {
-            State::Missing { cause, .. } => format!("a lock table has vanished: {cause}"),
-            State::Back { noticed } if noticed.elapsed() < lease.min(LONGEST_DELAY) => {
+            Presence::Missing { cause, .. } => format!("a lock table has vanished: {cause}"),
+            Presence::Back { noticed } if noticed.elapsed() < lease.min(LONGEST_DELAY) => {
                 "a lock table had vanished, and the leases that it had may still be in use"
                     .to_owned()
             }
-            State::Present | State::Back { .. } => return Ok(()),
+            Presence::Present | Presence::Back { .. } => return Ok(()),
         };
         Err(StoreError::new(Failure::NotApplied, message))
     }

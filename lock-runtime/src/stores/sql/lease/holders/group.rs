@@ -7,17 +7,17 @@ use super::{HolderStatements, LEAST_LIMIT, SEVERAL};
 use crate::contract::admission::{self, Load};
 use crate::contract::{StoreError, suffix};
 use crate::mode::Mode;
-use crate::stores::sql::lease::record::{Head, Record, StoredLease};
-use crate::stores::sql::lease::statements::RowId;
+use crate::stores::sql::lease::lease_row::{LeaseRow, QueueHead, StoredLease};
+use crate::stores::sql::lease::statements::{RowId, names_of};
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::{Outcome, Reply, Script, Slot};
+use crate::stores::sql::wire::{Reply, ResultSet, Script, StatementId};
 
 /// How many places of a queue are read. Those behind them wait until these have entered.
 const FRONT: usize = 256;
 
-/// One key, as a round trip read it.
-pub(in crate::stores::sql::lease) struct Group {
-    lease: Record,
+/// One key's holders and first waiters, as a round trip read them.
+pub(in crate::stores::sql::lease) struct HolderGroup {
+    lease: LeaseRow,
     load: Load,
     /// Its holders' weights or limits are impossible. It then counts as held exclusively.
     pub is_damaged: bool,
@@ -26,31 +26,31 @@ pub(in crate::stores::sql::lease) struct Group {
     /// The holders among the owners that asked.
     own: HashMap<String, StoredLease>,
     /// The first live places.
-    front: Vec<Head>,
+    front: Vec<QueueHead>,
 }
 
-/// The statements that read [`Group`]s.
-pub(in crate::stores::sql::lease) struct GroupQuery {
-    loads: Slot,
-    own: Slot,
-    fronts: Slot,
+/// The statements that read [`HolderGroup`]s.
+pub(in crate::stores::sql::lease) struct HolderGroupQuery {
+    loads: StatementId,
+    own: StatementId,
+    fronts: StatementId,
 }
 
-impl GroupQuery {
+impl HolderGroupQuery {
     pub(crate) fn add_to(script: &mut Script, sql: HolderStatements, ids: &[&RowId]) -> Self {
-        let dialect = sql.0.0;
-        let names = BTreeSet::from_iter(ids.iter().map(|id| &id.name));
+        let dialect = sql.0.dialect;
+        let names = names_of(ids);
         let (hex, now) = (dialect.hex_name(), dialect.now());
-        let among = dialect.among(names.iter().copied());
+        let among = sql.0.among(&names);
         Self {
             own: sql.select_own(script, ids),
-            loads: script.plain(&format!(
+            loads: script.add(format!(
                 "SELECT {hex},SUM(weight),{LEAST_LIMIT},MIN(expires_at)-{now} FROM lock_holders \
                  JOIN (SELECT name AS lease_name,token AS first_token FROM lock_leases \
                  WHERE {among} AND owner='{SEVERAL}' AND expires_at>{now}) leases ON name=lease_name \
                  WHERE token>=first_token AND expires_at>{now} GROUP BY name"
             )),
-            fronts: script.plain(&sql.0.fronts(&names, FRONT)),
+            fronts: script.add(sql.0.fronts(&names, FRONT)),
         }
     }
 
@@ -59,10 +59,10 @@ impl GroupQuery {
         &self,
         reply: &Reply,
         names: &BTreeSet<&Name>,
-        leases: &HashMap<Name, Record>,
-    ) -> Result<HashMap<Name, Group>, StoreError> {
-        let group = |name: &&Name| ((*name).clone(), Group::new(leases.get(name)));
-        let mut groups = HashMap::from_iter(names.iter().map(group));
+        leases: &HashMap<Name, LeaseRow>,
+    ) -> Result<HashMap<Name, HolderGroup>, StoreError> {
+        let group = |name: &&Name| ((*name).clone(), HolderGroup::new(leases.get(name)));
+        let mut groups: HashMap<_, _> = names.iter().map(group).collect();
         for row in &reply[self.loads].rows {
             if let Some(group) = groups.get_mut(&row.name(0)?) {
                 (group.load, group.is_damaged) = match (row.number(1), row.number(2)) {
@@ -79,7 +79,7 @@ impl GroupQuery {
         }
         let mut places = Vec::new();
         for row in &reply[self.fronts].rows {
-            places.push((row.name(0)?, row.number::<i64>(3)?, Head::read(row)?));
+            places.push((row.name(0)?, row.number::<i64>(3)?, QueueHead::read(row)?));
         }
         // A union of queries need not keep the order of each.
         places.sort_by(|(_, a, first), (_, b, second)| (a, &first.owner).cmp(&(b, &second.owner)));
@@ -91,17 +91,17 @@ impl GroupQuery {
         Ok(groups)
     }
 
-    /// Reads the outcome of [`HolderStatements::select_own`].
-    pub(crate) fn read_own(outcome: &Outcome) -> Result<Vec<(Name, StoredLease)>, StoreError> {
+    /// Reads the result of [`HolderStatements::select_own`].
+    pub(crate) fn read_own(result: &ResultSet) -> Result<Vec<(Name, StoredLease)>, StoreError> {
         let mut holders = Vec::new();
-        for row in &outcome.rows {
+        for row in &result.rows {
             let lease = StoredLease {
                 owner: row.text(1).to_owned(),
                 holder: None,
                 token: row.number(2)?,
                 tokens: 1,
                 left: Duration::from_micros(row.number(3)?),
-                // The transaction that made the row has seen to the floor.
+                // The transaction that made the row has already put its token above the floor.
                 floor: 0,
             };
             holders.push((row.name(0)?, lease));
@@ -112,23 +112,23 @@ impl GroupQuery {
 
 impl HolderStatements {
     /// Selects those of these owners that hold their keys.
-    pub(crate) fn select_own(self, script: &mut Script, ids: &[&RowId]) -> Slot {
-        let (hex, now) = (self.0.0.hex_name(), self.0.0.now());
+    pub(crate) fn select_own(self, script: &mut Script, ids: &[&RowId]) -> StatementId {
+        let (hex, now) = (self.0.dialect.hex_name(), self.0.dialect.now());
         let (own, counts) = (self.0.places_of(ids), self.counts());
-        script.plain(&format!(
+        script.add(format!(
             "SELECT {hex},owner,token,expires_at-{now} FROM lock_holders \
              WHERE {own} AND kept=0 AND {counts}"
         ))
     }
 }
 
-impl Group {
-    fn new(lease: Option<&Record>) -> Self {
-        let lease = lease.cloned().unwrap_or(Record::Free);
+impl HolderGroup {
+    fn new(lease: Option<&LeaseRow>) -> Self {
+        let lease = lease.cloned().unwrap_or(LeaseRow::Free);
         let load = match &lease {
-            Record::Held(lease) if lease.owner == SEVERAL => Load::NONE,
-            Record::Free => Load::NONE,
-            Record::Held(_) | Record::Foreign => Load::of(Mode::Exclusive),
+            LeaseRow::Held(lease) if lease.owner == SEVERAL => Load::NONE,
+            LeaseRow::Free => Load::NONE,
+            LeaseRow::Held(_) | LeaseRow::Foreign => Load::of(Mode::Exclusive),
         };
         Self {
             lease,
@@ -140,17 +140,19 @@ impl Group {
         }
     }
 
-    /// The key as an exclusive owner would have to see it, to do what this one must do next: as held
-    /// by itself, as held by another if there is no room, or else as free. With that comes the head of
-    /// the queue, if those ahead of the owner leave it no room.
-    pub(crate) fn as_seen_by(&self, id: &RowId) -> (Record, Option<&Head>) {
+    /// Describes the key in the terms of the plain lock, so that one `plan` serves every mode.
+    ///
+    /// For example, a reader beside other readers sees a free lock, and a call that finds all permits
+    /// taken sees one that another holds. An owner that is a holder already sees its own lease. The head
+    /// of the queue is given only if the waiters ahead of the owner leave it no room.
+    pub(crate) fn as_seen_by(&self, id: &RowId) -> (LeaseRow, Option<&QueueHead>) {
         if let Some(own) = self.own.get(&id.owner) {
-            return (Record::Held(own.clone()), None);
+            return (LeaseRow::Held(own.clone()), None);
         }
         let mut record = self.lease.clone();
         match &mut record {
-            _ if self.load.with(id.mode()).fits() => record = Record::Free,
-            Record::Held(lease) if lease.owner == SEVERAL => {
+            _ if self.load.with(id.mode()).fits() => record = LeaseRow::Free,
+            LeaseRow::Held(lease) if lease.owner == SEVERAL => {
                 (lease.holder, lease.left) = (None, self.first_expiry.unwrap_or(lease.left));
             }
             _ => {}

@@ -14,9 +14,8 @@
 
 mod group;
 mod statements;
-mod table;
 
-pub(super) use self::group::{Group, GroupQuery};
+pub(super) use self::group::{HolderGroup, HolderGroupQuery};
 pub(super) use self::statements::HolderStatements;
 
 /// The owner of a lease that stands for the rows of `lock_holders`.

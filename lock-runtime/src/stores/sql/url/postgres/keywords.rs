@@ -17,7 +17,7 @@ const READ: &[(&str, Option<&str>)] = &[
     ("gssencmode", Some("PGGSSENCMODE")),
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
-    // sqlx reads PGOPTIONS.
+    // PGOPTIONS is not here, because it is sent as well as `options`, and not in its place.
     ("options", None),
     ("passfile", Some("PGPASSFILE")),
     ("password", Some("PGPASSWORD")),
@@ -113,13 +113,9 @@ impl Keywords {
         }
         // These choose the database, and so the locks. A variable from a `.env` file can end in CR.
         let names = ["dbname", "user"].map(|keyword| keywords.get(keyword));
-        for Setting {
-            name,
-            value,
-            is_in_url,
-        } in names.into_iter().flatten()
-        {
-            if !is_in_url && let Some(problem) = invisible_in(&format!("`{name}`"), value) {
+        for setting in names.into_iter().flatten() {
+            let problem = invisible_in(&format!("`{}`", setting.name), &setting.value);
+            if let Some(problem) = problem.filter(|_| !setting.is_in_url) {
                 return Err(UrlError::new(problem));
             }
         }
@@ -128,21 +124,23 @@ impl Keywords {
 
     /// An empty value hides a variable, and asks for the default.
     pub(super) fn get(&self, keyword: &str) -> Option<&Setting> {
-        self.0.get(keyword).filter(|it| !it.value.is_empty())
+        let setting = self.0.get(keyword);
+        setting.filter(|setting| !setting.value.is_empty())
     }
 
     pub(super) fn text(&self, keyword: &str) -> Option<String> {
         self.get(keyword).map(|setting| setting.value.clone())
     }
 
-    /// For a keyword that has a fixed set of values, of which the empty one is none.
+    /// Reads a keyword that has a fixed set of values. As in libpq, an empty value is an error here.
     pub(super) fn choice<T: Copy>(
         &self,
         keyword: &str,
         choices: &[(&str, T)],
     ) -> Result<Option<(&Setting, T)>, UrlError> {
-        let setting = self.0.get(keyword);
-        setting.map(|it| Ok((it, it.one_of(choices)?))).transpose()
+        let found = self.0.get(keyword);
+        let chosen = found.map(|setting| Ok((setting, setting.one_of(choices)?)));
+        chosen.transpose()
     }
 
     /// The first value that a keyword is given stays.
@@ -169,7 +167,7 @@ impl Keywords {
         let ports = hosts.map(|host| host.port.map(|port| port.to_string()).unwrap_or_default());
         for (keyword, value) in [
             ("host", names.join(",")),
-            ("port", Vec::from_iter(ports).join(",")),
+            ("port", ports.collect::<Vec<_>>().join(",")),
             ("dbname", url.path.get(1..).unwrap_or_default().to_owned()),
         ] {
             if !value.is_empty() {
@@ -182,7 +180,7 @@ impl Keywords {
         let own = env::var_os("PGSERVICEFILE").map(PathBuf::from);
         let own = own.or_else(|| Some(env::home_dir()?.join(".pg_service.conf")));
         let shared =
-            env::var_os("PGSYSCONFDIR").map(|it| PathBuf::from(it).join("pg_service.conf"));
+            env::var_os("PGSYSCONFDIR").map(|folder| PathBuf::from(folder).join("pg_service.conf"));
         let header = format!("[{}]", service.value);
         let mut files = own.into_iter().chain(shared).flat_map(fs::read_to_string);
         let text = files.find(|text| text.lines().any(|line| line.trim() == header));
@@ -195,15 +193,7 @@ impl Keywords {
         for (line, number) in section.take_while(|(line, _)| !line.starts_with('[')) {
             let (name, value) = line.split_once('=').unwrap_or_default();
             if let Some(keyword) = keyword(name) {
-                let (name, value, is_in_url) = (name.to_owned(), value.to_owned(), false);
-                self.add(
-                    keyword,
-                    Setting {
-                        name,
-                        value,
-                        is_in_url,
-                    },
-                );
+                self.add(keyword, outside_url(name, value));
             } else if !(line.is_empty() || line.starts_with('#') || IGNORED.contains(&name)) {
                 let problem =
                     format!("has no keyword=value of libpq's in line {number} of its file");
@@ -222,11 +212,8 @@ pub(super) fn server_setting(parameter: &str) -> Option<&str> {
 /// A file in `~/.postgresql`, if it is there.
 pub(super) fn default_file(name: &str) -> Option<Setting> {
     let path = env::home_dir()?.join(".postgresql").join(name);
-    path.exists().then(|| Setting {
-        name: format!("~/.postgresql/{name}"),
-        value: path.to_string_lossy().into_owned(),
-        is_in_url: false,
-    })
+    let setting = outside_url(&format!("~/.postgresql/{name}"), &path.to_string_lossy());
+    path.exists().then_some(setting)
 }
 
 fn keyword(name: &str) -> Option<&'static str> {
@@ -235,11 +222,14 @@ fn keyword(name: &str) -> Option<&'static str> {
     names.find_map(|(known, keyword)| (known == name).then_some(keyword))
 }
 
-fn variable(name: &str) -> Option<Setting> {
+pub(super) fn variable(name: &str) -> Option<Setting> {
     let value = env::var_os(name).filter(|value| !value.is_empty())?;
-    Some(Setting {
-        name: name.to_owned(),
-        value: value.to_string_lossy().into_owned(),
+    Some(outside_url(name, &value.to_string_lossy()))
+}
+
+fn outside_url(name: &str, value: &str) -> Setting {
+    Setting {
         is_in_url: false,
-    })
+        ..Setting::in_url(name, value)
+    }
 }

@@ -4,35 +4,28 @@ mod keywords;
 mod passfile;
 mod protection;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
-
-use self::keywords::{Keywords, server_setting};
-use super::{Place, Security, Server, Setting, host_name, refuse_nul};
+use self::keywords::{Keywords, server_setting, variable};
+use self::passfile::SOCKET_FOLDER;
+use super::{Security, Server, Setting, host_name, refuse_nul, unix_socket};
+use crate::connect::socket::Target;
 use crate::connect::url::{Address, StoreUrl, UrlError};
-
-/// Where the socket is if the URL has no host, as libpq is usually built for this system. Folders
-/// are not searched, since anybody can put a socket in `/tmp` while the server's own is away.
-const SOCKET_FOLDER: &str = if cfg!(target_os = "linux") {
-    "/var/run/postgresql"
-} else {
-    "/tmp"
-};
 
 /// It holds a password, so it has no `Debug`.
 pub(crate) struct PostgresUrl {
     /// There is at least one.
     pub servers: Vec<Server>,
-    /// What the login sends besides the password. Its user serves if the login has none.
-    pub options: PgConnectOptions,
+    /// The user for a login that names none.
+    pub user: String,
+    pub database: Option<String>,
+    pub application_name: String,
+    /// Settings for the server, as in `-c geqo=off`.
+    pub options: String,
     pub security: Security,
     pub binds_channel: bool,
-    /// The URL wants no client certificate, and sqlx would send the one in `PGSSLCERT`.
-    pub withholds_certificate: bool,
     /// The limit for each server.
     pub connect_timeout: Option<Duration>,
     password: Option<String>,
@@ -45,10 +38,11 @@ impl PostgresUrl {
         refuse_nul(url)?;
         require_primary(&keywords)?;
         let binds_channel = protection::binds_channel(&keywords)?;
-        // libpq ignores `sslmode` on a socket. These two are never ignored.
+        // libpq ignores `sslmode` on a socket, but channel binding and our own `tls` parameters
+        // must never be ignored.
         let needs_tcp = binds_channel || url.tls()?.is_some();
         let servers = servers(&keywords, needs_tcp)?;
-        let has_socket = servers.iter().any(|server| server.place.is_socket());
+        let has_socket = servers.iter().any(Server::is_socket);
         let security = protection::read(url, &keywords, has_socket)?;
         if needs_tcp && has_socket {
             return Err(UrlError::new(
@@ -58,14 +52,17 @@ impl PostgresUrl {
         }
         let limit = keywords.get("connect_timeout").map(Setting::time_limit);
         let passfile = keywords.text("passfile").map(PathBuf::from);
+        let user = keywords.text("user").or_else(|| whoami::username().ok());
+        let name = keywords.text("application_name");
+        let name = name.or_else(|| keywords.text("fallback_application_name"));
         Ok(Self {
             servers,
-            options: options(url, &keywords)?,
+            user: user.unwrap_or_else(|| "unknown".to_owned()),
+            database: keywords.text("dbname"),
+            application_name: name.unwrap_or_else(|| "lock-runtime".to_owned()),
+            options: options(url, &keywords),
             security,
             binds_channel,
-            withholds_certificate: keywords
-                .text("sslcertmode")
-                .is_some_and(|it| it.eq_ignore_ascii_case("disable")),
             connect_timeout: limit.transpose()?.flatten(),
             password: keywords.text("password"),
             passfile: passfile.or_else(|| Some(std::env::home_dir()?.join(".pgpass"))),
@@ -73,10 +70,10 @@ impl PostgresUrl {
     }
 
     /// The password for a login that has none. The password file is read each time.
-    pub(crate) async fn password(&self, server: &Server, login: &PgConnectOptions) -> String {
+    pub(crate) async fn password(&self, server: &Server, database: &str, user: &str) -> String {
         match (&self.password, &self.passfile) {
             (Some(password), _) => Some(password.clone()),
-            (None, Some(path)) => passfile::password(path, server, login).await,
+            (None, Some(path)) => passfile::password(path, server, database, user).await,
             (None, None) => None,
         }
         .unwrap_or_default()
@@ -104,8 +101,11 @@ fn require_primary(keywords: &Keywords) -> Result<(), UrlError> {
 /// Pairs the lists `host`, `hostaddr` and `port`. An empty entry stands for the default.
 fn servers(keywords: &Keywords, needs_tcp: bool) -> Result<Vec<Server>, UrlError> {
     let list = |keyword| -> Vec<(&Setting, &str)> {
-        let settings = keywords.get(keyword).into_iter();
-        (settings.flat_map(|it| it.value.split(',').map(move |entry| (it, entry.trim())))).collect()
+        let Some(setting) = keywords.get(keyword) else {
+            return Vec::new();
+        };
+        let entries = setting.value.split(',');
+        entries.map(|entry| (setting, entry.trim())).collect()
     };
     let (hosts, addresses, mut ports) = (list("host"), list("hostaddr"), list("port"));
     let count = hosts.len().max(addresses.len()).max(1);
@@ -119,57 +119,52 @@ fn servers(keywords: &Keywords, needs_tcp: bool) -> Result<Vec<Server>, UrlError
     }
 
     let server = |index: usize| {
-        let [host, address, port] = [&hosts, &addresses, &ports]
-            .map(|list| list.get(index).copied().filter(|(_, it)| !it.is_empty()));
+        let [host, address, port] = [&hosts, &addresses, &ports].map(|list| {
+            list.get(index)
+                .copied()
+                .filter(|(_, text)| !text.is_empty())
+        });
         let port = port.map_or(Ok(5432), |(setting, text)| setting.port(text))?;
-        let (name, mut place) = match host {
-            None if needs_tcp || cfg!(not(unix)) => (None, Place::Host),
-            None => (None, Place::socket(SOCKET_FOLDER)),
-            Some((_, path)) if path.starts_with(['/', '@']) => (None, Place::socket(path)),
-            Some((setting, name)) => (Some(host_name(setting, name)?), Place::Host),
+        let (name, socket) = match host {
+            None if needs_tcp || cfg!(not(unix)) => (None, None),
+            None => (None, Some(SOCKET_FOLDER)),
+            Some((_, path)) if path.starts_with(['/', '@']) => (None, Some(path)),
+            Some((setting, name)) => (Some(host_name(setting, name)?), None),
         };
-        if let Some((setting, text)) = address {
-            let problem = |_| setting.error("must be an IP address");
-            place = Place::Ip(text.parse().map_err(problem)?);
+        let ip = address.map(|(_, text)| text.to_owned());
+        if let Some((setting, text)) = address
+            && text.parse::<IpAddr>().is_err()
+        {
+            return Err(setting.error("must be an IP address"));
         }
-        let host = name.unwrap_or_else(|| address.map_or("localhost", |(_, it)| it).to_owned());
+        let host = name.or(ip.clone()).unwrap_or("localhost".to_owned());
         let address = Address { host, port };
-        Ok(Server { address, place })
+        let target = match (ip, socket) {
+            (Some(host), _) => Target::Tcp(Address { host, port }),
+            (None, Some(folder)) => unix_socket(folder),
+            (None, None) => Target::Tcp(address.clone()),
+        };
+        Ok(Server { address, target })
     };
     (0..count).map(server).collect()
 }
 
-fn options(url: &StoreUrl, keywords: &Keywords) -> Result<PgConnectOptions, UrlError> {
-    // sqlx takes the text of `options` only from a URL. A password keeps it from reading `.pgpass`.
-    let mut for_sqlx = "postgres://localhost?password=".to_owned();
-    if let Some(mut text) = keywords.text("options") {
-        // To sqlx a `+` is a space, and to libpq it is not.
-        if text.starts_with("-c+") {
-            text = text.replace('+', " ");
-        }
-        for_sqlx += &format!("&options={}", utf8_percent_encode(&text, NON_ALPHANUMERIC));
+/// Joins `PGOPTIONS`, `options` and each `options[name]`. The server lets a later setting win.
+fn options(url: &StoreUrl, keywords: &Keywords) -> String {
+    let mut options = Vec::new();
+    options.extend(variable("PGOPTIONS").map(|setting| setting.value));
+    match keywords.text("options") {
+        // In a URL that was written for sqlx, a `+` is a space. To libpq it is not.
+        Some(text) if text.starts_with("-c+") => options.push(text.replace('+', " ")),
+        text => options.extend(text),
     }
-    let options = for_sqlx.parse::<PgConnectOptions>();
-    let mut options = options.map_err(|_| UrlError::new("`options` can't be read"))?;
     for (parameter, value) in url.parameters() {
         if let Some(name) = server_setting(parameter) {
-            options = options.options([(name, value)]);
+            let setting = format!("{name}={value}").replace('\\', r"\\");
+            options.push(format!("-c {}", setting.replace(' ', r"\ ")));
         }
     }
-
-    if let Some(user) = keywords.text("user") {
-        options = options.username(&user);
-    }
-    if let Some(database) = keywords.text("dbname") {
-        options = options.database(&database);
-    }
-    let name = keywords.text("application_name");
-    let name = name.or_else(|| keywords.text("fallback_application_name"));
-    Ok(options
-        .application_name(name.as_deref().unwrap_or("lock-runtime"))
-        // PgBouncer refuses this setting.
-        .extra_float_digits(None)
-        .disable_statement_logging())
+    options.join(" ")
 }
 
 #[cfg(all(test, unix))]
@@ -184,9 +179,10 @@ mod tests {
 
     #[test]
     fn a_url_without_a_host_has_one_socket_folder_from_the_start() {
-        let folder = match cfg!(target_os = "linux") {
-            true => "/var/run/postgresql",
-            false => "/tmp",
+        let folder = if cfg!(target_os = "linux") {
+            "/var/run/postgresql"
+        } else {
+            "/tmp"
         };
         let places = |rest| -> Vec<_> {
             let servers = without_host(rest).unwrap().servers;

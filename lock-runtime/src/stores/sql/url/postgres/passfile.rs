@@ -2,16 +2,23 @@
 
 use std::path::Path;
 
-use sqlx::postgres::PgConnectOptions;
+use crate::connect::socket::Target;
+use crate::stores::sql::url::Server;
 
-use super::SOCKET_FOLDER;
-use crate::stores::sql::url::{Place, Server};
+/// Where the socket is if the URL has no host, as libpq is usually built for this system. Folders
+/// are not searched, since anybody can put a socket in `/tmp` while the server's own is away.
+pub(super) const SOCKET_FOLDER: &str = if cfg!(target_os = "linux") {
+    "/var/run/postgresql"
+} else {
+    "/tmp"
+};
 
 /// The password in the first line that matches. As in libpq, a file that others may read has none.
 pub(super) async fn password(
     path: &Path,
     server: &Server,
-    login: &PgConnectOptions,
+    database: &str,
+    user: &str,
 ) -> Option<String> {
     #[cfg(unix)]
     {
@@ -22,19 +29,14 @@ pub(super) async fn password(
         }
     }
     let bytes = tokio::fs::read(path).await.ok()?;
-    let hosts = match &server.place {
+    let hosts = match &server.target {
         // As in libpq, a socket in another folder does not get the password for `localhost`.
-        Place::Socket(folder) if folder == SOCKET_FOLDER => [SOCKET_FOLDER, "localhost"],
-        Place::Socket(folder) => [folder.as_str(); 2],
-        _ => [server.address.host.as_str(); 2],
+        Target::Unix(folder) if folder == Path::new(SOCKET_FOLDER) => [SOCKET_FOLDER, "localhost"],
+        Target::Unix(folder) => [folder.to_str()?; 2],
+        Target::Tcp(_) => [server.address.host.as_str(); 2],
     };
-    let (port, user) = (server.address.port.to_string(), login.get_username());
-    let database = login.get_database().unwrap_or(user);
-    find(
-        &String::from_utf8_lossy(&bytes),
-        hosts,
-        [&port, database, user],
-    )
+    let (text, port) = (String::from_utf8_lossy(&bytes), server.address.port);
+    find(&text, hosts, [&port.to_string(), database, user])
 }
 
 fn find(text: &str, hosts: [&str; 2], rest: [&str; 3]) -> Option<String> {
@@ -42,8 +44,12 @@ fn find(text: &str, hosts: [&str; 2], rest: [&str; 3]) -> Option<String> {
     lines.find_map(|line| {
         let mut fields = fields(line).into_iter();
         let host = fields.next()?;
-        let is_host = host == "*" || hosts.iter().any(|it| it.eq_ignore_ascii_case(&host));
-        let fits = |wanted: &&str| fields.next().is_some_and(|it| it == "*" || it == *wanted);
+        let is_host = host == "*" || hosts.iter().any(|name| name.eq_ignore_ascii_case(&host));
+        let fits = |wanted: &&str| {
+            fields
+                .next()
+                .is_some_and(|own| own == "*" || own == *wanted)
+        };
         (is_host && rest.iter().all(fits)).then(|| fields.next())?
     })
 }

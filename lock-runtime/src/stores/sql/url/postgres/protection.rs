@@ -4,18 +4,18 @@ use std::path::Path;
 
 use super::keywords::{Keywords, default_file};
 use crate::connect::url::{StoreUrl, UrlError};
-use crate::stores::sql::url::security::{Asked, Names};
-use crate::stores::sql::url::{Mode, Security, Setting};
+use crate::stores::sql::url::security::{Asked, Spellings};
+use crate::stores::sql::url::{Security, Setting, SslMode};
 
-const MODES: &[(&str, Mode)] = &[
-    ("disable", Mode::Disable),
-    ("allow", Mode::Allow),
-    ("prefer", Mode::Prefer),
-    ("require", Mode::Require),
+const MODES: &[(&str, SslMode)] = &[
+    ("disable", SslMode::Disable),
+    ("allow", SslMode::Allow),
+    ("prefer", SslMode::Prefer),
+    ("require", SslMode::Require),
     // This is node-postgres's word, which Heroku recommends.
-    ("no-verify", Mode::Require),
-    ("verify-ca", Mode::VerifyCa),
-    ("verify-full", Mode::VerifyFull),
+    ("no-verify", SslMode::Require),
+    ("verify-ca", SslMode::VerifyCa),
+    ("verify-full", SslMode::VerifyFull),
 ];
 
 const REQUIRED: &[(&str, bool)] = &[("disable", false), ("prefer", false), ("require", true)];
@@ -27,7 +27,7 @@ const IS_TLS_1_3: &[(&str, bool)] = &[
     ("TLSv1.3", true),
 ];
 
-const NAMES: Names = &[
+const SPELLINGS: Spellings = &[
     ("`tls_ca`", "`sslrootcert`"),
     ("`tls_cert`", "`sslcert`"),
     ("`tls_key`", "`sslkey`"),
@@ -50,12 +50,10 @@ pub(super) fn read(
     let binds_channel = binds_channel(keywords)?;
     // Direct negotiation only saves a round trip, but it does rule out plain text.
     let is_direct = [("postgres", false), ("direct", true)];
-    let is_direct = matches!(
-        keywords.choice("sslnegotiation", &is_direct)?,
-        Some((_, true))
-    );
+    let negotiation = keywords.choice("sslnegotiation", &is_direct)?;
+    let is_direct = matches!(negotiation, Some((_, true)));
     let security = Security::new(url, asked(url, keywords, binds_channel || is_direct)?)?;
-    if binds_channel && security.mode == Mode::Disable {
+    if binds_channel && security.mode == SslMode::Disable {
         return Err(UrlError::new(
             "`channel_binding=require` needs TLS, which is turned off",
         ));
@@ -70,17 +68,20 @@ fn asked(url: &StoreUrl, keywords: &Keywords, needs_tls: bool) -> Result<Asked, 
     let (mode, default_mode) = modes(keywords)?;
     if let Some(system) = system
         && url.parameter("tls").is_none()
-        && (mode.or(default_mode)).is_some_and(|mode| mode != Mode::VerifyFull)
+        && mode
+            .or(default_mode)
+            .is_some_and(|mode| mode != SslMode::VerifyFull)
     {
         return Err(system.error("can be `system` only with `sslmode=verify-full`"));
     }
-    let default_mode = default_mode.unwrap_or(system.map_or(Mode::Prefer, |_| Mode::VerifyFull));
+    let default_mode =
+        default_mode.unwrap_or(system.map_or(SslMode::Prefer, |_| SslMode::VerifyFull));
     let ca = root.filter(|root| root.value != "system");
     // As in libpq, `require` verifies if there is a root file.
-    let required = ca.as_ref().map_or(Mode::Require, |_| Mode::VerifyCa);
+    let required = ca.as_ref().map_or(SslMode::Require, |_| SslMode::VerifyCa);
     let raise = |mode| match mode {
-        Mode::Allow | Mode::Prefer if needs_tls => required,
-        Mode::Require => required,
+        SslMode::Allow | SslMode::Prefer if needs_tls => required,
+        SslMode::Require => required,
         mode => mode,
     };
     let version = keywords.get("ssl_min_protocol_version");
@@ -89,31 +90,31 @@ fn asked(url: &StoreUrl, keywords: &Keywords, needs_tls: bool) -> Result<Asked, 
         default_mode: raise(default_mode),
         identity: identity(url, keywords)?,
         name: None,
-        needs_tls_1_3: version.map_or(Ok(false), |it| it.one_of(IS_TLS_1_3))?,
-        names: NAMES,
+        needs_tls_1_3: version.map_or(Ok(false), |least| least.one_of(IS_TLS_1_3))?,
+        names: SPELLINGS,
         ca,
     })
 }
 
 /// The strongest mode that the URL asks for, and the strongest that anything else does.
-fn modes(keywords: &Keywords) -> Result<(Option<Mode>, Option<Mode>), UrlError> {
-    let mut modes = Vec::from_iter(keywords.choice("sslmode", MODES)?);
+fn modes(keywords: &Keywords) -> Result<(Option<SslMode>, Option<SslMode>), UrlError> {
+    let mut modes: Vec<_> = keywords.choice("sslmode", MODES)?.into_iter().collect();
     if let Some(setting) = keywords.get("ssl") {
         let mode = if setting.flag()? {
-            Mode::Require
+            SslMode::Require
         } else {
-            Mode::Disable
+            SslMode::Disable
         };
         modes.push((setting, mode));
     }
     if let Some(setting) = keywords.get("requiressl") {
-        modes.extend(setting.flag()?.then_some((setting, Mode::Require)));
+        modes.extend(setting.flag()?.then_some((setting, SslMode::Require)));
     }
     if let Some(setting) = keywords.get("sslaccept") {
         modes.push((setting, setting.accepted_certificates()?));
     }
     let strongest = |is_in_url| {
-        let modes = modes.iter().filter(|(it, _)| it.is_in_url == is_in_url);
+        let modes = modes.iter().filter(|(from, _)| from.is_in_url == is_in_url);
         modes.map(|(_, mode)| *mode).max()
     };
     Ok((strongest(true), strongest(false)))
@@ -145,7 +146,7 @@ fn identity(url: &StoreUrl, keywords: &Keywords) -> Result<Option<(Setting, Sett
 fn refuse_unsupported(
     url: &StoreUrl,
     keywords: &Keywords,
-    mode: Mode,
+    mode: SslMode,
     has_socket: bool,
 ) -> Result<(), UrlError> {
     let get = |keyword| keywords.get(keyword).cloned();
@@ -165,7 +166,7 @@ fn refuse_unsupported(
             "keep the socket in a folder that only the server can write to",
         ),
         (
-            revoked.filter(|_| mode >= Mode::VerifyCa),
+            revoked.filter(|_| mode >= SslMode::VerifyCa),
             "pin the server's certificate with `sslrootcert`",
         ),
         (
@@ -178,7 +179,8 @@ fn refuse_unsupported(
     error.map_or(Ok(()), Err)
 }
 
-/// The file that a keyword names, or else its default one. A URL in our words has no defaults.
+/// The file that a keyword names, or else libpq's default one. A URL with any of our own `tls`
+/// parameters gets no default files.
 fn file(url: &StoreUrl, keywords: &Keywords, keyword: &str, default: &str) -> Option<Setting> {
     let named = keywords.get(keyword).cloned();
     named.or_else(|| default_file(default).filter(|_| !is_own(url)))

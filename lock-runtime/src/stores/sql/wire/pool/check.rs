@@ -14,9 +14,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Attempt;
-use super::lane::Lane;
-use super::state::Shared;
+use super::lane::{Lane, SendOptions};
+use super::state::PoolCore;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::wire::script::{Script, Tag};
 
@@ -26,19 +25,21 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 const NEW_CONNECTION_EVERY: u64 = 4;
 
 /// Closes the connections of lost requests, until no request is overdue.
-pub(super) async fn check_overdue(pool: Arc<Shared>) {
+pub(super) async fn check_overdue(pool: Arc<PoolCore>) {
     for round in 0_u64.. {
         let overdue = pool.update(|state| {
             state.checker.take_if(|_| state.overdue.is_empty());
-            Vec::from_iter(state.overdue.iter().map(|(id, it)| (*id, it.tags)))
+            let overdue = state.overdue.iter();
+            overdue
+                .map(|(id, request)| (*id, request.tag))
+                .collect::<Vec<_>>()
         });
         let Some(overdue) = overdue.filter(|overdue| !overdue.is_empty()) else {
             return;
         };
         let opened_since = (round % NEW_CONNECTION_EVERY == 1).then(Instant::now);
         if let Some(running) = running_scripts(&pool, opened_since).await {
-            let is_running = |tag: &Tag| running.contains(&tag.to_string());
-            let is_lost = |(_, tags): &&(u64, [Tag; 2])| !tags.iter().any(is_running);
+            let is_lost = |(_, tag): &&(u64, Tag)| !running.contains(&tag.to_string());
             pool.update(|state| {
                 for (id, _) in overdue.iter().filter(is_lost) {
                     // The older connections may all lead to the server that has been replaced.
@@ -55,16 +56,15 @@ pub(super) async fn check_overdue(pool: Arc<Shared>) {
 /// The tags of the scripts that the server is running, or `None` if it can't be reached. Any user
 /// may see its own statements.
 async fn running_scripts(
-    pool: &Arc<Shared>,
+    pool: &Arc<PoolCore>,
     opened_since: Option<Instant>,
 ) -> Option<HashSet<String>> {
-    let dialect = pool.endpoint.dialect();
-    let (text, sessions) = match dialect {
+    let (text, sessions) = match pool.endpoint.dialect {
         Dialect::MySql => ("info", "information_schema.processlist WHERE"),
         Dialect::Postgres => ("query", "pg_stat_activity WHERE state='active' AND"),
     };
-    let mut script = Script::new(dialect);
-    let running = script.plain(&format!(
+    let mut script = Script::new();
+    let running = script.add(format!(
         "SELECT LEFT({text},{}) FROM {sessions} {text} LIKE '{}%'",
         Tag::LENGTH,
         Tag::START
@@ -74,15 +74,14 @@ async fn running_scripts(
         Some(_) => ANSWER_WITHIN,
         None => pool.timeout.max(ANSWER_WITHIN),
     };
-    let attempt = Attempt {
+    let options = SendOptions {
         opened_since,
-        ..Attempt::within(limit).in_lane(Lane::Check)
+        ..SendOptions::within(limit).in_lane(Lane::Check)
     };
-    let permit = pool.permit(attempt).await.ok()?;
-    match timeout(ANSWER_WITHIN, permit.run_once(&script))
-        .await
-        .ok()?
-    {
+    let permit = pool.permit(options).await.ok()?;
+    // A check waits for nothing on the server, so after a time-out its connection is just closed.
+    let answered = timeout(ANSWER_WITHIN, permit.round_trip(script)).await;
+    match answered.ok()? {
         Ok((_, reply)) => {
             let rows = reply[running].rows.iter();
             Some(rows.map(|row| row.text(0).to_owned()).collect())

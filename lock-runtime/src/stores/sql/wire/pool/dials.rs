@@ -2,15 +2,15 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::state::{Open, Shared};
 use crate::connect::task::Task;
+use crate::contract::Failure;
 use crate::retry::{Retry, Streak};
+use crate::stores::sql::wire::endpoint::{Connection, Endpoint};
 use crate::stores::sql::wire::fault::{Fault, FaultKind};
 
 /// The pause after a login that the server took up and refused. Each costs it a process or a thread.
@@ -19,13 +19,14 @@ const AFTER_REFUSALS: Retry = Retry::exponential(Duration::from_millis(50), Dura
 const AFTER_NO_SERVER: Duration = Duration::from_millis(50);
 /// A dial that takes longer may be lost in the network, so another starts beside it.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The least time that a dial is given. A frozen server gets all the abandoned ones when it thaws.
+/// The least time that a dial is given. With less, a frozen server would find a heap of abandoned
+/// connections when it thaws.
 const LEAST_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Dials {
     /// The oldest comes first.
-    running: Vec<Dial>,
+    running: Vec<PendingDial>,
     started: u64,
     refusals: Streak,
     /// Set from a failure until a new connection has answered a request.
@@ -35,9 +36,10 @@ pub(super) struct Dials {
     last_login: Duration,
 }
 
-struct Dial {
+struct PendingDial {
     id: u64,
     begins: Instant,
+    /// It has taken so long that it may be lost in the network.
     is_doubted: bool,
     _task: Task,
 }
@@ -45,32 +47,41 @@ struct Dial {
 impl Dials {
     /// Starts dials until `wanted` are under way, with no more than `room` in all. After a failure
     /// or beside a dial that hangs, one at a time is enough to find out when the server is back.
-    pub(super) fn provide(&mut self, pool: &Arc<Shared>, wanted: usize, room: usize) {
+    ///
+    /// `start` gets a new dial's id, the time at which it may begin, and its patience.
+    pub(super) fn provide(
+        &mut self,
+        wanted: usize,
+        room: usize,
+        start: impl Fn(u64, Instant, Duration) -> Task,
+    ) {
         if wanted == 0 {
             self.last_login = Duration::ZERO;
         }
         let doubted = self.running.iter().filter(|dial| dial.is_doubted).count();
-        let wanted = match doubted > 0 || self.paused_until.is_some() {
-            true => wanted.min(1),
-            false => wanted,
+        let wanted = if doubted > 0 || self.paused_until.is_some() {
+            wanted.min(1)
+        } else {
+            wanted
         };
         let missing = wanted.saturating_sub(self.running.len() - doubted);
         if missing == 0 {
             return;
         }
-        // The oldest goes on to its limit, in case logins are merely slow.
+        // Doubted dials are abandoned, but the oldest goes on, in case logins are merely slow.
         let oldest = self.running.first().map(|dial| dial.id);
-        (self.running).retain(|dial| !dial.is_doubted || Some(dial.id) == oldest);
+        self.running
+            .retain(|dial| !dial.is_doubted || Some(dial.id) == oldest);
         let now = Instant::now();
         let begins = self.paused_until.map_or(now, |until| until.max(now));
         let patience = PATIENCE.max(2 * self.last_login);
         for _ in 0..missing.min(room.saturating_sub(self.running.len())) {
             self.started += 1;
-            self.running.push(Dial {
+            self.running.push(PendingDial {
                 id: self.started,
                 begins,
                 is_doubted: false,
-                _task: Task::spawn(dial(pool.clone(), self.started, begins, patience)),
+                _task: start(self.started, begins, patience),
             });
         }
     }
@@ -79,6 +90,29 @@ impl Dials {
         for dial in &mut self.running {
             dial.is_doubted |= dial.begins.elapsed() >= age;
         }
+    }
+
+    /// Takes note of how a dial has ended. It gives the fault if the waiting requests should get it.
+    pub(super) fn finish<'a>(
+        &mut self,
+        id: u64,
+        begins: Instant,
+        outcome: Option<&'a Result<Connection, Fault>>,
+    ) -> Option<&'a Fault> {
+        self.running.retain(|dial| dial.id != id);
+        // After a time-out the requests go on waiting, as they have time limits of their own.
+        let Err(fault) = outcome? else {
+            self.last_login = begins.elapsed();
+            return None;
+        };
+        match fault.kind {
+            FaultKind::Broken => self.paused_until = Some(Instant::now() + AFTER_NO_SERVER),
+            _ => self.note_refusal(),
+        }
+        // A server that is nearly full may yet accept another dial, so the requests wait for that.
+        // But where logins are slow there always is another, and they would never learn the cause.
+        let was_slow = begins.elapsed() >= PATIENCE;
+        (was_slow || self.running.iter().all(|dial| dial.is_doubted)).then_some(fault)
     }
 
     pub(super) fn note_refusal(&mut self) {
@@ -92,50 +126,31 @@ impl Dials {
     }
 }
 
-async fn dial(pool: Arc<Shared>, id: u64, begins: Instant, patience: Duration) {
-    if begins > Instant::now() {
-        sleep_until(begins).await;
-    }
+/// Opens one connection. It calls `doubt` if that takes longer than `patience`, and gives `None` if
+/// it takes longer than `limit`.
+pub(super) async fn dial(
+    endpoint: &Endpoint,
+    limit: Duration,
+    patience: Duration,
+    doubt: impl FnOnce(),
+) -> Option<Result<Connection, Fault>> {
     // Boxed, as a login is a large future. sqlx panics on some malformed replies.
-    let connecting = AssertUnwindSafe(Box::pin(pool.endpoint.connect())).catch_unwind();
-    let garbled = |_| Err(Fault::garbled_login(&pool.endpoint.address));
-    let connecting = connecting.map(|outcome| outcome.unwrap_or_else(garbled));
-    let mut connecting = pin!(timeout(pool.timeout.max(LEAST_LIMIT), connecting));
+    let connecting = AssertUnwindSafe(Box::pin(endpoint.connect())).catch_unwind();
+    let mut connecting = pin!(timeout(limit.max(LEAST_LIMIT), connecting));
     let outcome = match timeout(patience, &mut connecting).await {
         Ok(outcome) => outcome,
         Err(_) => {
-            pool.update(|state| state.dials.doubt_older_than(patience));
+            doubt();
             connecting.await
         }
     };
-    pool.update(|state| {
-        state.dials.running.retain(|dial| dial.id != id);
-        match outcome {
-            Ok(Ok(connection)) => {
-                state.dials.last_login = begins.elapsed();
-                state.idle.push_back(Open {
-                    connection,
-                    opened: Instant::now(),
-                    heard: Instant::now(),
-                    is_proven: false,
-                });
-            }
-            Ok(Err(fault)) => {
-                match fault.kind {
-                    FaultKind::Broken => {
-                        state.dials.paused_until = Some(Instant::now() + AFTER_NO_SERVER);
-                    }
-                    _ => state.dials.note_refusal(),
-                }
-                // A server that is nearly full may yet accept one of the other dials. But where
-                // logins are slow, a younger dial is always under way.
-                let was_slow = begins.elapsed() >= PATIENCE;
-                if was_slow || state.dials.running.iter().all(|dial| dial.is_doubted) {
-                    state.refuse_waiters(&fault, begins);
-                }
-            }
-            // The waiters have time limits of their own.
-            Err(_) => {}
-        }
-    });
+    Some(outcome.ok()?.unwrap_or_else(|_| {
+        let address = &endpoint.address;
+        let message = format!("the database at {address} sent a malformed reply to the login");
+        Err(Fault::new(
+            FaultKind::Garbled,
+            Failure::NotApplied,
+            &message,
+        ))
+    }))
 }

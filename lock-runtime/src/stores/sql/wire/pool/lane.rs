@@ -1,5 +1,11 @@
 //! Who may use how many connections, and who goes first.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::contract::timeouts::request_limit;
+
 /// What a round trip is for. A free connection goes to the first lane, in this order, that has a
 /// request waiting and room for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +44,38 @@ impl Lane {
     ];
 }
 
+/// How the round trips of one call get their connections.
+#[derive(Clone, Copy)]
+pub(crate) struct SendOptions {
+    /// When to stop waiting for a connection.
+    pub(super) connect_by: Instant,
+    pub lane: Lane,
+    /// A connection that has been silent for longer must first answer a ping.
+    pub max_silence: Option<Duration>,
+    /// Send the script again if a kept connection turns out to be closed.
+    pub resend: bool,
+    /// Only a connection that was opened since then will do.
+    pub(super) opened_since: Option<Instant>,
+}
+
+impl SendOptions {
+    /// For a call that is dropped after `timeout`. It gives up a little sooner if it has no
+    /// connection, while it can still say that nothing was sent.
+    pub(crate) fn within(timeout: Duration) -> Self {
+        Self {
+            connect_by: Instant::now() + request_limit(timeout),
+            lane: Lane::Call,
+            max_silence: None,
+            resend: true,
+            opened_since: None,
+        }
+    }
+
+    pub(crate) fn in_lane(self, lane: Lane) -> Self {
+        Self { lane, ..self }
+    }
+}
+
 /// The limits of one pool.
 #[derive(Clone, Copy)]
 pub(crate) struct Size {
@@ -65,9 +103,9 @@ impl Size {
 
 /// How many connections each lane is using.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Usage([usize; Lane::ALL.len()]);
+pub(super) struct LaneCounts([usize; Lane::ALL.len()]);
 
-impl Usage {
+impl LaneCounts {
     pub(super) fn of(&self, lane: Lane) -> usize {
         self.0[lane as usize]
     }

@@ -7,86 +7,54 @@
 //! Connections are opened in the background. A request takes whichever is free first, and a failed
 //! login fails it only if no open connection is left that could carry it.
 //!
-//! sqlx's own pool is not used, because it takes back a connection whose future was dropped in
-//! mid-statement, and because it pings on each use.
+//! A driver's own pool would not do. sqlx's takes back a connection whose future was dropped in
+//! mid-statement, and pings on each use.
 
 mod check;
 mod dials;
 mod lane;
-mod permit;
+mod send;
 mod state;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-pub(crate) use self::lane::{Lane, Size};
-pub(crate) use self::permit::Permit;
-use self::state::Shared;
+pub(crate) use self::lane::{Lane, SendOptions, Size};
+pub(crate) use self::state::Permit;
+use self::state::PoolCore;
 use super::endpoint::Endpoint;
 use super::fault::Fault;
-use super::script::{Reply, Script};
-use crate::contract::timeouts::request_limit;
+use super::script::{Reply, Row, Script};
 
 /// Dropping it closes every connection that is idle, overdue or being opened.
 pub(crate) struct Pool {
     pub endpoint: Arc<Endpoint>,
-    shared: Arc<Shared>,
-}
-
-/// The limits on the round trips of one call.
-#[derive(Clone, Copy)]
-pub(crate) struct Attempt {
-    /// When to stop waiting for a connection.
-    connect_by: Instant,
-    lane: Lane,
-    /// A connection that has been silent for longer must first answer a ping.
-    pub max_silence: Option<Duration>,
-    /// Send the script again if a kept connection turns out to be closed.
-    pub resend: bool,
-    /// Only a connection that was opened since then will do.
-    opened_since: Option<Instant>,
-}
-
-impl Attempt {
-    /// For a call that is dropped after `timeout`. It gives up a little sooner if it has no
-    /// connection, while it can still say that nothing was sent.
-    pub(crate) fn within(timeout: Duration) -> Self {
-        Self {
-            connect_by: Instant::now() + request_limit(timeout),
-            lane: Lane::Call,
-            max_silence: None,
-            resend: true,
-            opened_since: None,
-        }
-    }
-
-    pub(crate) fn in_lane(self, lane: Lane) -> Self {
-        Self { lane, ..self }
-    }
-
-    pub(crate) fn lane(self) -> Lane {
-        self.lane
-    }
+    shared: Arc<PoolCore>,
 }
 
 impl Pool {
     /// `timeout` is the client's.
     pub(crate) fn new(endpoint: Arc<Endpoint>, size: Size, timeout: Duration) -> Self {
         Self {
-            shared: Shared::new(endpoint.clone(), size, timeout),
+            shared: PoolCore::new(endpoint.clone(), size, timeout),
             endpoint,
         }
     }
 
-    pub(crate) async fn run(&self, script: &Script, attempt: Attempt) -> Result<Reply, Fault> {
-        self.permit(attempt).await?.run(script).await
+    pub(crate) async fn run(&self, script: &Script, options: SendOptions) -> Result<Reply, Fault> {
+        self.permit(options).await?.run(script).await
+    }
+
+    /// Runs one statement that changes no rows, and gives its rows.
+    pub(crate) async fn query(&self, sql: &str, options: SendOptions) -> Result<Vec<Row>, Fault> {
+        let mut script = Script::new();
+        script.add(sql);
+        Ok(self.run(&script, options).await?.0.remove(0).rows)
     }
 
     /// Waits for a connection.
-    pub(crate) async fn permit(&self, attempt: Attempt) -> Result<Permit, Fault> {
-        self.shared.permit(attempt).await
+    pub(crate) async fn permit(&self, options: SendOptions) -> Result<Permit, Fault> {
+        self.shared.permit(options).await
     }
 
     /// Closes the connections that have long been idle.

@@ -1,56 +1,59 @@
-//! The pool's accounts: which connections it has, and who waits for one.
+//! The pool's accounts: which connections it has, who has borrowed one, and who waits for one.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::Attempt;
-use super::dials::Dials;
-use super::lane::{Lane, Size, Usage};
-use super::permit::Permit;
+use super::dials::{Dials, dial};
+use super::lane::{Lane, LaneCounts, SendOptions, Size};
 use crate::connect::task::Task;
-use crate::stores::sql::wire::connection::Connection;
-use crate::stores::sql::wire::endpoint::Endpoint;
-use crate::stores::sql::wire::fault::Fault;
-use crate::stores::sql::wire::limits::IDLE_SECONDS;
-use crate::stores::sql::wire::script::Tag;
+use crate::contract::Failure;
+use crate::stores::sql::wire::IDLE_SECONDS;
+use crate::stores::sql::wire::endpoint::{Connection, Endpoint};
+use crate::stores::sql::wire::fault::{Fault, FaultKind};
+use crate::stores::sql::wire::script::{Reply, Script, Tag};
 
 /// A connection that has been idle for this long is closed, before the server or a firewall does.
 const MAX_IDLE: Duration = Duration::from_secs(IDLE_SECONDS / 2);
+/// A connection to a server that is read-only, a replica or cut off from its replicas is replaced at
+/// this age, in case the address has moved to a new primary.
+const REPLACE_READ_ONLY: Duration = Duration::from_secs(1);
 
 /// What a pool shares with its permits and its tasks.
-pub(super) struct Shared {
+pub(super) struct PoolCore {
     pub endpoint: Arc<Endpoint>,
     pub timeout: Duration,
     size: Size,
     /// `None` once the pool is closed.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<PoolState>>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    /// The one that was heard last comes last.
-    pub idle: VecDeque<Open>,
+pub(super) struct PoolState {
+    /// The one that answered last comes last.
+    pub idle: VecDeque<OpenConnection>,
     /// Counts the permits, those of overdue requests too.
-    pub usage: Usage,
+    pub usage: LaneCounts,
     /// By the id of their permits.
     pub overdue: HashMap<u64, Overdue>,
     pub dials: Dials,
     /// Runs for as long as a request is overdue.
     pub checker: Option<Task>,
-    waiting: [VecDeque<Waiter>; Lane::ALL.len()],
+    waiting: [VecDeque<Borrower>; Lane::ALL.len()],
     permits_issued: u64,
 }
 
 /// A connection that has finished all that it was sent.
-pub(super) struct Open {
+pub(super) struct OpenConnection {
     pub connection: Connection,
     pub opened: Instant,
+    /// When it last answered.
     pub heard: Instant,
     /// It has answered a request.
     pub is_proven: bool,
@@ -59,25 +62,24 @@ pub(super) struct Open {
 /// A request whose caller has gone, and that the server may still be running.
 pub(super) struct Overdue {
     pub lane: Lane,
-    /// The server shows one of these while it does.
-    pub tags: [Tag; 2],
+    pub tag: Tag,
     /// Waits for the answer. Dropping it closes the connection.
     pub _task: Task,
 }
 
-struct Waiter {
+struct Borrower {
     since: Instant,
-    attempt: Attempt,
+    options: SendOptions,
     reply: oneshot::Sender<Result<Permit, Fault>>,
 }
 
-impl Shared {
+impl PoolCore {
     pub(super) fn new(endpoint: Arc<Endpoint>, size: Size, timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
             endpoint,
             timeout,
             size,
-            state: Mutex::new(Some(State::default())),
+            state: Mutex::new(Some(PoolState::default())),
         })
     }
 
@@ -86,76 +88,112 @@ impl Shared {
         drop(state);
     }
 
-    pub(super) async fn permit(self: &Arc<Self>, attempt: Attempt) -> Result<Permit, Fault> {
+    pub(super) async fn permit(self: &Arc<Self>, options: SendOptions) -> Result<Permit, Fault> {
         let (reply, permit) = oneshot::channel();
         self.update(|state| {
-            if let Some(silence) = attempt.max_silence {
+            if let Some(silence) = options.max_silence {
                 state.ping_idle(self, silence);
                 state.dials.doubt_older_than(silence);
             }
-            state.waiting[attempt.lane as usize].push_back(Waiter {
+            state.waiting[options.lane as usize].push_back(Borrower {
                 since: Instant::now(),
-                attempt,
+                options,
                 reply,
             });
         });
-        match timeout_at(attempt.connect_by, permit).await {
+        match timeout_at(options.connect_by, permit).await {
             Ok(Ok(permit)) => permit,
-            _ => Err(Fault::no_connection(&self.endpoint.address)),
+            _ => {
+                let address = &self.endpoint.address;
+                let message =
+                    format!("no connection to the database at {address} within the time-out");
+                Err(Fault::new(FaultKind::Other, Failure::NotApplied, &message))
+            }
         }
     }
 
-    /// Makes a change, and then serves the waiters as far as it can. A closed pool gives `None`.
-    pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> Option<T> {
+    /// Makes a change, and then serves the borrowers as far as it can. A closed pool gives `None`.
+    pub(super) fn update<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut PoolState) -> T,
+    ) -> Option<T> {
         let mut guard = self.state.lock();
         let state = guard.as_mut()?;
         let changed = change(state);
         let served = state.serve(self);
-        // A permit that nobody takes any more comes back through this very function.
+        // If a borrower has gone, its permit is dropped below, which locks the state again.
         drop(guard);
-        for (waiter, permit) in served {
-            let _ = waiter.reply.send(Ok(permit));
+        for (borrower, permit) in served {
+            let _ = borrower.reply.send(Ok(permit));
         }
         Some(changed)
     }
+
+    /// The task of one dial.
+    async fn open_connection(self: Arc<Self>, id: u64, begins: Instant, patience: Duration) {
+        if begins > Instant::now() {
+            sleep_until(begins).await;
+        }
+        let doubt = || {
+            self.update(|state| state.dials.doubt_older_than(patience));
+        };
+        let outcome = dial(&self.endpoint, self.timeout, patience, doubt).await;
+        self.update(|state| {
+            if let Some(fault) = state.dials.finish(id, begins, outcome.as_ref()) {
+                state.refuse_borrowers(fault, begins);
+            }
+            state.idle.extend(
+                outcome
+                    .into_iter()
+                    .flatten()
+                    .map(|connection| OpenConnection {
+                        connection,
+                        opened: Instant::now(),
+                        heard: Instant::now(),
+                        is_proven: false,
+                    }),
+            );
+        });
+    }
 }
 
-impl State {
+impl PoolState {
     /// Hands out the idle connections, and opens more for those who are left waiting.
-    fn serve(&mut self, pool: &Arc<Shared>) -> Vec<(Waiter, Permit)> {
-        while (self.idle.front()).is_some_and(|open| open.heard.elapsed() >= MAX_IDLE) {
-            self.idle.pop_front();
-        }
+    fn serve(&mut self, pool: &Arc<PoolCore>) -> Vec<(Borrower, Permit)> {
+        self.idle.retain(|open| open.heard.elapsed() < MAX_IDLE);
         let mut served = Vec::new();
         for lane in Lane::ALL {
-            while let Some(waiter) = self.waiting[lane as usize].pop_front() {
-                if waiter.reply.is_closed() {
+            while let Some(borrower) = self.waiting[lane as usize].pop_front() {
+                if borrower.reply.is_closed() {
                     continue;
                 }
                 let has_room = self.usage.has_room(lane, pool.size);
-                let open = has_room.then(|| self.take_idle(waiter.attempt, pool.size));
+                let open = has_room.then(|| self.take_idle(borrower.options, pool.size));
                 let Some(open) = open.flatten() else {
-                    self.waiting[lane as usize].push_front(waiter);
+                    self.waiting[lane as usize].push_front(borrower);
                     break;
                 };
-                let permit = self.lend(pool, open, waiter.attempt);
-                served.push((waiter, permit));
+                let permit = self.lend(pool, open, borrower.options);
+                served.push((borrower, permit));
             }
         }
 
         let in_use = self.usage.total();
-        let kept = (pool.size.kept).saturating_sub(in_use.saturating_sub(self.overdue.len()));
+        let on_time = in_use.saturating_sub(self.overdue.len());
+        let kept = pool.size.kept.saturating_sub(on_time);
         self.idle.drain(..self.idle.len().saturating_sub(kept));
         let room = pool.size.most.saturating_sub(in_use + self.idle.len());
         let wanted = self.unserved(pool.size);
-        self.dials.provide(pool, wanted, room);
+        self.dials.provide(wanted, room, |id, begins, patience| {
+            Task::spawn(pool.clone().open_connection(id, begins, patience))
+        });
         served
     }
 
     /// The idle connection that was heard last, of those that are new enough. If none is, an old
     /// one may have to make room for a new one.
-    fn take_idle(&mut self, attempt: Attempt, size: Size) -> Option<Open> {
-        let is_new_enough = |open: &Open| Some(open.opened) >= attempt.opened_since;
+    fn take_idle(&mut self, options: SendOptions, size: Size) -> Option<OpenConnection> {
+        let is_new_enough = |open: &OpenConnection| Some(open.opened) >= options.opened_since;
         if let Some(index) = self.idle.iter().rposition(is_new_enough) {
             return self.idle.remove(index);
         }
@@ -165,15 +203,15 @@ impl State {
         None
     }
 
-    /// How many waiters lack nothing but a connection.
+    /// How many borrowers lack nothing but a connection.
     fn unserved(&self, size: Size) -> usize {
         let mut usage = self.usage;
         for lane in Lane::ALL {
-            for waiter in &self.waiting[lane as usize] {
+            for borrower in &self.waiting[lane as usize] {
                 if !usage.has_room(lane, size) {
                     break;
                 }
-                if !waiter.reply.is_closed() {
+                if !borrower.reply.is_closed() {
                     usage.add(lane);
                 }
             }
@@ -181,39 +219,121 @@ impl State {
         usage.total() - self.usage.total()
     }
 
-    fn lend(&mut self, pool: &Arc<Shared>, open: Open, attempt: Attempt) -> Permit {
-        self.usage.add(attempt.lane);
+    fn lend(&mut self, pool: &Arc<PoolCore>, open: OpenConnection, options: SendOptions) -> Permit {
+        self.usage.add(options.lane);
         self.permits_issued += 1;
-        Permit::new(pool.clone(), self.permits_issued, open, attempt)
+        Permit {
+            pool: pool.clone(),
+            id: self.permits_issued,
+            open: Some(open),
+            options,
+            is_reusable: options.lane != Lane::Row,
+        }
     }
 
-    /// Passes a failed login on to the waiters, unless an open connection will be free for them.
+    /// Passes a failed login on to the borrowers, unless an open connection will be free for them.
     /// Those who came after it `began` get a try of their own, as the cause may have passed.
-    pub(super) fn refuse_waiters(&mut self, fault: &Fault, began: Instant) {
-        let overdue = self.overdue.values().filter(|it| it.lane != Lane::Row);
+    fn refuse_borrowers(&mut self, fault: &Fault, began: Instant) {
+        let overdue = self.overdue.values().filter(|late| late.lane != Lane::Row);
         let never_free = self.usage.of(Lane::Row) + overdue.count();
         if self.idle.is_empty() && self.usage.total() <= never_free {
             for lane in &mut self.waiting {
-                let earlier = lane.partition_point(|waiter| waiter.since <= began);
-                for waiter in lane.drain(..earlier) {
-                    let _ = waiter.reply.send(Err(fault.clone()));
+                let earlier = lane.partition_point(|borrower| borrower.since <= began);
+                for borrower in lane.drain(..earlier) {
+                    let _ = borrower.reply.send(Err(fault.clone()));
                 }
             }
         }
     }
 
-    /// Keeps the idle connections that have been silent for this long from any request, until they
-    /// have answered a ping. What broke or silenced one connection has most likely hit them all, and
-    /// to find that out with requests would cost a time-out each. But to close them could leave no
-    /// connection at all, if the password has changed since.
-    pub(super) fn ping_idle(&mut self, pool: &Arc<Shared>, silence: Duration) {
+    /// Pings each idle connection that has been silent for this long, and lends it to no request
+    /// until it has answered.
+    ///
+    /// For example, a firewall has forgotten one connection, and most likely the others too. To find
+    /// that out with requests would cost a time-out each. To close them all could leave no connection,
+    /// if the password has changed since.
+    pub(super) fn ping_idle(&mut self, pool: &Arc<PoolCore>, silence: Duration) {
         for open in mem::take(&mut self.idle) {
             if open.heard.elapsed() < silence {
                 self.idle.push_back(open);
                 continue;
             }
-            let attempt = Attempt::within(pool.timeout).in_lane(Lane::Ping);
-            self.lend(pool, open, attempt).ping();
+            let options = SendOptions::within(pool.timeout).in_lane(Lane::Ping);
+            self.lend(pool, open, options).ping();
         }
+    }
+}
+
+/// The use of one connection. Dropping it gives the connection back, except in [`Lane::Row`], where
+/// it may be in a transaction and is closed.
+pub(crate) struct Permit {
+    pub(super) pool: Arc<PoolCore>,
+    pub(super) id: u64,
+    /// `None` during a round trip, so that no connection outlives a cancellation in mid-statement.
+    pub(super) open: Option<OpenConnection>,
+    pub options: SendOptions,
+    is_reusable: bool,
+}
+
+pub(super) type Returned = Result<(Permit, Reply), Fault>;
+
+impl Permit {
+    /// Gives back a connection of [`Lane::Row`] that is in no transaction.
+    pub(crate) fn put_back(mut self) {
+        self.is_reusable = true;
+    }
+
+    /// Gives the connection back if it answers in time, and closes it otherwise.
+    fn ping(self) {
+        let mut script = Script::new();
+        script.add("SELECT 1");
+        tokio::spawn(timeout(self.pool.timeout, self.round_trip(script)).map(drop));
+    }
+
+    /// One round trip. If the future is dropped, the connection is closed.
+    pub(super) async fn round_trip(mut self, script: Script) -> Returned {
+        let mut open = self.open.take().expect("a permit has its connection");
+        let outcome = open.connection.run(&script).await;
+        let vanished = &self.pool.endpoint.vanished;
+        let outcome =
+            outcome.map_err(|fault| vanished.note_fault(self.pool.endpoint.dialect, fault));
+        open.heard = Instant::now();
+        match outcome.as_ref().map_err(|fault| fault.kind) {
+            Err(kind) if kind.ends_connection() => {
+                self.pool.update(|state| {
+                    if !open.is_proven {
+                        state.dials.note_refusal();
+                    }
+                    if self.options.lane != Lane::Ping {
+                        state.ping_idle(&self.pool, Duration::ZERO);
+                    }
+                });
+            }
+            Err(kind)
+                if [FaultKind::ReadOnly, FaultKind::Replication].contains(&kind)
+                    && open.opened.elapsed() >= REPLACE_READ_ONLY =>
+            {
+                let is_young = |idle: &OpenConnection| idle.opened.elapsed() < REPLACE_READ_ONLY;
+                self.pool.update(|state| state.idle.retain(is_young));
+            }
+            _ => {
+                if !mem::replace(&mut open.is_proven, true) {
+                    self.pool.update(|state| state.dials.note_success());
+                }
+                self.open = Some(open);
+            }
+        }
+        outcome.map(|reply| (self, reply))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let open = self.open.take().filter(|_| self.is_reusable);
+        self.pool.update(|state| {
+            state.usage.remove(self.options.lane);
+            state.overdue.remove(&self.id);
+            state.idle.extend(open);
+        });
     }
 }

@@ -1,19 +1,28 @@
-//! MySQL's login through the tunnel.
+//! Standing between sqlx and the server, to protect a login in ways that sqlx can't.
 //!
-//! sqlx thinks that the connection is not protected, while the server knows that it is. They
-//! disagree only where the server asks for the password itself, so the tunnel answers that, or
+//! sqlx takes no verifier and no open stream. It always trusts the system's roots, so with
+//! `VERIFY_CA` any public certificate would pass, and it refuses certificates that `mysql` accepts.
+//! So sqlx connects in plain text to an [`Entrance`], and we make the real connection.
+//!
+//! sqlx then thinks that the connection is not protected, while the server knows that it is. That
+//! matters only where the server asks for the password itself, so the tunnel answers that, or
 //! refuses to. For the sake of that refusal it also carries connections that have no TLS.
 
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, split};
 use tokio::net::UnixStream;
 
-use super::{Entrance, Stream, connect_tcp, handshake, read_body, send, spawn_relay, unexpected};
+use super::entrance::Entrance;
+use super::error::NO_CLEAR_TEXT;
+use super::route::Route;
+use crate::connect::socket::{Duplex, Socket};
+use crate::stores::sql::url::SslMode;
 use crate::stores::sql::url::mysql::MySqlUrl;
-use crate::stores::sql::url::{Mode, Place};
-use crate::stores::sql::wire::dial::refusal::{NO_CLEAR_TEXT, NO_TLS, Unmet};
-use crate::stores::sql::wire::dial::route::{Route, load};
+use crate::stores::sql::wire::login::{NO_TLS, load_tls, start_tls, unmet};
+
+/// The longest packet that a login may have. A token takes a few thousand bytes.
+const MAX_PACKET: usize = 1 << 20;
 
 /// `CLIENT_SSL`, in the second byte of the capabilities.
 const SSL: u8 = 0x08;
@@ -33,7 +42,7 @@ const NATIVE_PLUGIN: &[u8] = b"mysql_native_password\0";
 const SHA256_PLUGIN: &[u8] = b"sha256_password\0";
 
 /// Decides in which forms the password may go over one connection.
-struct Guard<'a> {
+struct PasswordGuard<'a> {
     url: &'a MySqlUrl,
     /// The connection has TLS, or is a socket.
     is_private: bool,
@@ -45,24 +54,19 @@ struct Packet {
     body: Vec<u8>,
 }
 
-/// With [`Route::Plain`] it uses no TLS. Otherwise it does, unless that is optional and not offered.
-pub(in crate::stores::sql::wire::dial) async fn connect(
+pub(super) async fn connect(
     url: &MySqlUrl,
     route: Route,
     options: MySqlConnectOptions,
     password: &str,
 ) -> sqlx::Result<MySqlConnection> {
     let (server, security) = (&url.server, &url.security);
-    let is_optional = security.mode < Mode::Require;
-    let tls = match route == Route::Plain || (is_optional && server.place.is_socket()) {
-        true => None,
-        false => Some(load(security).await?),
+    let tls = match route {
+        Route::TunnelTls => Some(load_tls(security).await?),
+        _ => None,
     };
-    let mut remote: Box<dyn Stream> = match &server.place {
-        Place::Socket(path) => Box::new(UnixStream::connect(path).await?),
-        _ => Box::new(connect_tcp(server).await?),
-    };
-    let entrance = Entrance::open("mysql").await?;
+    let mut remote = server.target.open().await?;
+    let entrance = Entrance::open().await?;
     let options = options.socket(&entrance.path);
     let relay = async {
         let mut client = entrance.accept().await?;
@@ -71,11 +75,11 @@ pub(in crate::stores::sql::wire::dial) async fn connect(
             return greeting.write(&mut client).await;
         }
         let tls = tls.filter(|_| offers_tls(&greeting.body));
-        if tls.is_none() && !is_optional {
-            return Err(sqlx::Error::Tls(NO_TLS.into()));
+        if tls.is_none() && security.mode >= SslMode::Require {
+            return Err(unmet(NO_TLS).into());
         }
-        let is_private = tls.is_some() || server.place.is_socket();
-        let guard = Guard { url, is_private };
+        let is_private = tls.is_some() || server.is_socket();
+        let guard = PasswordGuard { url, is_private };
         guard.check_greeting(&mut greeting.body)?;
         greeting.write(&mut client).await?;
         let mut login = Packet::read(&mut client).await?;
@@ -83,7 +87,7 @@ pub(in crate::stores::sql::wire::dial) async fn connect(
             let request = login.body.get_mut(..SSL_REQUEST).ok_or_else(unexpected)?;
             request[1] |= SSL;
             greeting.answer(request.to_vec()).write(&mut remote).await?;
-            remote = Box::new(handshake(remote, server, security, tls).await?);
+            remote = Box::new(start_tls(remote, server, security, tls).await?);
             login.number = login.number.wrapping_add(1);
         }
         login.write(&mut remote).await?;
@@ -93,6 +97,22 @@ pub(in crate::stores::sql::wire::dial) async fn connect(
     };
     let ((), connection) = tokio::try_join!(biased; relay, options.connect())?;
     Ok(connection)
+}
+
+/// Carries bytes both ways until either side closes, and then closes the other.
+fn spawn_relay(mut client: UnixStream, server: Socket) {
+    tokio::spawn(async move {
+        let (mut requests, mut to_client) = client.split();
+        let (mut replies, mut to_server) = split(server);
+        tokio::select! {
+            _ = copy(&mut requests, &mut to_server) => {}
+            _ = copy(&mut replies, &mut to_client) => {}
+        }
+    });
+}
+
+fn unexpected() -> sqlx::Error {
+    sqlx::Error::Protocol("an unexpected message in the login".to_owned())
 }
 
 /// The capabilities follow the version's text, the connection's id, 8 bytes of nonce and a NUL.
@@ -105,8 +125,8 @@ fn offers_tls(greeting: &[u8]) -> bool {
 /// Runs until the server has accepted or refused the login, and sqlx has been told.
 async fn authenticate(
     client: &mut UnixStream,
-    server: &mut impl Stream,
-    guard: &Guard<'_>,
+    server: &mut impl Duplex,
+    guard: &PasswordGuard<'_>,
     password: &str,
 ) -> sqlx::Result<()> {
     let password = [password.as_bytes(), b"\0"].concat();
@@ -134,14 +154,15 @@ async fn authenticate(
     }
 }
 
-impl Guard<'_> {
+impl PasswordGuard<'_> {
     /// A greeting names the plugin with which sqlx makes its first packet.
     fn check_greeting(&self, greeting: &mut Vec<u8>) -> sqlx::Result<()> {
         let mut names = greeting.windows(CLEAR_PLUGIN.len());
         if names.any(|name| name == CLEAR_PLUGIN) {
             return self.check_clear_text();
         }
-        // sqlx would ask for the key before it has said who it is. Now the server has to switch.
+        // With this plugin, sqlx would ask for the public key in its first packet, before we could
+        // object. With another name in the greeting, the server has to ask for a switch first.
         if let Some(start) = greeting.strip_suffix(SHA256_PLUGIN) {
             *greeting = [start, NATIVE_PLUGIN].concat();
         }
@@ -149,14 +170,15 @@ impl Guard<'_> {
     }
 
     fn check_clear_text(&self) -> sqlx::Result<()> {
-        match (self.is_private, self.url.allows_clear_text) {
-            (true, true) => Ok(()),
-            (false, true) => Err(Unmet::error(NO_CLEAR_TEXT)),
-            (_, false) => Err(Unmet::error(
+        let message = match (self.is_private, self.url.allows_clear_text) {
+            (true, true) => return Ok(()),
+            (false, true) => NO_CLEAR_TEXT,
+            (_, false) => {
                 "the server asks for the password in clear text, and `enable-cleartext-plugin` is \
-                 off; turn it on and use TLS, or give this user another plugin",
-            )),
-        }
+                 off; turn it on and use TLS, or give this user another plugin"
+            }
+        };
+        Err(unmet(message).into())
     }
 
     /// For the SHA-256 plugins: whether the password goes as it is. If not, sqlx encrypts it with a
@@ -165,23 +187,29 @@ impl Guard<'_> {
         if self.is_private || self.url.trusts_public_key {
             return Ok(self.is_private);
         }
-        Err(Unmet::error(
-            "without TLS this login needs the server's public key, and `get-server-public-key` is \
-             off; add `tls=true`",
-        ))
+        let message = "without TLS this login needs the server's public key, and \
+                       `get-server-public-key` is off; add `tls=true`";
+        Err(unmet(message).into())
     }
 }
 
 impl Packet {
-    async fn read(stream: &mut impl Stream) -> sqlx::Result<Self> {
+    async fn read(stream: &mut impl Duplex) -> sqlx::Result<Self> {
         let [a, b, c, number] = stream.read_u32_le().await?.to_le_bytes();
-        let body = read_body(stream, u32::from_le_bytes([a, b, c, 0]) as usize).await?;
+        let length = u32::from_le_bytes([a, b, c, 0]) as usize;
+        if length > MAX_PACKET {
+            return Err(unexpected());
+        }
+        let mut body = vec![0; length];
+        stream.read_exact(&mut body).await?;
         Ok(Self { number, body })
     }
 
-    async fn write(&self, stream: &mut impl Stream) -> sqlx::Result<()> {
+    async fn write(&self, stream: &mut impl Duplex) -> sqlx::Result<()> {
         let [a, b, c, ..] = self.body.len().to_le_bytes();
-        Ok(send(stream, &[&[a, b, c, self.number], &self.body]).await?)
+        let packet = [&[a, b, c, self.number], &*self.body].concat();
+        stream.write_all(&packet).await?;
+        Ok(stream.flush().await?)
     }
 
     fn answer(&self, body: Vec<u8>) -> Self {

@@ -1,4 +1,4 @@
-//! Reading the rows of the tables.
+//! Reading the rows of `lock_leases` and `lock_waiters`.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use crate::contract::StoreError;
 use crate::info::Holder;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::{Outcome, Row};
+use crate::stores::sql::wire::{ResultSet, Row};
 
 /// A lock's row, as one read saw it.
 #[derive(Clone, Debug)]
-pub(super) enum Record {
+pub(super) enum LeaseRow {
     Free,
     Held(StoredLease),
     /// In a format that we don't know. It counts as held.
@@ -32,12 +32,12 @@ pub(super) struct StoredLease {
 
 /// The first live place in a queue.
 #[derive(Clone, Debug)]
-pub(super) struct Head {
+pub(super) struct QueueHead {
     pub owner: String,
     pub left: Duration,
 }
 
-impl Record {
+impl LeaseRow {
     /// The index of a column that follows [`columns`](Self::columns).
     pub(super) const NEXT_COLUMN: usize = 9;
 
@@ -51,14 +51,6 @@ impl Record {
         )
     }
 
-    pub(super) fn select<'a>(
-        dialect: Dialect,
-        names: impl IntoIterator<Item = &'a Name>,
-    ) -> String {
-        let (columns, names) = (Self::columns(dialect), dialect.among(names));
-        format!("SELECT {columns} FROM lock_leases WHERE {names}")
-    }
-
     pub(super) fn read(row: &Row) -> Result<Self, StoreError> {
         if row.text(1) != "1" {
             return Ok(Self::Foreign);
@@ -67,22 +59,19 @@ impl Record {
         if left <= 0 {
             return Ok(Self::Free);
         }
+        let has_floor = !row.text(8).is_empty();
         Ok(Self::Held(StoredLease {
             owner: row.text(2).to_owned(),
             holder: Holder::parse(row.text(3)).map(|holder| holder.with_owner(row.text(2))),
             token: row.number(4)?,
             tokens: row.number(5)?,
             left: Duration::from_micros(left.unsigned_abs()),
-            floor: if row.text(8).is_empty() {
-                0
-            } else {
-                row.number(8)?
-            },
+            floor: if has_floor { row.number(8)? } else { 0 },
         }))
     }
 }
 
-impl Head {
+impl QueueHead {
     pub(super) fn read(row: &Row) -> Result<Self, StoreError> {
         Ok(Self {
             owner: row.text(1).to_owned(),
@@ -93,9 +82,9 @@ impl Head {
 
 /// Reads rows whose first column is the name.
 pub(super) fn by_name<T>(
-    outcome: &Outcome,
+    result: &ResultSet,
     read: fn(&Row) -> Result<T, StoreError>,
 ) -> Result<HashMap<Name, T>, StoreError> {
     let entry = |row: &Row| Ok((row.name(0)?, read(row)?));
-    outcome.rows.iter().map(entry).collect()
+    result.rows.iter().map(entry).collect()
 }

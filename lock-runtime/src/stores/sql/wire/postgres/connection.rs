@@ -1,0 +1,164 @@
+//! Running a script on PostgreSQL, and checking that its commit is as durable as it must be.
+//!
+//! Every setting is made anew with `SET LOCAL` in each transaction, because a pooler may lend us
+//! another server process for each one.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::error::PostgresError;
+use super::prepared::Prepared;
+use super::stream::{PostgresStream, Response};
+use crate::contract::Failure;
+use crate::stores::sql::schema_name::SchemaName;
+use crate::stores::sql::wire::ROW_WAIT_SECONDS;
+use crate::stores::sql::wire::fault::{Fault, FaultKind};
+use crate::stores::sql::wire::script::{Durability, QueryText, Reply, Script};
+
+/// Makes a commit wait for the disk and for any synchronous standby, whatever the role, the database,
+/// the server or a pooler has set.
+const SYNCED: &str = "SET LOCAL synchronous_commit=on";
+/// The same, but `remote_apply`, the one stronger value, stays. It takes the server ten times as
+/// long, so it is sent only once that value has been seen.
+const AT_LEAST_SYNCED: &str = "SELECT set_config('synchronous_commit',\
+    CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,\
+    true)";
+const UNSYNCED: &str = "SET LOCAL synchronous_commit=off";
+
+pub(crate) struct PostgresConnection {
+    stream: PostgresStream,
+    prepared: Prepared,
+    /// What each transaction begins with, be it an explicit or an implicit one.
+    settings: Vec<String>,
+    /// Some connection of this client has had `synchronous_commit=remote_apply`.
+    has_remote_apply: Arc<AtomicBool>,
+}
+
+/// A script as text, with the indexes of the statements that tell how it was committed.
+struct Rendered {
+    query: QueryText,
+    /// Shows `synchronous_commit` as it was before [`SYNCED`] replaced it.
+    replaced: Option<usize>,
+    /// The statement that shows `synchronous_standby_names`, and the confirmed `COMMIT` after it.
+    confirmed: Option<(usize, usize)>,
+}
+
+impl PostgresConnection {
+    pub(super) fn new(
+        stream: PostgresStream,
+        prepared: Prepared,
+        schema: Option<&SchemaName>,
+        has_remote_apply: Arc<AtomicBool>,
+    ) -> Self {
+        let mut settings = vec![format!("SET LOCAL lock_timeout='{ROW_WAIT_SECONDS}s'")];
+        settings.extend(schema.map(|schema| format!("SET LOCAL search_path={schema}")));
+        Self {
+            stream,
+            prepared,
+            settings,
+            has_remote_apply,
+        }
+    }
+
+    pub(in crate::stores::sql::wire) async fn run(
+        &mut self,
+        script: &Script,
+    ) -> Result<Reply, Fault> {
+        let preparing = self
+            .prepared
+            .provide(&mut self.stream, &self.settings, script);
+        preparing.await.map_err(Fault::running)?;
+        loop {
+            let sent = self.render(script);
+            let response = self.stream.query(&sent.query.text).await;
+            let response = response.map_err(Fault::running);
+            let response = response.inspect_err(|fault| self.prepared.note_fault(script, fault))?;
+            if response.results.len() != sent.query.statements() {
+                return Err(Fault::running(PostgresError::Garbled));
+            }
+            let replaced = sent.replaced.map(|index| response.results[index].value());
+            let was_weakened = replaced == Some("remote_apply");
+            if was_weakened {
+                self.has_remote_apply.store(true, Ordering::Relaxed);
+            }
+            if let Some((standbys, commit)) = sent.confirmed {
+                require_standby_has_commit(&response, standbys, commit)?;
+                // The commit has waited for less than the user wants, so the write is made again.
+                if was_weakened {
+                    continue;
+                }
+            }
+            return Ok(sent.query.into_reply(response.results));
+        }
+    }
+
+    fn render(&self, script: &Script) -> Rendered {
+        let mut query = QueryText::default();
+        // The server's list of activity shows the start of the whole message.
+        query.text = script.tag.to_string();
+        let (mut replaced, mut confirmed, mut follows_reads) = (None, None, false);
+        for section in script.sections() {
+            if follows_reads {
+                // The reads have opened an implicit transaction, whose isolation level can no longer
+                // change. A bare COMMIT would end it too, but with a warning in the server's log.
+                query.add_own("BEGIN");
+                query.add_own("COMMIT");
+            }
+            follows_reads = section.durability.is_none();
+            if section.durability.is_some() {
+                query.add_own("BEGIN ISOLATION LEVEL READ COMMITTED");
+            }
+            for setting in &self.settings {
+                query.add_own(setting);
+            }
+            if section.durability == Some(Durability::Unsynced) {
+                query.add_own(UNSYNCED);
+            } else if section.durability.is_some() {
+                if self.has_remote_apply.load(Ordering::Relaxed) {
+                    query.add_own(AT_LEAST_SYNCED);
+                } else {
+                    replaced = Some(query.add_own("SHOW synchronous_commit"));
+                    query.add_own(SYNCED);
+                }
+            }
+            for sql in &section.statements {
+                query.add_from_script(&self.prepared.text_for(script, sql));
+            }
+            if section.durability == Some(Durability::Confirmed) {
+                let standbys = query.add_own("SHOW synchronous_standby_names");
+                query.add_own("SET LOCAL client_min_messages=warning");
+                confirmed = Some((standbys, query.add_own("COMMIT")));
+            } else if section.durability.is_some() {
+                query.add_own("COMMIT");
+            }
+        }
+        Rendered {
+            query,
+            replaced,
+            confirmed,
+        }
+    }
+}
+
+/// If an operator cancels a commit's wait for the standby, the commit succeeds on the primary alone.
+/// The only sign that a user without special rights gets is a warning, which has no code of its own.
+///
+/// So on a server with synchronous standbys, any warning during the commit fails it. A session can
+/// learn of a new `synchronous_standby_names` after its commits have begun to wait, so a warning from
+/// the server's function for that wait fails it in any case.
+fn require_standby_has_commit(
+    response: &Response,
+    standbys: usize,
+    commit: usize,
+) -> Result<(), Fault> {
+    let has_standbys = !response.results[standbys].value().is_empty();
+    let is_unconfirmed = response.warnings.iter().any(|warning| {
+        has_standbys && warning.statement == commit || warning.routine == "SyncRepWaitForLSN"
+    });
+    if is_unconfirmed {
+        let message = "the database committed without its synchronous standby, as it does when the \
+                       wait for the standby is cancelled";
+        return Err(Fault::new(FaultKind::Other, Failure::Unknown, message));
+    }
+    Ok(())
+}
