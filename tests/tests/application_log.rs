@@ -66,6 +66,6 @@ async fn the_application_keeps_its_log_beside_a_synchronous_standby() {
     tracing::info!("after the first lock");
     assert_eq!(lines_with("after the first lock").len(), 1);
     assert_eq!(lines_with(PASSWORD), [""; 0]);
-    // The driver would log each statement, on the thread that renews.
+    // The `Client` of `tokio-postgres` would log each statement, on the thread that renews.
     assert_eq!(lines_with("tokio_postgres"), [""; 0]);
 }

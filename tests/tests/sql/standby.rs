@@ -90,6 +90,22 @@ async fn a_warning_before_the_commit_costs_no_grant() {
     guard.refresh().await.unwrap();
 }
 
+/// The warning of a cancelled wait has no code of its own, so no warning of a commit is trusted.
+#[tokio::test]
+async fn any_warning_during_the_commit_is_no_grant() {
+    let primary = Postgres::start(&[]);
+    let _standby = primary.start_standby();
+    require_a_standby(&primary);
+    let client = connect(&primary.url()).await;
+    primary.query(
+        "CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql \
+         AS 'BEGIN RAISE WARNING ''an audit''; RETURN NEW; END';\
+         CREATE CONSTRAINT TRIGGER warn AFTER INSERT OR UPDATE ON lock_leases \
+         INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION warn()",
+    );
+    assert_unavailable(client.try_lock("k").await, CAUSE);
+}
+
 /// The old primary keeps its connections, and its commits wait for ever for the standby.
 #[tokio::test]
 async fn a_client_follows_a_fail_over_that_leaves_the_old_primary_running() {

@@ -1,6 +1,7 @@
 //! Locks in MySQL, MariaDB and PostgreSQL. `docs/sql.md` gives the stored format.
 //!
 //! ```text
+//! store    the `Store` and `Admin` traits, and the upkeep in the background
 //! row      `?mode=row`: a lease, plus a row lock on a connection of its own
 //! lease    the lease table and its queue, written once for both dialects
 //! schema   makes and checks the tables
@@ -8,7 +9,7 @@
 //! url      what a URL and the environment ask for
 //! ```
 //!
-//! Each folder imports only from those below it in this list.
+//! Each imports only from those below it in this list.
 
 mod dialect;
 mod lease;
@@ -16,25 +17,27 @@ mod name;
 mod row;
 mod schema;
 mod schema_name;
+mod store;
 mod url;
 mod wire;
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::lease::LeaseStore;
-use self::row::RowStore;
+use self::store::SqlStore;
 use self::wire::{BATCH, Endpoint};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{StoreUrl, UrlError};
 use crate::contract::{Abilities, Connector, Context, Store, StoreError};
 use crate::stores::Kind;
 
+const DEFAULT_CONNECTIONS: u16 = 64;
+
 pub(super) struct SqlConnector {
-    kind: Kind,
-    /// The most locks that row mode holds at once.
-    most_locks: usize,
+    /// The value of `?connections=`. It is set only in row mode.
+    most_row_locks: Option<usize>,
     endpoint: Arc<Endpoint>,
     context: Context,
 }
@@ -50,10 +53,10 @@ impl SqlConnector {
         if kind != Kind::MySqlRow && url.parameter("connections").is_some() {
             return Err(UrlError::new("`connections` applies only with `mode=row`").into());
         }
-        let most_locks = RowStore::most_locks(url)?;
+        let limit = url.parsed("connections", "a number from 1 to 65535")?;
+        let limit = limit.map_or(DEFAULT_CONNECTIONS, NonZeroU16::get);
         Ok(Self {
-            kind,
-            most_locks,
+            most_row_locks: (kind == Kind::MySqlRow).then_some(limit.into()),
             endpoint,
             context,
         })
@@ -63,7 +66,7 @@ impl SqlConnector {
 #[async_trait]
 impl Connector for SqlConnector {
     fn abilities(&self) -> Abilities {
-        let is_row_mode = self.kind == Kind::MySqlRow;
+        let is_row_mode = self.most_row_locks.is_some();
         Abilities {
             fair: true,
             // A row lock ends with its connection, so it can't outlast a holder that dies.
@@ -72,7 +75,7 @@ impl Connector for SqlConnector {
             shared: !is_row_mode,
             limit: !is_row_mode,
             check: false,
-            most_held: is_row_mode.then_some(self.most_locks),
+            most_held: self.most_row_locks,
             batch: BATCH,
             window: 4 * BATCH,
             polls: 2 * BATCH,
@@ -84,12 +87,7 @@ impl Connector for SqlConnector {
     }
 
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
-        let (endpoint, context) = (self.endpoint.clone(), self.context.clone());
-        Ok(match self.kind {
-            Kind::MySqlRow => {
-                Arc::new(RowStore::connect(endpoint, self.most_locks, context).await?)
-            }
-            _ => Arc::new(LeaseStore::connect(endpoint, &[], context).await?),
-        })
+        let store = SqlStore::connect(&self.endpoint, self.most_row_locks, self.context.clone());
+        Ok(Arc::new(store.await?))
     }
 }

@@ -27,8 +27,8 @@ impl Name {
     /// The key, if this names one under `prefix`.
     pub(super) fn key(&self, prefix: &str) -> Option<String> {
         let text = String::from_utf8(hex::decode(&self.0).ok()?).ok()?;
-        let key = text.strip_prefix(prefix)?;
-        (!key.is_empty()).then(|| key.to_owned())
+        let key = text.strip_prefix(prefix).filter(|key| !key.is_empty());
+        key.map(str::to_owned)
     }
 }
 

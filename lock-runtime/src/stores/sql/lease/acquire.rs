@@ -37,31 +37,23 @@ struct PendingAcquire<'a> {
 
 impl LeaseTable {
     /// Calls `answer` after each round trip, with the requests that it has decided.
-    pub(crate) async fn acquire<'a>(
-        &self,
-        requests: &'a [Acquire],
-        answer: impl Fn(Answers<Acquired>),
-    ) {
-        let options = self.options();
-        let begin = |(index, request): (usize, &'a Acquire)| {
-            let Acquire { key, owner, .. } = request;
-            PendingAcquire {
+    pub(crate) async fn acquire(&self, requests: &[Acquire], answer: impl Fn(Answers<Acquired>)) {
+        let (options, mut all) = (self.options(), Vec::with_capacity(requests.len()));
+        for (index, request) in requests.iter().enumerate() {
+            if let Err(error) = self.pool.endpoint.vanished.allow_grant(request.lease) {
+                answer(vec![(index, Err(error))]);
+                continue;
+            }
+            all.push(PendingAcquire {
                 index,
                 request,
-                id: self.row_id(key, *owner, request.mode, &request.value),
-                trip: self.places.lock().first_trip(key, *owner),
+                id: self.row_id(&request.key, request.owner, request.mode, &request.value),
+                trip: self.places.lock().first_trip(&request.key, request.owner),
                 trips_done: 0,
                 was_sent: false,
                 floor: 0,
-            }
-        };
-        let is_allowed = |&(index, request): &(usize, &Acquire)| {
-            let allowed = self.pool.endpoint.vanished.allow_grant(request.lease);
-            allowed
-                .map_err(|error| answer(vec![(index, Err(error))]))
-                .is_ok()
-        };
-        let all = requests.iter().enumerate().filter(is_allowed).map(begin);
+            });
+        }
         let classes = group_by(all, |one| one.id.class()).into_values();
         join_all(classes.map(|group| self.acquire_alike(group, options, &answer))).await;
     }
@@ -133,7 +125,7 @@ impl LeaseTable {
         &self,
         trip: RoundTrip,
         group: &[PendingAcquire<'_>],
-        options: SendOptions,
+        mut options: SendOptions,
     ) -> Result<Arc<RowsRead>, Fault> {
         let mut kept = HashMap::new();
         let mut items = Vec::with_capacity(group.len());
@@ -172,14 +164,12 @@ impl LeaseTable {
         let round_trip = |permit, items| self.round_trip(trip, permit, items);
         // An acquire that begins by reading the queue has a place already, so it is a poll.
         let is_poll = trip.reads_head() && group.iter().all(|one| one.trips_done == 0);
-        let rows = if options.lane == Lane::LockedKey {
-            Arc::new(round_trip(self.pool.permit(options).await?, items).await?)
-        } else {
-            let options = options.in_lane(if is_poll { Lane::Poll } else { Lane::Call });
-            let batch = ((group[0].id.class(), trip, is_poll), items);
-            let sending = self.acquires.submit(&self.pool, options, batch, round_trip);
-            sending.await?
-        };
+        if is_poll && options.lane != Lane::LockedKey {
+            options.lane = Lane::Poll;
+        }
+        let batch = ((group[0].id.class(), trip, is_poll), items);
+        let sending = self.acquires.submit(&self.pool, options, batch, round_trip);
+        let rows = sending.await?;
         let mut places = self.places.lock();
         for (key, stretch) in kept {
             places.note_heartbeat(key, sent, stretch);

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use super::table::LeaseTable;
 use crate::contract::{Failure, StoreError};
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::schema::{LEASE_MODE, TableSpec};
 use crate::stores::sql::wire::Script;
 
 /// A setting, the values that are risky, and what to say about them.
@@ -55,7 +54,7 @@ const REPLICATION: &[&str] = &[
 impl LeaseTable {
     pub(crate) async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         let mut findings = Vec::new();
-        findings.extend(self.missing_right(LEASE_MODE).await?);
+        findings.extend(finding(self.schema().check_rights(&self.tables).await)?);
         findings.extend(finding(self.schema().refuse_subscriber().await)?);
         findings.extend(self.schema().other_tables().await?);
         findings.extend(self.pool.endpoint.findings());
@@ -71,7 +70,7 @@ impl LeaseTable {
     }
 
     /// The risks that only the server's owner can weigh. They are also logged at connect.
-    pub(super) async fn server_risks(&self) -> Result<Vec<String>, StoreError> {
+    pub(crate) async fn server_risks(&self) -> Result<Vec<String>, StoreError> {
         let risks = match self.dialect() {
             Dialect::MySql => MYSQL_RISKS,
             Dialect::Postgres => POSTGRES_RISKS,
@@ -129,13 +128,6 @@ impl LeaseTable {
             ));
         }
         Ok(findings)
-    }
-
-    pub(crate) async fn missing_right(
-        &self,
-        tables: &[TableSpec],
-    ) -> Result<Option<String>, StoreError> {
-        finding(self.schema().check_rights(tables).await)
     }
 
     /// Reads settings, and on MySQL status variables too. Those that the server lacks are left out.

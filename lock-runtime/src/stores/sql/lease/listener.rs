@@ -22,7 +22,7 @@ enum Opened {
 }
 
 /// Listens for as long as the store lives, from the time of its first holder or waiter.
-pub(super) async fn listen(leases: Arc<LeaseTable>) {
+pub(crate) async fn listen(leases: Arc<LeaseTable>) {
     let status = &leases.wake_ups.status;
     let is_needed = |status: &ListenerStatus| *status == ListenerStatus::Starting;
     let _ = status.subscribe().wait_for(is_needed).await;

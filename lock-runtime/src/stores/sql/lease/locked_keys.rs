@@ -13,7 +13,7 @@ const REMEMBER: Duration = Duration::from_secs(30);
 
 /// Each has the time of the last write that found it locked.
 #[derive(Default)]
-pub(super) struct LockedKeys(Mutex<HashMap<Name, Instant>>);
+pub(crate) struct LockedKeys(Mutex<HashMap<Name, Instant>>);
 
 impl LockedKeys {
     pub(super) fn has(&self, name: &Name) -> bool {
@@ -28,7 +28,7 @@ impl LockedKeys {
         self.0.lock().remove(name);
     }
 
-    pub(super) fn forget_old(&self) {
+    pub(crate) fn forget_old(&self) {
         self.0.lock().retain(|_, seen| seen.elapsed() < REMEMBER);
     }
 }

@@ -21,12 +21,13 @@ mod renew;
 mod restore;
 mod round_trip;
 mod statements;
-mod store;
-pub(super) mod sweep;
+mod sweep;
 mod table;
 mod wake_ups;
 
+#[cfg(feature = "postgres")]
+pub(super) use self::listener::listen;
 pub(super) use self::places::POLL;
 pub(super) use self::statements::RowId;
-pub(super) use self::store::LeaseStore;
+pub(super) use self::sweep::SWEEP_EVERY;
 pub(super) use self::table::LeaseTable;

@@ -18,8 +18,8 @@ use crate::stores::sql::wire::{
 impl LeaseTable {
     /// Calls `answer` with the requests that have been decided, until all have.
     pub(crate) async fn release(&self, requests: &[Release], answer: impl Fn(Answers<Released>)) {
-        // A reader may be a downgraded holder, whose downgrade is still waiting for `lock_holders` to
-        // be made. The release must then wait too, and use the statements that cover that table.
+        // A downgrade may still be waiting for `lock_holders` to be made. It would then reach the server
+        // before this release, and leave a reader's row behind. So the release waits for the table too.
         let has_reader = || requests.iter().any(|request| request.mode == Mode::Shared);
         if !self.has_holders.initialized() && has_reader() {
             let _ = self.prepare_holders().await;
@@ -47,29 +47,27 @@ impl LeaseTable {
         let mut options = self.options();
         options.resend = false;
 
+        let send = async |items: &[ReleaseItem], lane| {
+            let free = |permit, items| self.free(permit, items);
+            let (options, batch) = (options.in_lane(lane), (items[0].id.class(), items.to_vec()));
+            self.releases.submit(&self.pool, options, batch, free).await
+        };
         let mut locked = Vec::new();
         loop {
             locked.extend(open.extract_if(.., |item| self.locked.has(&item.id.name)));
             if open.is_empty() {
                 break;
             }
-            let free = |permit, items| self.free(permit, items);
-            let batch = (open[0].id.class(), open.clone());
-            match self.releases.submit(&self.pool, options, batch, free).await {
+            match send(&open, Lane::Call).await {
+                // The keys at fault are known by now, so the next try goes without them.
                 Err(fault) if fault.kind == FaultKind::Locked => {}
-                freed => {
-                    answer(answers(&open, freed.as_deref()));
-                    break;
-                }
+                freed => break answer(answers(&open, freed.as_deref())),
             }
         }
 
         let alone = async |group: Vec<ReleaseItem>| {
-            let freed = match self.pool.permit(options.in_lane(Lane::LockedKey)).await {
-                Ok(permit) => self.free(permit, group.clone()).await,
-                Err(fault) => Err(fault),
-            };
-            answer(answers(&group, freed.as_ref()));
+            let freed = send(&group, Lane::LockedKey).await;
+            answer(answers(&group, freed.as_deref()));
         };
         let keys = group_by(locked, |item| item.id.name.clone()).into_values();
         join_all(keys.map(alone)).await;

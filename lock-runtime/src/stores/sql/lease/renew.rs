@@ -138,10 +138,7 @@ impl LeaseTable {
             let mut options = options.in_lane(lane);
             options.max_silence = None;
             let outcomes = self.extend(&on_key, LockedRows::Wait, options).await;
-            if outcomes
-                .as_ref()
-                .is_err_and(|fault| fault.kind == FaultKind::Locked)
-            {
+            if matches!(&outcomes, Err(fault) if fault.kind == FaultKind::Locked) {
                 self.locked.add(&on_key[0].id.name);
             }
             answer(match outcomes {

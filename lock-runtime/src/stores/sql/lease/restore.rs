@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::table::LeaseTable;
-use crate::stores::sql::schema::{HOLDERS, LEASE_MODE, TableSpec};
+use crate::stores::sql::schema::HOLDERS;
 use crate::stores::sql::wire::{Durability, Fault, Script};
 
 /// How long a table is left missing. That is longer than the pause between two sweeps, so every
@@ -12,23 +12,22 @@ use crate::stores::sql::wire::{Durability, Fault, Script};
 const LEAVE_MISSING: Duration = Duration::from_secs(3);
 
 impl LeaseTable {
-    /// Says whether the tables are there, after trying to make them if that is due. `more` are those
-    /// that the client needs beside the lease table's own.
-    pub(super) async fn ensure_tables(&self, more: &[TableSpec]) -> bool {
+    /// Says whether the tables are there, after trying to make them if that is due.
+    pub(crate) async fn ensure_tables(&self) -> bool {
         let vanished = &self.pool.endpoint.vanished;
         let Some(missing_for) = vanished.missing_for() else {
             return true;
         };
         if missing_for >= LEAVE_MISSING {
-            vanished.note_attempt(self.in_time(self.restore(more)).await);
+            vanished.note_attempt(self.in_time(self.restore()).await);
         }
         vanished.missing_for().is_none()
     }
 
-    async fn restore(&self, more: &[TableSpec]) -> Result<(), Fault> {
-        let holders = self.has_holders.get().map_or(&[][..], |()| HOLDERS);
-        for tables in [LEASE_MODE, holders, more] {
-            self.schema().prepare(tables).await?;
+    async fn restore(&self) -> Result<(), Fault> {
+        self.prepare_tables().await?;
+        if self.has_holders.initialized() {
+            self.schema().prepare(HOLDERS).await?;
         }
         // New tokens come from the clock, which the old ones may have been ahead of.
         let mut script = Script::new();

@@ -65,8 +65,8 @@ impl LeaseTable {
         let records = script.add(sql.select(&names));
         let groups = (class == Class::Several)
             .then(|| HolderGroupQuery::add_to(&mut script, self.holders(), &ids));
-        let heads =
-            (trip.reads_head() && groups.is_none()).then(|| script.add(sql.fronts(&names, 1)));
+        let needs_heads = trip.reads_head() && groups.is_none();
+        let heads = needs_heads.then(|| script.add(sql.fronts(&names, 1)));
 
         let reply = match trip {
             RoundTrip::Read => permit.run(&script).await?,

@@ -10,18 +10,18 @@ use crate::stores::sql::name::Name;
 use crate::stores::sql::wire::{Durability, Script};
 
 /// How often one of the database's clients sweeps.
-const SWEEP_EVERY: Duration = Duration::from_secs(2);
+pub(crate) const SWEEP_EVERY: Duration = Duration::from_secs(2);
 /// The most names that one statement of a sweep covers.
 const PAGE: usize = 500;
 /// A lease stays if its tokens are further than this ahead of both the clock and the floor. Its row may
 /// be damaged, and the floor would pass that on to every key.
 const MOST_AHEAD: Duration = Duration::from_secs(24 * 3600);
 
-pub(crate) type Swept = Result<(), StoreError>;
+type Swept = Result<(), StoreError>;
 
 impl LeaseTable {
     /// Sweeps up to `pages` pages of each table, unless another client has just begun to.
-    pub(super) async fn sweep(&self, pages: usize) -> Swept {
+    pub(crate) async fn sweep(&self, pages: usize) -> Swept {
         if !self.claim_sweep().await? {
             return Ok(());
         }
@@ -102,12 +102,8 @@ impl LeaseTable {
                 break;
             };
 
-            let mut script = Script::new();
-            delete(
-                &mut script,
-                self.sql.among(&names.iter().collect()),
-                highest,
-            );
+            let (mut script, among) = (Script::new(), self.sql.among(&names.iter().collect()));
+            delete(&mut script, among, highest);
             self.run_in_time(&script).await?;
             let Some(last) = names.get(PAGE - 1) else {
                 break;
@@ -146,27 +142,5 @@ impl LeaseTable {
             self.dialect().format_of_new_row(),
             self.dialect().on_conflict("format")
         )
-    }
-}
-
-/// Runs a short sweep, because short-lived clients may all exit before their first periodic one.
-pub(crate) async fn at_connect(leases: &LeaseTable, sweep: impl Future<Output = Swept>) {
-    if let Ok(swept) = tokio::time::timeout(leases.context.timeout / 10, sweep).await {
-        report(swept);
-    }
-}
-
-/// Sweeps at intervals, which vary so that clients do not all try at once.
-pub(crate) async fn periodically<F: Future<Output = Swept>>(sweep: impl Fn() -> F) {
-    loop {
-        tokio::time::sleep(SWEEP_EVERY.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
-        report(sweep().await);
-    }
-}
-
-/// A sweep that fails costs no lock, and the next makes up for it.
-fn report(swept: Swept) {
-    if let Err(error) = swept {
-        crate::report::detail(format!("a sweep of the lock tables failed: {error}"));
     }
 }

@@ -20,7 +20,7 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::schema::{HOLDERS, IfReadOnly, Schema};
+use crate::stores::sql::schema::{HOLDERS, IfReadOnly, LEASE_MODE, Schema, TableSpec};
 use crate::stores::sql::wire::{
     Batcher, Endpoint, Fault, Lane, Pool, Reply, Row, Script, SendOptions, Size,
 };
@@ -36,17 +36,20 @@ pub(crate) struct LeaseTable {
     pub(super) acquires: Batcher<(Class, RoundTrip, bool), AcquireItem, RowsRead>,
     /// A batch's outcome is the owners whose leases it freed.
     pub(super) releases: Batcher<Class, ReleaseItem, HashSet<String>>,
+    /// The tables that this client needs in any case.
+    pub(super) tables: Vec<TableSpec>,
     /// Set once `lock_holders` is known to be usable. Until then this client has no row in it.
     pub(super) has_holders: OnceCell<()>,
     /// The highest token that this client has got. If the tables vanish, new tokens start above it.
     pub(super) highest_token: AtomicI64,
-    pub(super) locked: LockedKeys,
+    pub locked: LockedKeys,
     pub(super) places: Mutex<Places>,
     pub(super) wake_ups: WakeUps,
 }
 
 impl LeaseTable {
-    pub(super) fn new(endpoint: &Arc<Endpoint>, context: Context) -> Self {
+    /// `more` are the tables that the client needs beside those of the leases.
+    pub(crate) fn new(endpoint: &Arc<Endpoint>, more: &[TableSpec], context: Context) -> Self {
         let status = match endpoint.dialect {
             Dialect::MySql => ListenerStatus::NotReceiving,
             Dialect::Postgres => ListenerStatus::Unneeded,
@@ -58,6 +61,7 @@ impl LeaseTable {
             sql: Statements::new(endpoint.dialect),
             acquires: Batcher::new(),
             releases: Batcher::new(),
+            tables: [LEASE_MODE, more].concat(),
             has_holders: OnceCell::new(),
             highest_token: AtomicI64::new(0),
             locked: LockedKeys::default(),
@@ -112,6 +116,11 @@ impl LeaseTable {
         };
         let name = self.name(key);
         RowId { name, owner }
+    }
+
+    /// Makes the tables that are missing, and checks them all.
+    pub(crate) async fn prepare_tables(&self) -> Result<(), StoreError> {
+        self.schema().prepare(&self.tables).await
     }
 
     /// Makes `lock_holders` if it is missing, and checks it. This must come before the client's

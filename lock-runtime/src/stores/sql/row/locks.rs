@@ -12,27 +12,28 @@ use tokio::sync::mpsc;
 use super::blocked::BlockedOwners;
 use super::quota::ConnectionQuota;
 use super::row_lock::RowLock;
-use crate::contract::{Calls, Owner, Release, Released, Renew, Renewed};
+use crate::contract::{Acquire, Calls, Owner, Release, Released, Renew, Renewed};
 use crate::key::Key;
 use crate::stores::sql::lease::LeaseTable;
-use crate::stores::sql::wire::{BATCH, Pool};
+use crate::stores::sql::wire::{BATCH, Pool, Size};
 
-pub(super) struct RowLocks {
+pub(crate) struct RowLocks {
     pub leases: Arc<LeaseTable>,
     /// The connections that lock rows. `quota` limits their number.
-    pub pool: Arc<Pool>,
-    pub quota: Mutex<ConnectionQuota>,
-    pub held: Mutex<HashMap<Owner, RowLock>>,
-    pub blocked: BlockedOwners,
+    pub pool: Pool,
+    pub(super) quota: Mutex<ConnectionQuota>,
+    pub(super) held: Mutex<HashMap<Owner, RowLock>>,
+    pub(super) blocked: BlockedOwners,
     pub warn_of_limit: Once,
 }
 
 impl RowLocks {
-    pub(super) fn new(leases: Arc<LeaseTable>, pool: Arc<Pool>, limit: usize) -> Self {
+    pub(crate) fn new(leases: Arc<LeaseTable>, limit: usize) -> Self {
+        let (endpoint, timeout) = (leases.pool.endpoint.clone(), leases.context.timeout);
         Self {
             blocked: BlockedOwners::new(&leases.context),
             leases,
-            pool,
+            pool: Pool::new(endpoint, Size::rows(limit), timeout),
             quota: Mutex::new(ConnectionQuota::new(limit)),
             held: Mutex::default(),
             warn_of_limit: Once::new(),
@@ -47,7 +48,11 @@ impl RowLocks {
         }
     }
 
-    pub(super) async fn release(&self, releases: &Calls<Release>) {
+    pub(crate) async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
+        tokio::join!(self.release(releases), self.acquire(acquires));
+    }
+
+    async fn release(&self, releases: &Calls<Release>) {
         let unlock = async |release: &Release| {
             let _permit = ReturnPermit(self, release.owner);
             self.blocked.remove(&release.key, release.owner);
@@ -62,15 +67,9 @@ impl RowLocks {
         let answer = async {
             let unlocked = unlocked.await;
             // A holder whose row was no longer locked has lost its lock, even if it had the lease.
-            let both = |(index, released): (usize, Result<_, _>)| {
-                let lost = |lease| {
-                    if unlocked[index] {
-                        lease
-                    } else {
-                        Released::NotOwner
-                    }
-                };
-                (index, released.map(lost))
+            let both = |(index, released): (usize, Result<_, _>)| match released {
+                Ok(_) if !unlocked[index] => (index, Ok(Released::NotOwner)),
+                released => (index, released),
             };
             while let Some(answers) = answers.recv().await {
                 releases.answer(Vec::into_iter(answers).map(both));
@@ -80,7 +79,7 @@ impl RowLocks {
         tokio::join!(answer, self.leases.release(releases, pass_on));
     }
 
-    pub(super) async fn renew(&self, renewals: &Calls<Renew>) {
+    pub(crate) async fn renew(&self, renewals: &Calls<Renew>) {
         let pings = FuturesUnordered::new();
         for (index, renewal) in renewals.iter().enumerate() {
             let ping = self.held.lock().get(&renewal.owner).map(RowLock::ping);
@@ -110,7 +109,7 @@ impl RowLocks {
     }
 
     /// Closes the owner's connection, which unlocks its row.
-    pub(super) fn forget(&self, key: &Key, owner: Owner) {
+    pub(crate) fn forget(&self, key: &Key, owner: Owner) {
         self.held.lock().remove(&owner);
         self.return_permit(owner);
         self.blocked.remove(key, owner);

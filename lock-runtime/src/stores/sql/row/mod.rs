@@ -6,11 +6,10 @@
 //! does not depend on a clock.
 
 mod acquire;
+mod admin;
 mod blocked;
 mod locks;
 mod quota;
 mod row_lock;
-mod store;
-mod sweep;
 
-pub(super) use self::store::RowStore;
+pub(super) use self::locks::RowLocks;

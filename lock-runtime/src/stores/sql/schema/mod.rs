@@ -37,9 +37,6 @@ impl Schema<'_> {
 
     /// Makes the tables that are missing. It sends no DDL where all exist.
     pub(super) async fn prepare(&self, tables: &[TableSpec]) -> Result<(), StoreError> {
-        if tables.is_empty() {
-            return Ok(());
-        }
         let missing = self.missing(tables).await?;
         if !missing.is_empty() {
             let created = self.create(&missing).await?;

@@ -2,6 +2,7 @@
 
 use crate::stores::sql::dialect::{Dialect, commas};
 
+#[derive(Clone, Copy)]
 pub(crate) struct TableSpec {
     pub(super) name: &'static str,
     pub(super) columns: &'static [(&'static str, Type)],

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::fault::Fault;
-use super::pool::{Permit, Pool, SendOptions};
+use super::pool::{Lane, Permit, Pool, SendOptions};
 use crate::contract::{Failure, StoreError};
 
 /// The most items in one round trip.
@@ -43,6 +43,10 @@ impl<K: Ord, I, O> Batcher<K, I, O> {
         (kind, items): (K, Vec<I>),
         send: impl FnOnce(Permit, Vec<I>) -> F,
     ) -> Result<Arc<O>, Fault> {
+        // A key whose row is locked would fail the other keys of a batch, so it goes alone.
+        if options.lane == Lane::LockedKey {
+            return send(pool.permit(options).await?, items).await.map(Arc::new);
+        }
         let batch = self.join(kind, items);
         let lead = || async {
             let permit = pool.permit(options).await;

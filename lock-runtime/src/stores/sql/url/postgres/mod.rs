@@ -193,6 +193,13 @@ mod tests {
     }
 
     #[test]
+    fn a_value_in_sqlxs_form_of_options_stays_one_setting() {
+        let url = without_host("&options=-cgeqo%3Doff&options[search_path]=a%20b%5C");
+        let options = url.unwrap().options;
+        assert!(options.ends_with(r"-cgeqo=off -c search_path=a\ b\\"));
+    }
+
+    #[test]
     fn requirepeer_is_not_ignored_on_the_default_socket() {
         let refused = without_host("&requirepeer=postgres").err();
         assert!(refused.is_some_and(|error| error.to_string().contains("`requirepeer`")));

@@ -50,7 +50,8 @@ fn find(text: &str, hosts: [&str; 2], rest: [&str; 3]) -> Option<String> {
                 .next()
                 .is_some_and(|own| own == "*" || own == *wanted)
         };
-        (is_host && rest.iter().all(fits)).then(|| fields.next())?
+        let is_match = is_host && rest.iter().all(fits);
+        fields.next().filter(|_| is_match)
     })
 }
 

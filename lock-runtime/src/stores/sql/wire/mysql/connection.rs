@@ -44,10 +44,7 @@ impl MySqlConnection {
     }
 
     /// One round trip, with the checks of replication that are due.
-    pub(in crate::stores::sql::wire) async fn run(
-        &mut self,
-        script: &Script,
-    ) -> Result<Reply, Fault> {
+    pub(crate) async fn run(&mut self, script: &Script) -> Result<Reply, Fault> {
         let (before, after) = self.replication.checks_for(script);
         let mut query = QueryText::default();
         // The process list shows only the statement that is running, so each has the tag.

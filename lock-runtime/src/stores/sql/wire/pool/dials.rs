@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 
 use crate::connect::task::Task;
-use crate::contract::Failure;
+use crate::contract::{Failure, StoreError};
 use crate::retry::{Retry, Streak};
 use crate::stores::sql::wire::endpoint::{Connection, Endpoint};
 use crate::stores::sql::wire::fault::{Fault, FaultKind};
@@ -112,7 +112,8 @@ impl Dials {
         // A server that is nearly full may yet accept another dial, so the requests wait for that.
         // But where logins are slow there always is another, and they would never learn the cause.
         let was_slow = begins.elapsed() >= PATIENCE;
-        (was_slow || self.running.iter().all(|dial| dial.is_doubted)).then_some(fault)
+        let was_last = self.running.iter().all(|dial| dial.is_doubted);
+        Some(fault).filter(|_| was_slow || was_last)
     }
 
     pub(super) fn note_refusal(&mut self) {
@@ -147,10 +148,6 @@ pub(super) async fn dial(
     Some(outcome.ok()?.unwrap_or_else(|_| {
         let address = &endpoint.address;
         let message = format!("the database at {address} sent a malformed reply to the login");
-        Err(Fault::new(
-            FaultKind::Garbled,
-            Failure::NotApplied,
-            &message,
-        ))
+        Err(StoreError::new(Failure::NotApplied, message).into())
     }))
 }

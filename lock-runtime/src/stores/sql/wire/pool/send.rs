@@ -51,7 +51,7 @@ impl Permit {
 
     /// One round trip on this very connection. If the future is dropped, the request is overdue.
     pub(crate) async fn run_once(self, script: &Script) -> Returned {
-        let mut in_flight = SentScript {
+        let mut sent = SentScript {
             pool: self.pool.clone(),
             id: self.id,
             lane: self.options.lane,
@@ -59,8 +59,8 @@ impl Permit {
             round_trip: None,
         };
         let round_trip = self.round_trip(script.clone()).boxed();
-        let answered = in_flight.round_trip.insert(round_trip).await;
-        in_flight.round_trip = None;
+        let answered = sent.round_trip.insert(round_trip).await;
+        sent.round_trip = None;
         answered
     }
 }

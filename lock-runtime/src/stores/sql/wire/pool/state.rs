@@ -142,17 +142,14 @@ impl PoolCore {
             if let Some(fault) = state.dials.finish(id, begins, outcome.as_ref()) {
                 state.refuse_borrowers(fault, begins);
             }
-            state.idle.extend(
-                outcome
-                    .into_iter()
-                    .flatten()
-                    .map(|connection| OpenConnection {
-                        connection,
-                        opened: Instant::now(),
-                        heard: Instant::now(),
-                        is_proven: false,
-                    }),
-            );
+            if let Some(Ok(connection)) = outcome {
+                state.idle.push_back(OpenConnection {
+                    connection,
+                    opened: Instant::now(),
+                    heard: Instant::now(),
+                    is_proven: false,
+                });
+            }
         });
     }
 }
@@ -160,7 +157,10 @@ impl PoolCore {
 impl PoolState {
     /// Hands out the idle connections, and opens more for those who are left waiting.
     fn serve(&mut self, pool: &Arc<PoolCore>) -> Vec<(Borrower, Permit)> {
-        self.idle.retain(|open| open.heard.elapsed() < MAX_IDLE);
+        let is_stale = |open: &OpenConnection| open.heard.elapsed() >= MAX_IDLE;
+        while self.idle.front().is_some_and(is_stale) {
+            self.idle.pop_front();
+        }
         let mut served = Vec::new();
         for lane in Lane::ALL {
             while let Some(borrower) = self.waiting[lane as usize].pop_front() {
@@ -294,9 +294,9 @@ impl Permit {
     pub(super) async fn round_trip(mut self, script: Script) -> Returned {
         let mut open = self.open.take().expect("a permit has its connection");
         let outcome = open.connection.run(&script).await;
-        let vanished = &self.pool.endpoint.vanished;
+        let endpoint = &self.pool.endpoint;
         let outcome =
-            outcome.map_err(|fault| vanished.note_fault(self.pool.endpoint.dialect, fault));
+            outcome.map_err(|fault| endpoint.vanished.note_fault(endpoint.dialect, fault));
         open.heard = Instant::now();
         match outcome.as_ref().map_err(|fault| fault.kind) {
             Err(kind) if kind.ends_connection() => {

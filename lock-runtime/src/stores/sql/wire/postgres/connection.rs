@@ -12,7 +12,7 @@ use super::stream::{PostgresStream, Response};
 use crate::contract::Failure;
 use crate::stores::sql::schema_name::SchemaName;
 use crate::stores::sql::wire::ROW_WAIT_SECONDS;
-use crate::stores::sql::wire::fault::{Fault, FaultKind};
+use crate::stores::sql::wire::fault::{DriverError, Fault, FaultKind};
 use crate::stores::sql::wire::script::{Durability, QueryText, Reply, Script};
 
 /// Makes a commit wait for the disk and for any synchronous standby, whatever the role, the database,
@@ -60,14 +60,14 @@ impl PostgresConnection {
         }
     }
 
-    pub(in crate::stores::sql::wire) async fn run(
-        &mut self,
-        script: &Script,
-    ) -> Result<Reply, Fault> {
-        let preparing = self
-            .prepared
-            .provide(&mut self.stream, &self.settings, script);
-        preparing.await.map_err(Fault::running)?;
+    pub(crate) async fn run(&mut self, script: &Script) -> Result<Reply, Fault> {
+        let (stream, settings) = (&mut self.stream, &self.settings);
+        match self.prepared.provide(stream, settings, script).await {
+            Err(error) if error.kind().ends_connection() => return Err(Fault::running(error)),
+            // The user may lack the right to `pg_settings`, and a proxy may refuse `PREPARE`.
+            Err(_) => self.prepared = Prepared::Off,
+            Ok(()) => {}
+        }
         loop {
             let sent = self.render(script);
             let response = self.stream.query(&sent.query.text).await;
@@ -111,12 +111,13 @@ impl PostgresConnection {
             for setting in &self.settings {
                 query.add_own(setting);
             }
-            if section.durability == Some(Durability::Unsynced) {
-                query.add_own(UNSYNCED);
-            } else if section.durability.is_some() {
-                if self.has_remote_apply.load(Ordering::Relaxed) {
+            match section.durability {
+                None => {}
+                Some(Durability::Unsynced) => _ = query.add_own(UNSYNCED),
+                Some(_) if self.has_remote_apply.load(Ordering::Relaxed) => {
                     query.add_own(AT_LEAST_SYNCED);
-                } else {
+                }
+                Some(_) => {
                     replaced = Some(query.add_own("SHOW synchronous_commit"));
                     query.add_own(SYNCED);
                 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::error::PostgresError;
 use super::stream::PostgresStream;
-use crate::stores::sql::wire::fault::{DriverError, Fault, FaultKind};
+use crate::stores::sql::wire::fault::{Fault, FaultKind};
 use crate::stores::sql::wire::script::Script;
 
 /// A statement has a form for each `ttl`, so a program that computes those must not fill the server.
@@ -29,7 +29,7 @@ pub(super) enum Prepared {
 
 impl Prepared {
     /// Prepares the script's statements, where the connection allows it and has not done so yet.
-    /// `settings` make the server find the tables. It fails only if the connection is lost.
+    /// `settings` make the server find the tables.
     pub(super) async fn provide(
         &mut self,
         stream: &mut PostgresStream,
@@ -39,20 +39,6 @@ impl Prepared {
         if script.parameters.is_none() {
             return Ok(());
         }
-        match self.try_to_provide(stream, settings, script).await {
-            // The user may lack the right to `pg_settings`, and a proxy may refuse `PREPARE`.
-            Err(error) if !error.kind().ends_connection() => *self = Self::Off,
-            outcome => outcome?,
-        }
-        Ok(())
-    }
-
-    async fn try_to_provide(
-        &mut self,
-        stream: &mut PostgresStream,
-        settings: &[String],
-        script: &Script,
-    ) -> Result<(), PostgresError> {
         let tag = script.tag;
         if let Self::Undecided { application_name } = self {
             // A statement lasts only if the connection keeps its server process. That is so if our

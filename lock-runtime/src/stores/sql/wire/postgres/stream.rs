@@ -77,9 +77,12 @@ impl PostgresStream {
 
         let (mut response, mut rows) = (Response::default(), Vec::new());
         loop {
-            // A server that hangs up may have said why just before.
-            let message = self.receive().await;
-            match message.map_err(|error| response.error.take().unwrap_or(error))? {
+            let message = match self.receive().await {
+                // A server that hangs up may have said why just before.
+                Err(error @ PostgresError::Io(_)) => return Err(response.error.unwrap_or(error)),
+                message => message?,
+            };
+            match message {
                 Message::DataRow(body) => rows.push(read_row(&body)?),
                 Message::CommandComplete(body) => {
                     // The tag ends with the count of rows, as in `UPDATE 3`.
