@@ -108,7 +108,8 @@ async fn each_waiter_watches_its_predecessor_until_it_leaves() {
     let rival = connect(&STORE.url("watched:")).await;
     let guard = client.lock("order").await.unwrap();
     let first = queue_up(&rival, "order", secs(30)).await;
-    let second = queue_up(&rival, "order", secs(30)).await;
+    let third_client = connect(&STORE.url("watched:")).await;
+    let second = queue_up(&third_client, "order", secs(30)).await;
 
     // The holder watches its own node.
     eventually("a watch each", async || watches_are(&[0, 0, 1]).await).await;

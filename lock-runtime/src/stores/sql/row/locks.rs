@@ -11,33 +11,31 @@ use tokio::sync::mpsc;
 
 use super::blocked::BlockedOwners;
 use super::quota::ConnectionQuota;
-use super::recent::RecentKeys;
 use super::row_lock::RowLock;
-use crate::contract::{Calls, Owner, Release, Released, Renew, Renewed};
+use crate::contract::{Acquire, Calls, Owner, Release, Released, Renew, Renewed};
 use crate::key::Key;
 use crate::stores::sql::lease::LeaseTable;
-use crate::stores::sql::wire::{BATCH, Pool};
+use crate::stores::sql::wire::{BATCH, Pool, Size};
 
-pub(super) struct RowLocks {
+pub(crate) struct RowLocks {
     pub leases: Arc<LeaseTable>,
     /// The connections that lock rows. `quota` limits their number.
-    pub pool: Arc<Pool>,
-    pub quota: Mutex<ConnectionQuota>,
-    pub held: Mutex<HashMap<Owner, RowLock>>,
-    pub recent: Mutex<RecentKeys>,
-    pub blocked: BlockedOwners,
+    pub pool: Pool,
+    pub(super) quota: Mutex<ConnectionQuota>,
+    pub(super) held: Mutex<HashMap<Owner, RowLock>>,
+    pub(super) blocked: BlockedOwners,
     pub warn_of_limit: Once,
 }
 
 impl RowLocks {
-    pub(super) fn new(leases: Arc<LeaseTable>, pool: Arc<Pool>, limit: usize) -> Self {
+    pub(crate) fn new(leases: Arc<LeaseTable>, limit: usize) -> Self {
+        let (endpoint, timeout) = (leases.pool.endpoint.clone(), leases.context.timeout);
         Self {
             blocked: BlockedOwners::new(&leases.context),
             leases,
-            pool,
+            pool: Pool::new(endpoint, Size::rows(limit), timeout),
             quota: Mutex::new(ConnectionQuota::new(limit)),
             held: Mutex::default(),
-            recent: Mutex::new(RecentKeys::new()),
             warn_of_limit: Once::new(),
         }
     }
@@ -50,7 +48,11 @@ impl RowLocks {
         }
     }
 
-    pub(super) async fn release(&self, releases: &Calls<Release>) {
+    pub(crate) async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
+        tokio::join!(self.release(releases), self.acquire(acquires));
+    }
+
+    async fn release(&self, releases: &Calls<Release>) {
         let unlock = async |release: &Release| {
             let _permit = ReturnPermit(self, release.owner);
             self.blocked.remove(&release.key, release.owner);
@@ -64,21 +66,20 @@ impl RowLocks {
         let (released, mut answers) = mpsc::unbounded_channel();
         let answer = async {
             let unlocked = unlocked.await;
-            let both = |(index, released): (usize, Result<_, _>)| match unlocked[index] {
-                true => (index, released),
-                false => (index, released.and(Ok(Released::NotOwner))),
+            // A holder whose row was no longer locked has lost its lock, even if it had the lease.
+            let both = |(index, released): (usize, Result<_, _>)| match released {
+                Ok(_) if !unlocked[index] => (index, Ok(Released::NotOwner)),
+                released => (index, released),
             };
             while let Some(answers) = answers.recv().await {
                 releases.answer(Vec::into_iter(answers).map(both));
             }
         };
-        let release = self
-            .leases
-            .release(releases, move |it| drop(released.send(it)));
-        tokio::join!(answer, release);
+        let pass_on = move |answers| drop(released.send(answers));
+        tokio::join!(answer, self.leases.release(releases, pass_on));
     }
 
-    pub(super) async fn renew(&self, renewals: &Calls<Renew>) {
+    pub(crate) async fn renew(&self, renewals: &Calls<Renew>) {
         let pings = FuturesUnordered::new();
         for (index, renewal) in renewals.iter().enumerate() {
             let ping = self.held.lock().get(&renewal.owner).map(RowLock::ping);
@@ -90,35 +91,25 @@ impl RowLocks {
         // The leases of the rows that have answered are renewed together, without waiting for a
         // connection that is silent.
         let renew = |pinged: Vec<(usize, bool)>| async move {
-            let (locked, lost): (Vec<_>, Vec<_>) =
-                pinged.into_iter().partition(|(_, locked)| *locked);
-            renewals.answer(
-                lost.into_iter()
-                    .map(|(index, _)| (index, Ok(Renewed::NotOwner))),
-            );
-            let indexes: Vec<_> = locked.into_iter().map(|(index, _)| index).collect();
-            let batch: Vec<_> = indexes
-                .iter()
-                .map(|index| renewals[*index].clone())
-                .collect();
-            let answer = |answers: Vec<(usize, _)>| {
-                renewals.answer(
-                    answers
-                        .into_iter()
-                        .map(|(at, answer)| (indexes[at], answer)),
-                );
-            };
+            let (mut indexes, mut batch) = (Vec::new(), Vec::new());
+            for (index, is_locked) in pinged {
+                if is_locked {
+                    indexes.push(index);
+                    batch.push(renewals[index].clone());
+                } else {
+                    renewals.answer([(index, Ok(Renewed::NotOwner))]);
+                }
+            }
+            let in_request = |(at, answer): (usize, _)| (indexes[at], answer);
+            let answer = |answers: Vec<_>| renewals.answer(answers.into_iter().map(in_request));
             self.leases.renew(&batch, answer).await;
         };
-        pings
-            .ready_chunks(BATCH)
-            .for_each_concurrent(None, renew)
-            .boxed()
-            .await;
+        let batches = pings.ready_chunks(BATCH);
+        batches.for_each_concurrent(None, renew).boxed().await;
     }
 
     /// Closes the owner's connection, which unlocks its row.
-    pub(super) fn forget(&self, key: &Key, owner: Owner) {
+    pub(crate) fn forget(&self, key: &Key, owner: Owner) {
         self.held.lock().remove(&owner);
         self.return_permit(owner);
         self.blocked.remove(key, owner);
