@@ -13,18 +13,6 @@
 //! | `exposure` | What `diagnose` says of a password that others can get at |
 //! | `task` | Background work that ends with its connection |
 
-// Each store reads its own parts of a URL.
-#![cfg_attr(
-    not(all(
-        feature = "redis-tls",
-        feature = "mysql",
-        feature = "postgres",
-        feature = "zookeeper",
-        feature = "etcd"
-    )),
-    allow(dead_code, unused_imports)
-)]
-
 pub(crate) mod backoff;
 pub(crate) mod dial;
 pub(crate) mod exposure;

@@ -63,11 +63,6 @@ impl<R: Request> Calls<R> {
     where
         F: Future<Output = Result<R::Answer, StoreError>>,
     {
-        match &*self.requests {
-            [] => return,
-            [only] => return self.answer([(0, attempt(only).await)]),
-            _ => {}
-        }
         let mut attempts = FuturesUnordered::new();
         for (index, request) in self.requests.iter().enumerate() {
             let attempt = attempt(request);

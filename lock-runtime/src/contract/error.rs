@@ -78,6 +78,14 @@ impl StoreError {
         self.source.as_deref()?.downcast_ref()
     }
 
+    /// The same error, for a call that has sent an earlier request, and so may have had an effect.
+    pub(crate) fn after_sending(mut self) -> Self {
+        if self.failure == Failure::NotApplied {
+            self.failure = Failure::Unknown;
+        }
+        self
+    }
+
     /// The same failure in other words.
     pub(crate) fn with_message(mut self, message: impl Into<Arc<str>>) -> Self {
         self.message = message.into();

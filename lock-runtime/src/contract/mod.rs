@@ -14,18 +14,6 @@
 //! | `suffix` | How a stored owner gives its mode |
 //! | `timeouts` | How much of the client's time-out a store may use |
 
-// Each store uses its own share of what this module offers.
-#![cfg_attr(
-    not(all(
-        feature = "redis-tls",
-        feature = "mysql",
-        feature = "postgres",
-        feature = "zookeeper",
-        feature = "etcd"
-    )),
-    allow(dead_code, unused_imports)
-)]
-
 mod abilities;
 pub(crate) mod admission;
 mod calls;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::time::timeout;
+use futures_util::TryFutureExt;
 
 use super::background;
 use super::shell::Engine;
 use super::state::Life;
+use crate::contract::timeouts::within;
 use crate::contract::{Store, StoreError};
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
@@ -25,12 +26,8 @@ impl Engine {
         let is_open = self.inspect(|core| core.state.life() == Life::Open)?;
         let store = is_open.then(|| self.store.lock().clone()).flatten();
         let answer = question(store.ok_or(ErrorKind::Closed)?);
-        let limit = self.settings.timeout;
-        background::run_on(&self.runtime, async move {
-            let answer = timeout(limit, answer).await;
-            Ok(answer.unwrap_or_else(|_| Err(StoreError::timed_out(limit)))?)
-        })
-        .await
+        let answer = within(self.settings.timeout, answer);
+        background::run_on(&self.runtime, answer.err_into()).await
     }
 
     /// Frees the lock in the store. A holder in this client is told before anyone can enter.

@@ -1,11 +1,9 @@
 //! The states of the keys that are in use, by id and by name.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use foldhash::HashMap;
 
 use super::event::KeyId;
 use super::key_state::KeyState;
@@ -19,9 +17,7 @@ use crate::key::Key;
 pub(super) struct KeyTable {
     states: Vec<Option<KeyState>>,
     free: BTreeSet<KeyId>,
-    /// Hashed by the key's name, which only the state keeps.
-    ids: HashTable<KeyId>,
-    hasher: RandomState,
+    ids: HashMap<Key, KeyId>,
 }
 
 const IN_USE: &str = "the key is in use";
@@ -37,8 +33,7 @@ impl KeyTable {
     }
 
     pub(super) fn find(&self, key: &Key) -> Option<KeyId> {
-        let hash = self.hasher.hash_one(key);
-        self.ids.find(hash, |id| self[*id].key == *key).copied()
+        self.ids.get(key).copied()
     }
 
     /// The id of a key's state, which is made if there is none.
@@ -50,17 +45,14 @@ impl KeyTable {
                 KeyId(index.expect("memory ends before the ids do"))
             });
             self.states[id.0 as usize] = Some(KeyState::new(id, key.clone()));
-            let hash = hash_of(&self.states, &self.hasher);
-            self.ids.insert_unique(hash(&id), id, hash);
+            self.ids.insert(key.clone(), id);
             id
         })
     }
 
     pub(super) fn remove(&mut self, id: KeyId) {
-        let hash = self.hasher.hash_one(&self[id].key);
-        let entry = self.ids.find_entry(hash, |listed| *listed == id);
-        entry.expect(IN_USE).remove();
-        self.states[id.0 as usize] = None;
+        let state = self.states[id.0 as usize].take();
+        self.ids.remove(&state.expect(IN_USE).key);
         self.free.insert(id);
         while self.states.pop_if(|last| last.is_none()).is_some() {
             self.free.pop_last();
@@ -76,14 +68,9 @@ impl KeyTable {
     pub(super) fn trim(&mut self) {
         if self.is_oversized() {
             self.states.shrink_to(self.states.len() * 2);
-            let hash = hash_of(&self.states, &self.hasher);
-            self.ids.shrink_to(self.ids.len() * 2, hash);
+            self.ids.shrink_to(self.ids.len() * 2);
         }
     }
-}
-
-fn hash_of(states: &[Option<KeyState>], hasher: &RandomState) -> impl Fn(&KeyId) -> u64 {
-    |id| hasher.hash_one(&states[id.0 as usize].as_ref().expect(IN_USE).key)
 }
 
 impl Index<KeyId> for KeyTable {

@@ -1,19 +1,17 @@
-//! The operator's calls: inspecting, listing and freeing locks, and diagnosing the cluster.
+//! What the operator's calls read: who holds a key, which keys are in use, and the cluster's state.
 
 use std::time::Duration;
 
-use etcd_client::{
-    Compare, CompareOp, GetOptions, GetResponse, KeyValue, StatusResponse, Txn, TxnOp,
-};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, StatusResponse, Txn, TxnOp};
 use futures_util::future::try_join_all;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::connection::Connection;
 use super::error::Rejection;
 use super::layout;
-use crate::contract::{Context, Failure, Page, StoreError};
-use crate::info::{HolderInfo, LockInfo};
-use crate::stores::queue::{self, format};
+use crate::contract::{Context, Failure, StoreError};
+use crate::info::HolderInfo;
+use crate::stores::queue::{self, Head, Keys, format};
 
 /// A history of this many revisions should have been compacted.
 const LONG_HISTORY: i64 = 10_000;
@@ -72,66 +70,55 @@ pub(super) async fn check_rights(
     Ok(())
 }
 
-/// The entries that hold the lock, and how many wait.
-async fn holders(
-    connection: &Connection,
-    queue: &str,
-) -> Result<(Vec<KeyValue>, usize), StoreError> {
-    let listing = |read: &GetResponse| layout::listing(queue, read);
+pub(super) async fn head(connection: &Connection, queue: &str) -> Result<Option<Head>, StoreError> {
     let mut read = connection.get(queue, Some(layout::oldest(1))).await?;
     if read.more()
-        && !listing(&read)
+        && !layout::listing(queue, &read)
             .iter()
             .any(|listed| listed.mode.is_exclusive())
     {
         read = connection.get(queue, Some(layout::all())).await?;
     }
-    let holding = queue::holding(&listing(&read)).len();
+    let holding = &read.kvs()[..queue::holding(&layout::listing(queue, &read)).len()];
+    let mut leases = vec![None; holding.len()];
+    if holding.len() <= MOST_LEASES_READ {
+        let reads = holding
+            .iter()
+            .map(|entry| lease_left(connection, entry.lease()));
+        leases = try_join_all(reads.collect::<Vec<_>>()).await?;
+    }
+    let describe = |(entry, &lease_left): (&KeyValue, _)| {
+        let info = layout::holder_info(queue, entry);
+        (
+            entry.key().to_vec(),
+            info.map(|info| HolderInfo { lease_left, ..info }),
+        )
+    };
     let all = usize::try_from(read.count()).unwrap_or_default();
-    Ok((read.kvs()[..holding].to_vec(), all.saturating_sub(holding)))
+    Ok((!holding.is_empty()).then(|| Head {
+        holders: holding.iter().zip(&leases).map(describe).collect(),
+        waiters: all.saturating_sub(holding.len()),
+        // It is known for another program's entry too.
+        lease_left: leases.iter().copied().max().flatten(),
+    }))
 }
 
-pub(super) async fn inspect(
-    connection: &Connection,
-    context: &Context,
-    key: &str,
-) -> Result<Option<LockInfo>, StoreError> {
-    let queue = layout::queue(context, key);
-    let (entries, waiters) = holders(connection, &queue).await?;
-    if entries.is_empty() {
+async fn lease_left(connection: &Connection, id: i64) -> Result<Option<Duration>, StoreError> {
+    if id == 0 {
         return Ok(None);
     }
-    let lease_left = async |entry: &KeyValue| {
-        if entry.lease() == 0 || entries.len() > MOST_LEASES_READ {
-            return Ok::<_, StoreError>(None);
-        }
-        let lease = connection
-            .call(|| async { connection.leases().time_to_live(entry.lease(), None).await });
-        Ok(Some(Duration::from_secs(
-            lease.await?.ttl().try_into().unwrap_or(0),
-        )))
-    };
-    let leases = try_join_all(entries.iter().map(lease_left).collect::<Vec<_>>()).await?;
-    let describe = |(entry, lease_left): (_, &Option<Duration>)| {
-        Some(HolderInfo {
-            lease_left: *lease_left,
-            ..layout::holder_info(&queue, entry)?
-        })
-    };
-    let holders = entries.iter().zip(&leases).filter_map(describe);
-    let mut info = LockInfo::new(key, holders.collect(), Some(waiters));
-    // It is known for another program's entry too.
-    info.lease_left = leases.into_iter().max().flatten();
-    Ok(Some(info))
+    let lease = connection.call(|| async { connection.leases().time_to_live(id, None).await });
+    let seconds = lease.await?.ttl().try_into().unwrap_or(0);
+    Ok(Some(Duration::from_secs(seconds)))
 }
 
 /// The cursor is the etcd key to start from, percent-encoded.
-pub(super) async fn list(
+pub(super) async fn keys(
     connection: &Connection,
     context: &Context,
     prefix: &str,
     cursor: Option<&str>,
-) -> Result<Page, StoreError> {
+) -> Result<Keys, StoreError> {
     let (first, end) = layout::range(&format!("{}{}", context.prefix, format::escape(prefix)));
     let first = cursor.map_or(first, |cursor| percent_decode_str(cursor).collect());
     let options = GetOptions::new().with_range(end).with_keys_only();
@@ -144,7 +131,6 @@ pub(super) async fn list(
         .filter_map(|entry| layout::key(context, entry.key()))
         .collect();
     keys.dedup();
-    let locks = try_join_all(keys.iter().map(|key| inspect(connection, context, key))).await?;
 
     let next = read.kvs().last().filter(|_| read.more()).map(|last| {
         match layout::key(context, last.key()) {
@@ -152,35 +138,8 @@ pub(super) async fn list(
             None => [last.key(), &[0]].concat(),
         }
     });
-    Ok(Page {
-        locks: locks.into_iter().flatten().collect(),
-        next: next.map(|next| percent_encode(&next, NON_ALPHANUMERIC).to_string()),
-    })
-}
-
-pub(super) async fn force_release(
-    connection: &Connection,
-    context: &Context,
-    key: &str,
-) -> Result<bool, StoreError> {
-    let queue = layout::queue(context, key);
-    let (entries, _) = holders(connection, &queue).await?;
-    let is_foreign = |entry| layout::holder(&queue, entry).is_none();
-    if entries.iter().any(is_foreign) {
-        return Err(format::unknown_holder());
-    }
-    // Each etcd key names one owner, so this can't delete a later holder's entry.
-    let delete = |entry: &KeyValue| {
-        let name = entry.key().to_vec();
-        connection.call(move || {
-            let name = name.clone();
-            async move { connection.kv().delete(name, None).await }
-        })
-    };
-    for some in entries.chunks(queue::PAGE) {
-        try_join_all(some.iter().map(delete).collect::<Vec<_>>()).await?;
-    }
-    Ok(!entries.is_empty())
+    let next = next.map(|next| percent_encode(&next, NON_ALPHANUMERIC).to_string());
+    Ok((keys, next))
 }
 
 pub(super) async fn diagnose(

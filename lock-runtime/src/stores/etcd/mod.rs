@@ -28,12 +28,10 @@ use async_trait::async_trait;
 use self::entry::{EtcdEntry, Shared};
 use self::failover::Failover;
 use self::members::Members;
-use super::queue::{Backend, QueueStore};
+use super::queue::{Backend, Head, Keys, QueueStore};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
-use crate::contract::{Abilities, Acquire, Admin, Connector, Context, Page, Store, StoreError};
-use crate::info::LockInfo;
-use crate::key::Key;
+use crate::contract::{Abilities, Acquire, Connector, Context, Store, StoreError};
 use crate::report;
 
 struct Etcd {
@@ -97,36 +95,28 @@ impl Backend for Etcd {
         self.shared.failover.get(None).await?;
         Ok(EtcdEntry::new(self.shared.clone(), request))
     }
-}
 
-#[async_trait]
-impl Admin for Etcd {
-    async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
-        let Shared {
-            failover, context, ..
-        } = &*self.shared;
-        admin::inspect(&*failover.get(None).await?, context, key).await
+    async fn head(&self, key: &str) -> Result<Option<Head>, StoreError> {
+        let queue = layout::queue(&self.shared.context, key);
+        admin::head(&*self.shared.failover.get(None).await?, &queue).await
     }
 
-    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        let Shared {
-            failover, context, ..
-        } = &*self.shared;
-        admin::list(&*failover.get(None).await?, context, prefix, cursor).await
+    async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError> {
+        let connection = self.shared.failover.get(None).await?;
+        admin::keys(&connection, &self.shared.context, prefix, cursor).await
     }
 
-    async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
-        let Shared {
-            failover, context, ..
-        } = &*self.shared;
-        admin::force_release(&*failover.get(None).await?, context, key).await
+    async fn delete(&self, _key: &str, name: &[u8]) -> Result<(), StoreError> {
+        let connection = self.shared.failover.get(None).await?;
+        connection
+            .call(|| async { connection.kv().delete(name, None).await })
+            .await?;
+        Ok(())
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        let Shared {
-            failover, context, ..
-        } = &*self.shared;
-        let mut findings = admin::diagnose(&*failover.get(None).await?, context).await?;
+        let connection = self.shared.failover.get(None).await?;
+        let mut findings = admin::diagnose(&connection, &self.shared.context).await?;
         findings.extend(self.tls_finding.clone());
         Ok(findings)
     }

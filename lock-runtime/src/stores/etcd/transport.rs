@@ -5,18 +5,16 @@ use std::io;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::connect::socket::Socket;
-use crate::connect::tls::Tls;
-use crate::connect::tls::explain_failure;
+use crate::connect::tls::{Tls, explain_failure};
 use crate::connect::url::Address;
 use crate::contract::{Failure, StoreError};
 
-/// How long a server gets to refuse our certificate after the handshake.
-const ALERT_WITHIN: Duration = Duration::from_millis(500);
+/// How long a server gets for a handshake, and to refuse our certificate after it.
+const ALERT_WITHIN: Duration = Duration::from_secs(1);
 
 /// Connects. The channel never connects again by itself, because a new connection needs the
 /// present login and TLS files, and may be better made to another member.
@@ -35,11 +33,12 @@ pub(super) async fn connect(address: &Address, tls: Option<&Tls>) -> Result<Chan
     channel.map_err(failed)
 }
 
-/// The error, if the server refuses our certificate or the lack of one. In TLS 1.3 that comes
-/// after the handshake, where tonic reports only a broken connection.
+/// The error, if the server refuses our certificate or the lack of one.
 pub(super) async fn refusal_of_certificate(address: &Address, tls: &Tls) -> Option<StoreError> {
-    let mut socket = open(address, Some(tls)).await.ok()?;
-    let error = timeout(ALERT_WITHIN, socket.read_u8()).await.ok()?.err()?;
+    let error = timeout(ALERT_WITHIN, tls.probe(address))
+        .await
+        .ok()?
+        .err()?;
     explain_failure(address, &error).map(StoreError::config)
 }
 

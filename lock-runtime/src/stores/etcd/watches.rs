@@ -66,15 +66,6 @@ impl Watches {
 
     /// Returns once what it waits for has happened to the entry, also if that was before this call.
     pub(super) async fn watch(&self, entry: Older, until: Until) -> Seen {
-        struct Registered<'a>(&'a State, u64);
-
-        impl Drop for Registered<'_> {
-            fn drop(&mut self) {
-                self.0.table.lock().remove(self.1);
-                self.0.changed.notify_one();
-            }
-        }
-
         let (watcher, seen) = oneshot::channel();
         let watch = Watch {
             entry,
@@ -82,7 +73,11 @@ impl Watches {
             until,
             watcher,
         };
-        let _registered = Registered(&self.state, self.state.table.lock().add(watch));
+        let number = self.state.table.lock().add(watch);
+        scopeguard::defer! {
+            self.state.table.lock().remove(number);
+            self.state.changed.notify_one();
+        }
         self.state.changed.notify_one();
         seen.await.unwrap_or(Seen::Change)
     }

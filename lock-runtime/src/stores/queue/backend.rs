@@ -5,13 +5,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::contract::admission::{self, Load};
-use crate::contract::{Acquire, Admin, StoreError};
-use crate::info::Holder;
+use crate::contract::{Acquire, StoreError};
+use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
 /// One client's connection to a kind of server.
 #[async_trait]
-pub(crate) trait Backend: Admin {
+pub(crate) trait Backend: Send + Sync + 'static {
     type Entry: Entry;
 
     /// Whether an entry can outlast its holder by a set time. See [`Leaver::Holder`].
@@ -19,6 +19,29 @@ pub(crate) trait Backend: Admin {
 
     /// Connects if need be, and prepares the owner's entry. It stores nothing on the server.
     async fn prepare(&self, request: &Acquire) -> Result<Self::Entry, StoreError>;
+
+    /// The front of a key's queue, as of now, unless the queue is empty.
+    async fn head(&self, key: &str) -> Result<Option<Head>, StoreError>;
+
+    /// One page of the keys that start with `prefix` and may be held, and the cursor of the next page.
+    async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError>;
+
+    /// Deletes an entry that [`head`](Self::head) has named, if it is still there.
+    async fn delete(&self, key: &str, name: &[u8]) -> Result<(), StoreError>;
+
+    /// As [`Admin::diagnose`](crate::contract::Admin::diagnose).
+    async fn diagnose(&self) -> Result<Vec<String>, StoreError>;
+}
+
+pub(crate) type Keys = (Vec<String>, Option<String>);
+
+/// The front of a queue.
+pub(crate) struct Head {
+    /// The entries that hold the lock, by name. One in an unknown format has no description.
+    pub holders: Vec<(Vec<u8>, Option<HolderInfo>)>,
+    pub waiters: usize,
+    /// The longest that any holder has left, if the server tells.
+    pub lease_left: Option<Duration>,
 }
 
 /// One owner's entry in one key's queue, and the lease that it lives on.

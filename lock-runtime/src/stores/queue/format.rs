@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 
 use super::backend::Position;
 use crate::contract::suffix::{self, Suffix};
-use crate::contract::{Context, Owner, StoreError};
+use crate::contract::{Context, Owner};
 use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
@@ -94,14 +94,6 @@ pub(crate) fn holder_info(mode: Mode, data: &[u8], position: Position) -> Option
         mode,
         value: lines(data).1.strip_prefix(VALUE).map(Into::into),
     })
-}
-
-/// The error of a `force_release` whose oldest entry is not in this format.
-pub(crate) fn unknown_holder() -> StoreError {
-    StoreError::config(
-        "the lock is held by an entry in an unknown format, which is left alone: \
-         remove it with the client that wrote it",
-    )
 }
 
 #[cfg(test)]

@@ -4,9 +4,6 @@
 //! ones. `front` finds out when that is, in every mode. A [`Backend`] and its [`Entry`] make the requests
 //! to one kind of server. [`QueueStore`] decides which to make, and keeps track of the places.
 
-// Each store uses its own share of what this module offers.
-#![cfg_attr(not(all(feature = "zookeeper", feature = "etcd")), allow(dead_code))]
-
 mod backend;
 pub(super) mod format;
 mod front;
@@ -18,8 +15,8 @@ mod renewal;
 mod store;
 
 pub(super) use self::backend::{
-    Backend, Entered, Entry, Found, IfTaken, Leaver, Listed, Older, Position, Renewal, Seen,
-    Snapshot, Until, holding,
+    Backend, Entered, Entry, Found, Head, IfTaken, Keys, Leaver, Listed, Older, Position, Renewal,
+    Seen, Snapshot, Until, holding,
 };
 pub(super) use self::history::History;
 pub(super) use self::store::QueueStore;

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
-use super::backend::{Backend, Entry, Position};
+use super::backend::{Backend, Entry, Head, Position};
 use super::front::Front;
 use super::heartbeat::Heartbeat;
 use super::history::History;
 use super::place::{Outcome, POLL_EVERY, Place};
-use super::renewal;
+use super::{PAGE, renewal};
 use crate::contract::{
     Abilities, Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released,
     Renew, Renewed, Store, StoreError, Taken,
@@ -80,7 +80,7 @@ impl<B: Backend> QueueStore<B> {
                 None => self.add_place(request).await?,
             };
             let outcome = self.acquire_with(&place, request).await;
-            match outcome.map_err(maybe_applied)? {
+            match outcome.map_err(StoreError::after_sending)? {
                 Outcome::Granted(grant) => {
                     place.watch_own(&self.context);
                     return Ok(Acquired::Granted(grant));
@@ -159,6 +159,15 @@ impl<B: Backend> QueueStore<B> {
         self.renew_held(&[held], renewals, renewed).await;
     }
 
+    async fn describe(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
+        Ok(self.backend.head(key).await?.map(|head| {
+            let holders = head.holders.into_iter().filter_map(|(_, info)| info);
+            let mut info = LockInfo::new(key, holders.collect(), Some(head.waiters));
+            info.lease_left = head.lease_left;
+            info
+        }))
+    }
+
     fn place(&self, key: &Key, owner: Owner) -> Option<Arc<Place<B::Entry>>> {
         self.keys.lock().get(key)?.places.get(&owner).cloned()
     }
@@ -188,14 +197,6 @@ impl<B: Backend> QueueStore<B> {
         }
         place
     }
-}
-
-/// An acquire takes several requests. One that was not sent says nothing about those before it.
-fn maybe_applied(mut error: StoreError) -> StoreError {
-    if error.failure == Failure::NotApplied {
-        error.failure = Failure::Unknown;
-    }
-    error
 }
 
 #[async_trait]
@@ -233,15 +234,39 @@ impl<B: Backend> Store for QueueStore<B> {
 #[async_trait]
 impl<B: Backend> Admin for QueueStore<B> {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
-        self.backend.inspect(key).await
+        self.describe(key).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        self.backend.list(prefix, cursor).await
+        let (keys, next) = self.backend.keys(prefix, cursor).await?;
+        let listed = async |key: &String| match self.describe(key).await {
+            // The key's entries are closed to us. It is shown as taken, and must not hide the other keys.
+            Err(error) if error.failure == Failure::Config => {
+                Ok(Some(LockInfo::new(key, Vec::new(), None)))
+            }
+            outcome => outcome,
+        };
+        let locks = try_join_all(keys.iter().map(listed).collect::<Vec<_>>()).await?;
+        let locks = locks.into_iter().flatten().collect();
+        Ok(Page { locks, next })
     }
 
     async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
-        self.backend.force_release(key).await
+        let Some(Head { holders, .. }) = self.backend.head(key).await? else {
+            return Ok(false);
+        };
+        if holders.iter().any(|(_, info)| info.is_none()) {
+            return Err(StoreError::config(
+                "the lock is held by an entry in an unknown format, which is left alone: \
+                 remove it with the client that wrote it",
+            ));
+        }
+        // Each name is that of one owner, so even a request that is repeated can't free a later holder.
+        for some in holders.chunks(PAGE) {
+            let deletions = some.iter().map(|(name, _)| self.backend.delete(key, name));
+            try_join_all(deletions.collect::<Vec<_>>()).await?;
+        }
+        Ok(true)
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {

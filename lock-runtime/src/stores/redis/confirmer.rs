@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{Cmd, Pipeline, Value};
+use redis::{Cmd, Value};
 use tokio::sync::{mpsc, oneshot};
 
-use super::connection::Message;
 use super::link::Link;
+use super::role::Proof;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
 
@@ -113,26 +113,20 @@ impl Rounds {
 
     async fn round(&self, number: u64, mut jobs: Vec<Job>) -> u64 {
         jobs.retain(|job| !job.reply.is_closed());
-        let mut pipeline = Pipeline::new();
-        let mut callers = Vec::with_capacity(jobs.len());
+        let (mut all, mut callers) = (Vec::new(), Vec::with_capacity(jobs.len()));
         for Job { commands, reply } in jobs {
-            for command in commands {
-                pipeline.add_command(command);
-            }
-            callers.push((pipeline.len() - 1, reply));
+            all.extend(commands);
+            callers.push((all.len() - 1, reply));
         }
-        pipeline
-            .cmd("WAIT")
-            .arg(self.replicas.get())
-            .arg(self.wait_limit.as_millis());
+        let wait = (self.replicas.get(), self.wait_limit.as_millis());
+        all.push(redis::cmd("WAIT").arg(wait).take());
 
-        let replies = self.link.send(Message::Many(&pipeline)).await;
-        let replies = replies.map(|replies| replies.into_sequence().unwrap_or_default());
-        let reply_at = |index| {
+        let replies = self.link.send(&all, Proof::None).await;
+        let reply_at = |index: usize| {
             let replies = replies.as_ref().map_err(StoreError::clone)?;
             Ok(Reply {
-                value: replies.get(index).cloned().unwrap_or(Value::Nil),
-                confirmed: self.check_count(replies.last()),
+                value: replies[index].clone(),
+                confirmed: self.check_count(&replies[all.len() - 1]),
             })
         };
         for (index, caller) in callers {
@@ -141,8 +135,8 @@ impl Rounds {
         number
     }
 
-    fn check_count(&self, reply: Option<&Value>) -> Result<(), StoreError> {
-        let have: u64 = self.link.read(reply.cloned().unwrap_or(Value::Nil))?;
+    fn check_count(&self, reply: &Value) -> Result<(), StoreError> {
+        let have: u64 = self.link.read(reply.clone())?;
         if have >= self.replicas.get().into() {
             return Ok(());
         }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{Cmd, Pipeline, Value};
+use redis::{Cmd, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::dialer::{DialError, Dialer};
 use super::error;
 use super::error_reply::ErrorReply;
-use super::role::{Role, RoleCheck, Verdict};
-use super::wire::{Closed, Wire};
+use super::role::{Proof, Role, RoleCheck, Verdict};
+use super::wire::{Closed, Replies, Wire};
 use crate::connect::socket::Target;
 use crate::contract::{Failure, StoreError};
 
@@ -21,15 +21,6 @@ pub(super) struct Connection {
     /// `None` if any role will do, or if the server allows no check.
     role_check: Option<RoleCheck>,
     last_heard: Mutex<Instant>,
-}
-
-/// What to send. A pipeline's reply is the array of its commands' replies.
-#[derive(Clone, Copy)]
-pub(super) enum Message<'a> {
-    One(&'a Cmd),
-    /// One command, whose reply counts only if the server is still the primary after running it.
-    OnPrimary(&'a Cmd),
-    Many(&'a Pipeline),
 }
 
 /// How to connect to one server.
@@ -122,24 +113,17 @@ impl Connection {
         self.last_heard.lock().elapsed()
     }
 
-    /// Also gives the verdict of the role check, if one went with the message.
+    /// Gives a reply for each command. With [`Proof::Primary`] it also gives the verdict of the role check,
+    /// if the connection has one.
     pub(super) async fn send(
         &self,
-        message: Message<'_>,
-    ) -> Result<(Value, Option<Verdict>), Closed> {
-        match (message, self.role_check) {
-            (Message::OnPrimary(command), Some(check)) => {
-                let mut replies = self.wire.send([command, check.command()]).await?;
-                let verdict = check.read(&replies[1]);
-                Ok((replies.swap_remove(0), Some(verdict)))
-            }
-            (Message::One(command) | Message::OnPrimary(command), _) => {
-                Ok((self.wire.ask(command).await?, None))
-            }
-            (Message::Many(commands), _) => {
-                let replies = self.wire.send(commands.cmd_iter()).await?;
-                Ok((Value::Array(replies.into_vec()), None))
-            }
-        }
+        commands: &[Cmd],
+        proof: Proof,
+    ) -> Result<(Replies, Option<Verdict>), Closed> {
+        let check = self.role_check.filter(|_| proof == Proof::Primary);
+        let all = commands.iter().chain(check.map(|check| check.command()));
+        let mut replies = self.wire.send(all).await?;
+        let verdict = check.and_then(|check| Some(check.read(&replies.pop()?)));
+        Ok((replies, verdict))
     }
 }

@@ -122,7 +122,7 @@ impl Router {
 
     async fn probe(&self, slots: &[u16], form: Form) -> Result<(), StoreError> {
         let (keys, slots): (Vec<_>, Vec<_>) =
-            slots.iter().map(|slot| self.names().probe(*slot)).unzip();
+            slots.iter().map(|slot| self.names.probe(*slot)).unzip();
         let encode = |form| PROBE.command(form, 1).arg(keys.len()).arg(&keys).take();
         let (node, reply) = self
             .call(slots[0], Delivery::direct(Purpose::Other, 1), form, encode)
@@ -150,7 +150,7 @@ impl Router {
         // The client's id would not be unique enough, as two Redlock nodes may be one server.
         let nonce = uuid::Uuid::new_v4().simple().to_string();
         let marker = |index| {
-            let (name, _) = self.names().probe(index * (SLOTS / MARKERS));
+            let (name, _) = self.names.probe(index * (SLOTS / MARKERS));
             [&name, nonce.as_bytes()].concat()
         };
         let markers: Vec<_> = (0..MARKERS).map(marker).collect();

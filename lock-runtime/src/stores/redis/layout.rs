@@ -39,19 +39,11 @@ fn hash_tag(name: &[u8]) -> Option<&[u8]> {
     Some(&rest[..rest.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
 }
 
-/// Builds names, in a buffer that each call reuses.
+/// Builds the names under one prefix.
 #[derive(Clone)]
-pub(super) struct Names {
-    prefix: Arc<str>,
-    buffer: Vec<u8>,
-}
+pub(super) struct Names(pub Arc<str>);
 
 impl Names {
-    pub(super) fn new(prefix: &Arc<str>) -> Self {
-        let (prefix, buffer) = (prefix.clone(), Vec::with_capacity(128));
-        Self { prefix, buffer }
-    }
-
     /// A stray `{` in the prefix would capture the hash tags of the helper keys.
     pub(super) fn check_prefix(prefix: &str) -> Result<(), StoreError> {
         if prefix.contains('{') && hash_tag(prefix.as_bytes()).is_none() {
@@ -62,36 +54,34 @@ impl Names {
         Ok(())
     }
 
-    fn join(&mut self, parts: &[&[u8]]) -> &[u8] {
-        self.buffer.clear();
-        self.buffer.extend_from_slice(self.prefix.as_bytes());
-        parts
-            .iter()
-            .for_each(|part| self.buffer.extend_from_slice(part));
-        &self.buffer
+    fn join(&self, parts: &[&[u8]]) -> Vec<u8> {
+        let mut name = Vec::with_capacity(128);
+        name.extend_from_slice(self.0.as_bytes());
+        parts.iter().for_each(|part| name.extend_from_slice(part));
+        name
     }
 
-    fn helper(&mut self, slot: u16, kind: &[u8], key: &str) -> &[u8] {
+    fn helper(&self, slot: u16, kind: &[u8], key: &str) -> Vec<u8> {
         let mut tag = itoa::Buffer::new();
         let tag = tag.format(TAGS[usize::from(slot)]).as_bytes();
         self.join(&[b"\xff{", tag, b"}", kind, key.as_bytes()])
     }
 
-    pub(super) fn lock(&mut self, key: &str) -> &[u8] {
+    pub(super) fn lock(&self, key: &str) -> Vec<u8> {
         self.join(&[key.as_bytes()])
     }
 
-    pub(super) fn slot(&mut self, key: &str) -> u16 {
-        slot_of(self.lock(key))
+    pub(super) fn slot(&self, key: &str) -> u16 {
+        slot_of(&self.lock(key))
     }
 
-    pub(super) fn queue(&mut self, key: &str) -> &[u8] {
+    pub(super) fn queue(&self, key: &str) -> Vec<u8> {
         let slot = self.slot(key);
         self.helper(slot, b"q1:", key)
     }
 
     /// A helper key of which there is one for each slot, or else one for a whole server.
-    fn common(&mut self, slot: Option<u16>, kind: &[u8]) -> &[u8] {
+    fn common(&self, slot: Option<u16>, kind: &[u8]) -> Vec<u8> {
         match slot {
             Some(slot) => self.helper(slot, kind, ""),
             None => self.join(&[b"\xff", kind]),
@@ -99,53 +89,53 @@ impl Names {
     }
 
     /// The last token.
-    pub(super) fn counter(&mut self, slot: Option<u16>) -> &[u8] {
+    pub(super) fn counter(&self, slot: Option<u16>) -> Vec<u8> {
         self.common(slot, b"t1")
     }
 
     /// The records of the holders, which `records.lua` describes.
-    pub(super) fn records(&mut self, slot: Option<u16>) -> &[u8] {
+    pub(super) fn records(&self, slot: Option<u16>) -> Vec<u8> {
         self.common(slot, b"r1")
     }
 
     /// The score by which those records name a lock: minus one more than the first 48 bits of the
     /// SHA-1 of its name. Two locks with one score can at worst wait for each other.
-    pub(super) fn score(&mut self, key: &str) -> i64 {
+    pub(super) fn score(&self, key: &str) -> i64 {
         let hash = sha1_smol::Sha1::from(self.lock(key)).digest().bytes();
         let append = |number: i64, byte: &u8| number << 8 | i64::from(*byte);
         -1 - hash[..6].iter().fold(0, append)
     }
 
     /// When the server was first seen, which `survey.lua` describes.
-    pub(super) fn stamp(&mut self, slot: Option<u16>) -> &[u8] {
+    pub(super) fn stamp(&self, slot: Option<u16>) -> Vec<u8> {
         self.common(slot, b"s1")
     }
 
     /// A key of this slot that is never written.
-    pub(super) fn absent(&mut self, slot: u16) -> &[u8] {
+    pub(super) fn absent(&self, slot: u16) -> Vec<u8> {
         self.helper(slot, b"none", "")
     }
 
     /// A key for trying out commands, and its slot: `near`, unless the prefix has a hash tag.
-    pub(super) fn probe(&mut self, near: u16) -> (Vec<u8>, u16) {
+    pub(super) fn probe(&self, near: u16) -> (Vec<u8>, u16) {
         let name = self.helper(near, b"probe", "");
-        (name.to_vec(), slot_of(name))
+        (name.clone(), slot_of(&name))
     }
 
     /// A client's id after this names its wake-up channel.
-    pub(super) fn channels(&mut self) -> &[u8] {
+    pub(super) fn channels(&self) -> Vec<u8> {
         self.join(&[b"wake:"])
     }
 
     /// The `SCAN` pattern for the locks whose keys start with `start`.
-    pub(super) fn pattern(&mut self, start: &str) -> Vec<u8> {
-        let escaped = self.lock(start).iter().flat_map(|byte| [b'\\', *byte]);
+    pub(super) fn pattern(&self, start: &str) -> Vec<u8> {
+        let escaped = self.lock(start).into_iter().flat_map(|byte| [b'\\', byte]);
         escaped.chain([b'*']).collect()
     }
 
     /// The user's key, if `name` is that of a lock.
     pub(super) fn key_in<'a>(&self, name: &'a [u8]) -> Option<&'a str> {
-        str::from_utf8(name).ok()?.strip_prefix(&*self.prefix)
+        str::from_utf8(name).ok()?.strip_prefix(&*self.0)
     }
 }
 
@@ -175,11 +165,11 @@ mod tests {
         #[test]
         fn helper_keys_share_the_slot_of_their_lock(prefix in "[{}a]{0,4}", key in "[{}aé]{1,6}") {
             prop_assume!(Names::check_prefix(&prefix).is_ok());
-            let mut names = Names::new(&prefix.into());
+            let names = Names(prefix.into());
             let slot = names.slot(&key);
-            prop_assert_eq!(slot_of(names.queue(&key)), slot);
-            prop_assert_eq!(slot_of(names.counter(Some(slot))), slot);
-            let queue = names.queue(&key).to_vec();
+            prop_assert_eq!(slot_of(&names.queue(&key)), slot);
+            prop_assert_eq!(slot_of(&names.counter(Some(slot))), slot);
+            let queue = names.queue(&key);
             prop_assert_eq!(names.key_in(&queue), None);
         }
     }

@@ -1,21 +1,22 @@
 //! One connection to one server, opened again whenever it fails.
 
 use std::future::pending;
-use std::mem;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{mem, slice};
 
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::connection::{Connection, Endpoint, Message};
+use super::connection::{Connection, Endpoint};
 use super::dialer::{DialError, Dialer};
 use super::error;
 use super::error_reply::ErrorReply;
-use super::role::{Role, Verdict};
+use super::role::{Proof, Role, Verdict};
+use super::wire::Replies;
 use crate::connect::backoff::Backoff;
 use crate::connect::dial::{SharedDial, Turn};
 use crate::connect::socket::Target;
@@ -77,8 +78,8 @@ impl Link {
         self.shared.endpoint.interruptions.subscribe()
     }
 
-    /// Sends the message once. An error that the server sent is an `Ok(Value::ServerError)`.
-    pub(super) async fn send(&self, message: Message<'_>) -> Result<Value, StoreError> {
+    /// Sends the commands once, and gives a reply for each. An error that the server sent is such a reply.
+    pub(super) async fn send(&self, commands: &[Cmd], proof: Proof) -> Result<Replies, StoreError> {
         let (target, limit) = (self.target(), self.shared.endpoint.dialer.limit);
         let deadline = Instant::now() + limit;
         let mut found_closed = false;
@@ -91,13 +92,13 @@ impl Link {
                 self.retire(&connection, Slot::Empty);
                 continue;
             }
-            let mut reply = pin!(connection.send(message));
+            let mut reply = pin!(connection.send(commands, proof));
             let reply = match poll_in_turn(turn, reply.as_mut()).await {
                 Some(reply) => Ok(reply),
                 None => timeout_at(deadline, reply).await,
             };
             return match reply {
-                Ok(Ok((value, verdict))) => self.judge(&connection, value, verdict),
+                Ok(Ok((replies, verdict))) => self.judge(&connection, replies, verdict),
                 Ok(Err(cause)) => {
                     self.retire(&connection, Slot::Empty);
                     Err(error::broken(target, cause))
@@ -114,19 +115,19 @@ impl Link {
     fn judge(
         &self,
         connection: &Arc<Connection>,
-        reply: Value,
+        replies: Replies,
         verdict: Option<Verdict>,
-    ) -> Result<Value, StoreError> {
+    ) -> Result<Replies, StoreError> {
         let outcome = match verdict {
-            _ if calls_for_new_connection(&reply) => Ok(reply),
+            _ if replies.iter().any(calls_for_new_connection) => Ok(replies),
             Some(Verdict::Replica) => Err(error::replica(self.target(), Failure::Unknown)),
             // A server that is busy refuses the script as well as the check.
-            Some(Verdict::Unknown) if ErrorReply::in_reply(&reply).is_none() => {
+            Some(Verdict::Unknown) if ErrorReply::in_reply(&replies[0]).is_none() => {
                 Err(error::role_unknown(self.target()))
             }
             _ => {
                 connection.note_reply();
-                return Ok(reply);
+                return Ok(replies);
             }
         };
         if self.retire(connection, Slot::Empty) {
@@ -137,7 +138,11 @@ impl Link {
 
     /// Sends one command, and reads its reply as a `T`.
     pub(super) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, StoreError> {
-        self.read(self.send(Message::One(command)).await?)
+        self.read(
+            self.send(slice::from_ref(command), Proof::None)
+                .await?
+                .remove(0),
+        )
     }
 
     pub(super) fn read<T: FromRedisValue>(&self, reply: Value) -> Result<T, StoreError> {
@@ -235,7 +240,7 @@ impl Shared {
     async fn revive(&self, silent: Option<Arc<Connection>>) -> Arc<Connection> {
         if let Some(connection) = silent {
             let ping = redis::cmd("PING");
-            if connection.send(Message::One(&ping)).await.is_ok() {
+            if connection.send(&[ping], Proof::None).await.is_ok() {
                 return connection;
             }
             *self.slot.lock() = Slot::Empty;
@@ -258,7 +263,7 @@ impl Shared {
     }
 }
 
-/// Whether a reply, or one of a pipeline's, is a refusal that another connection may not meet: the
+/// Whether a reply, or an error inside a script's reply, is a refusal that another connection may not meet: the
 /// host name may lead to the new primary by now, or the source may have a new password.
 fn calls_for_new_connection(reply: &Value) -> bool {
     match reply {

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{Cmd, Pipeline, Value};
+use redis::Cmd;
+use smallvec::SmallVec;
 
 use super::confirmer::{Confirmer, Reply};
-use super::connection::Message;
 use super::dialer::Dialer;
 use super::error;
 use super::gate::{self, Gate};
 use super::link::Link;
-use super::role::Role;
+use super::role::{Proof, Role};
 use super::survey::Surveys;
 use crate::connect::socket::Target;
 use crate::contract::StoreError;
@@ -141,26 +141,17 @@ impl Node {
 
     async fn send(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
         let asking = delivery.asking.then(|| redis::cmd("ASKING"));
-        let value = match (&self.confirmer, asking) {
-            (Some(confirmer), asking) if delivery.purpose == Purpose::Renewal => {
-                return confirmer
-                    .run(asking.into_iter().chain([script]).collect())
-                    .await;
-            }
-            (None, None) if delivery.purpose != Purpose::Other => {
-                self.link.send(Message::OnPrimary(&script)).await?
-            }
-            (_, None) => self.link.send(Message::One(&script)).await?,
-            (_, Some(asking)) => {
-                let mut both = Pipeline::new();
-                both.add_command(asking).add_command(script);
-                let replies = self.link.send(Message::Many(&both)).await?.into_sequence();
-                replies
-                    .ok()
-                    .and_then(|mut replies| replies.pop())
-                    .unwrap_or(Value::Nil)
-            }
+        let commands: SmallVec<[Cmd; 1]> = asking.into_iter().chain([script]).collect();
+        let proof = match (&self.confirmer, delivery.purpose) {
+            (Some(confirmer), Purpose::Renewal) => return confirmer.run(commands.into_vec()).await,
+            (None, Purpose::Grant | Purpose::Renewal) => Proof::Primary,
+            _ => Proof::None,
         };
+        let value = self
+            .link
+            .send(&commands, proof)
+            .await?
+            .remove(commands.len() - 1);
         Ok(Reply {
             value,
             confirmed: Ok(()),

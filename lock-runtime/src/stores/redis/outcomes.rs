@@ -5,23 +5,14 @@ use redis::Value;
 use super::entry::TakenLock;
 use super::error_reply::ErrorReply;
 use super::script::{Action, Op, Outcome};
-use crate::contract::{Failure, StoreError};
+use crate::contract::StoreError;
 
 pub(super) type Outcomes = Vec<Result<Outcome, StoreError>>;
 
 /// The outcome of each request, in order. It passes `wake` the id of each owner whose turn has come,
-/// and has `explain` turn the error that one request has met into ours.
+/// and has `explain` turn the error that one request has met into ours. It gives `None` if the
+/// reply makes no sense.
 pub(super) fn decode<'a>(
-    ops: impl Iterator<Item = &'a Op> + Clone,
-    reply: &Value,
-    wake: impl Fn(&[u8]),
-    explain: impl Fn(&Op, ErrorReply<'_>) -> StoreError,
-) -> Result<Outcomes, StoreError> {
-    read_reply(ops, reply, wake, explain)
-        .ok_or_else(|| StoreError::new(Failure::Unknown, "a script's reply makes no sense"))
-}
-
-fn read_reply<'a>(
     ops: impl Iterator<Item = &'a Op> + Clone,
     reply: &Value,
     wake: impl Fn(&[u8]),

@@ -60,7 +60,7 @@ impl PrimaryStore {
     /// The slot by which the primary of a key is found.
     fn slot(&self, key: &Key) -> u16 {
         match self.router.topology {
-            Topology::Cluster(_) => self.router.names().slot(key),
+            Topology::Cluster(_) => self.router.names.slot(key),
             Topology::Single(_) | Topology::Sentinel(_) => 0,
         }
     }

@@ -142,7 +142,7 @@ impl Router {
         start: &str,
         cursor: Cursor,
     ) -> Result<(u64, Vec<Op>), StoreError> {
-        let mut names = self.names();
+        let names = &self.names;
         let mut scan = redis::cmd("SCAN");
         scan.arg(cursor.scan)
             .arg("MATCH")

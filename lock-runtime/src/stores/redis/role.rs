@@ -18,6 +18,14 @@ pub(super) enum Role {
     Any,
 }
 
+/// What a reply needs in order to count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Proof {
+    None,
+    /// The server must still be the primary after it has run the commands.
+    Primary,
+}
+
 /// A command whose reply shows a server's role.
 #[derive(Clone, Copy)]
 pub(super) enum RoleCheck {

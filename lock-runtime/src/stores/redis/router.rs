@@ -37,7 +37,8 @@ pub(super) struct Router {
     /// It stays empty on Redlock, which looks after its holders itself.
     pub holders: Holders,
     pub dialer: Dialer,
-    encoder: Mutex<Encoder>,
+    pub names: Names,
+    encoder: Encoder,
     /// Whether each call must keep to one slot, as on a cluster or behind a proxy that has refused
     /// keys of several slots.
     by_slot: AtomicBool,
@@ -99,11 +100,8 @@ impl Router {
         for (_, node) in topology.primaries() {
             node.surveys.mark_original();
         }
-        let channel = [
-            Names::new(&context.prefix).channels(),
-            context.client.as_bytes(),
-        ]
-        .concat();
+        let names = Names(context.prefix.clone());
+        let channel = [&names.channels(), context.client.as_bytes()].concat();
         let woken = context.clone();
         let wake = move |id: &[u8]| woken.wake_by_id(id);
         Self {
@@ -115,14 +113,11 @@ impl Router {
             is_recording: AtomicBool::new(false),
             moving: Mutex::default(),
             scripts_missed: AtomicU64::new(0),
-            encoder: Mutex::new(Encoder::new(context)),
+            names,
+            encoder: Encoder::new(context),
             context: context.clone(),
             topology,
         }
-    }
-
-    pub(super) fn names(&self) -> Names {
-        Names::new(&self.context.prefix)
     }
 
     pub(super) fn receives_wakeups(&self) -> bool {
@@ -150,7 +145,7 @@ impl Router {
 
     /// A renewal of `key` has gone unanswered for this long.
     pub(super) fn note_silence(&self, key: &str, period: Duration) {
-        let slot = self.names().slot(key);
+        let slot = self.names.slot(key);
         let moving = self
             .moving
             .lock()
@@ -193,10 +188,12 @@ impl Router {
                 slot: 0,
             }];
         }
-        let mut names = self.names();
         let mut slots = BTreeMap::<_, Vec<_>>::new();
         for (index, op) in ops.iter().enumerate() {
-            slots.entry(names.slot(&op.key)).or_default().push(index);
+            slots
+                .entry(self.names.slot(&op.key))
+                .or_default()
+                .push(index);
         }
         let group = |(slot, indices)| Group {
             indices,
@@ -211,7 +208,6 @@ impl Router {
         let is_recording = self.is_recording();
         let encode = |form| {
             self.encoder
-                .lock()
                 .encode(members(), group.scope, is_recording, form)
         };
         // Acquires come last in a call.
@@ -239,7 +235,10 @@ impl Router {
                     let explain = |op: &Op, refusal: ErrorReply<'_>| {
                         self.explain(&node, op, group.scope, refusal)
                     };
-                    let mut outcomes = outcomes::decode(members(), &value, wake, explain);
+                    let garbled =
+                        || StoreError::new(Failure::Unknown, "a script's reply makes no sense");
+                    let mut outcomes =
+                        outcomes::decode(members(), &value, wake, explain).ok_or_else(garbled);
                     if let (Ok(outcomes), Purpose::Grant) = (&mut outcomes, purpose) {
                         delay_ends = self.vet_grants(&node, is_recording, outcomes).await;
                     }
@@ -336,7 +335,7 @@ impl Router {
         scope: KeyScope,
         refusal: ErrorReply<'_>,
     ) -> StoreError {
-        let (server, mut names) = (node.link.target(), self.names());
+        let (server, names) = (node.link.target(), &self.names);
         let counter = names.counter(scope.slot()).escape_ascii().to_string();
         if refusal.code == "NOTOKEN" {
             return StoreError::config(format!(
@@ -347,7 +346,7 @@ impl Router {
             return self.refused(node, refusal);
         }
         let lock = names.lock(&op.key).escape_ascii().to_string();
-        let queue = names.queue(&op.key).escape_ascii();
+        let queue = names.queue(&op.key).escape_ascii().to_string();
         StoreError::config(format!(
             "on Redis at {server}, the lock `{lock}`, its queue `{queue}` or the token counter \
              `{counter}` has been overwritten with something else: delete that key"

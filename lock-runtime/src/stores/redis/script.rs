@@ -4,7 +4,6 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use redis::Cmd;
-use smallvec::SmallVec;
 
 use super::entry::{self, TakenLock};
 use super::layout::Names;
@@ -260,19 +259,15 @@ pub(super) struct Encoder {
 
 impl Encoder {
     pub(super) fn new(context: &Context) -> Self {
-        let mut names = Names::new(&context.prefix);
+        let names = Names(context.prefix.clone());
         let (client, holder) = (context.client.as_bytes(), context.holder.to_string());
-        let identity = [
-            client.to_vec(),
-            names.channels().to_vec(),
-            holder.into_bytes(),
-        ];
+        let identity = [client.to_vec(), names.channels(), holder.into_bytes()];
         Self { names, identity }
     }
 
     /// `is_recording` says whether this client keeps records of its holders.
     pub(super) fn encode<'a>(
-        &mut self,
+        &self,
         ops: impl ExactSizeIterator<Item = &'a Op> + Clone,
         scope: KeyScope,
         is_recording: bool,
@@ -334,15 +329,12 @@ impl Encoder {
     }
 }
 
-/// An argument that mostly needs no allocation.
-type Text = SmallVec<[u8; 64]>;
-
 fn add_arguments(command: &mut Cmd, op: &Op) {
-    let mut text = Text::from_slice(itoa::Buffer::new().format(op.owner.0).as_bytes());
-    if op.value.is_some() || !op.mode.is_exclusive() {
-        text.extend(entry::suffix(op.mode, op.value.as_deref()).bytes());
-    }
-    let number = &*text;
+    let number = &format!(
+        "{}{}",
+        op.owner.0,
+        entry::suffix(op.mode, op.value.as_deref())
+    );
     let mut phase = |phase: &str, queue: bool, ticket: Option<u64>| {
         command.arg((number, phase, u8::from(queue), ticket.unwrap_or(0), 0));
     };
@@ -376,10 +368,7 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
             command.arg((number, millis(lease), u8::from(queue)));
         }
         Action::Renew { token, lease, .. } => {
-            for part in [":", itoa::Buffer::new().format(token), ":"] {
-                text.extend_from_slice(part.as_bytes());
-            }
-            command.arg(&*text).arg(millis(lease));
+            command.arg((format!("{number}:{token}:"), millis(lease)));
         }
         Action::Inspect | Action::Force => {}
     }

@@ -17,11 +17,12 @@ use parking_lot::Mutex;
 use redis::Value;
 use tokio::time::Instant;
 
-use super::connection::{Connection, Message};
+use super::connection::Connection;
 use super::error;
 use super::error_reply::ErrorReply;
 use super::node::{Node, Purpose};
 use super::outcomes::Outcomes;
+use super::role::Proof;
 use super::router::Router;
 use super::script::{Form, Outcome, SURVEY};
 use super::topology::Topology;
@@ -134,18 +135,15 @@ impl Router {
         if !outcomes.iter().any(is_grant) {
             return None;
         }
-        let mut error = match self.delay_ends(node).await {
+        let error = match self.delay_ends(node).await {
             Ok(_) if self.is_recording() && !was_recording => {
                 let why = "the grant was undone: Redis has just been found to evict keys";
                 StoreError::new(Failure::Void, why)
             }
             Ok(end) => return (end > Instant::now()).then_some(end),
-            Err(error) => error,
+            // The grants are in the store, and have to be undone.
+            Err(error) => error.after_sending(),
         };
-        // The grants are in the store, and have to be undone.
-        if error.failure == Failure::NotApplied {
-            error.failure = Failure::Unknown;
-        }
         for outcome in outcomes.iter_mut().filter(|outcome| is_grant(outcome)) {
             *outcome = Err(error.clone());
         }
@@ -225,8 +223,8 @@ impl Router {
         let own_slot =
             primaries.find_map(|(slot, other)| Arc::ptr_eq(node, &other).then_some(slot));
         let mut stamp = match self.topology {
-            Topology::Cluster(_) => own_slot.map(|slot| self.names().stamp(Some(slot)).to_vec()),
-            _ => Some(self.names().stamp(None).to_vec()),
+            Topology::Cluster(_) => own_slot.map(|slot| self.names.stamp(Some(slot))),
+            _ => Some(self.names.stamp(None)),
         };
         let mut form = Form::Hash;
         loop {
@@ -236,7 +234,7 @@ impl Router {
                 form == Form::Source,
                 !self.precautions.restart_delay.is_zero(),
             ));
-            let reply = node.link.send(Message::OnPrimary(&command)).await?;
+            let reply = node.link.send(&[command], Proof::Primary).await?.remove(0);
             match ErrorReply::in_reply(&reply).map(|refusal| refusal.code) {
                 Some("NOSCRIPT") if form == Form::Hash => form = Form::Source,
                 Some("MOVED" | "ASK") if stamp.take().is_some() => self.topology.recheck(),

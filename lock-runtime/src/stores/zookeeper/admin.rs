@@ -1,25 +1,19 @@
-//! The operator's calls: inspecting, listing and freeing locks.
+//! What the operator's calls read: who holds a key, and which keys are in use.
 
 use futures_util::future::try_join_all;
 use zookeeper_client::Client;
 
 use super::error::found;
 use super::layout::{Layout, Queue};
-use super::nodes::{self, children, delete};
+use super::nodes::{self, children};
 use super::recipe::{Contender, Maker, Recipe};
 use super::tree;
-use crate::contract::{Failure, Page, StoreError};
-use crate::info::{HolderInfo, LockInfo};
-use crate::stores::queue::{self, Listed, Position, format};
+use crate::contract::StoreError;
+use crate::info::HolderInfo;
+use crate::stores::queue::{self, Head, Keys, Listed, Position, format};
 
-/// The front of a queue.
-struct Head {
-    /// The nodes that hold the lock, by name. A node in an unknown format has no description.
-    holders: Vec<(String, Option<HolderInfo>)>,
-    waiters: usize,
-}
-
-async fn head(client: &Client, queue: &Queue) -> Result<Option<Head>, StoreError> {
+pub(super) async fn head(client: &Client, queue: &Queue) -> Result<Option<Head>, StoreError> {
+    client.sync(&queue.path).await?;
     loop {
         let entries = nodes::entries(client, queue, true).await?.entries;
         if entries.is_empty() {
@@ -32,7 +26,11 @@ async fn head(client: &Client, queue: &Queue) -> Result<Option<Head>, StoreError
         // If they have all gone meanwhile, others may hold the lock now.
         if !holders.is_empty() {
             let waiters = entries.len() - holding.len();
-            return Ok(Some(Head { holders, waiters }));
+            return Ok(Some(Head {
+                holders,
+                waiters,
+                lease_left: None,
+            }));
         }
     }
 }
@@ -42,7 +40,7 @@ async fn holder(
     client: &Client,
     queue: &Queue,
     listed: &Listed,
-) -> Result<Option<(String, Option<HolderInfo>)>, StoreError> {
+) -> Result<Option<(Vec<u8>, Option<HolderInfo>)>, StoreError> {
     let (name, mode) = (String::from_utf8_lossy(&listed.entry.name), listed.mode);
     let info = match queue.recipe.contender(&name) {
         Some(Contender::Numbered(_, Maker::Us, _)) => {
@@ -57,59 +55,20 @@ async fn holder(
         }),
         Some(Contender::Unknown) | None => None,
     };
-    Ok(Some((name.into_owned(), info)))
+    Ok(Some((listed.entry.name.clone(), info)))
 }
 
-async fn describe(
-    client: &Client,
-    layout: &Layout,
-    key: &str,
-) -> Result<Option<LockInfo>, StoreError> {
-    Ok(head(client, &layout.queue(key)?).await?.map(|head| {
-        let holders = head.holders.into_iter().filter_map(|(_, info)| info);
-        LockInfo::new(key, holders.collect(), Some(head.waiters))
-    }))
-}
-
-pub(super) async fn inspect(
-    client: &Client,
-    layout: &Layout,
-    key: &str,
-) -> Result<Option<LockInfo>, StoreError> {
-    client.sync(&layout.root).await?;
-    describe(client, layout, key).await
-}
-
-pub(super) async fn list(
+/// In our own layout, the cursor of the next page is the last key of this one.
+pub(super) async fn keys(
     client: &Client,
     layout: &Layout,
     prefix: &str,
     cursor: Option<&str>,
-) -> Result<Page, StoreError> {
+) -> Result<Keys, StoreError> {
     client.sync(&layout.root).await?;
-    let (keys, next) = match layout.recipe {
-        Recipe::Own => own_keys(client, layout, prefix, cursor).await?,
-        Recipe::Kazoo | Recipe::Curator => tree::held_keys(client, layout, prefix, cursor).await?,
-    };
-    let listed = async |key: &String| match describe(client, layout, key).await {
-        // The key's nodes are closed to us. It is shown as taken, and must not hide the other keys.
-        Err(error) if error.failure == Failure::Config => {
-            Ok(Some(LockInfo::new(key, Vec::new(), None)))
-        }
-        outcome => outcome,
-    };
-    let locks = try_join_all(keys.iter().map(listed)).await?;
-    let locks = locks.into_iter().flatten().collect();
-    Ok(Page { locks, next })
-}
-
-/// One page of the keys that have a queue, and the cursor of the next: the last of these keys.
-async fn own_keys(
-    client: &Client,
-    layout: &Layout,
-    prefix: &str,
-    cursor: Option<&str>,
-) -> Result<(Vec<String>, Option<String>), StoreError> {
+    if layout.recipe != Recipe::Own {
+        return tree::held_keys(client, layout, prefix, cursor).await;
+    }
     let names = children(client, &layout.root).await?;
     let keys = names.iter().filter_map(|name| layout.key(name));
     let mut keys: Vec<_> = keys
@@ -120,22 +79,4 @@ async fn own_keys(
     keys.truncate(queue::PAGE);
     let next = keys.last().filter(|_| more).cloned();
     Ok((keys, next))
-}
-
-/// The nodes that a forced release must delete.
-pub(super) async fn holders(client: &Client, queue: &Queue) -> Result<Vec<String>, StoreError> {
-    client.sync(&queue.path).await?;
-    let holders = head(client, queue).await?.map(|head| head.holders);
-    let name = |(name, info): (_, Option<_>)| info.map(|_| name).ok_or_else(format::unknown_holder);
-    holders.into_iter().flatten().map(name).collect()
-}
-
-/// If a holder has left meanwhile, this deletes nothing: the next holder keeps the lock.
-pub(super) async fn delete_all(
-    client: &Client,
-    queue: &Queue,
-    holders: &[String],
-) -> Result<(), StoreError> {
-    try_join_all(holders.iter().map(|name| delete(client, queue, name))).await?;
-    Ok(())
 }

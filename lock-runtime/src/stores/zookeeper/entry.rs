@@ -44,8 +44,6 @@ enum Creation {
     /// A create was sent, and its outcome is unknown.
     Unknown,
     Made(Node),
-    /// It was made in one transaction with its queue, so most likely they can go in one too.
-    MadeWithQueue(Node),
 }
 
 #[async_trait]
@@ -153,19 +151,6 @@ impl Entry for ZooKeeperEntry {
             return Ok(false);
         }
         let client = self.session.connection().await?;
-        if let Creation::MadeWithQueue(node) = self.creation() {
-            let mut write = client.new_multi_writer();
-            write.add_delete(&self.queue.child(&node.name), None)?;
-            write.add_delete(&self.queue.path, None)?;
-            match write.commit().await.map_err(Error::from) {
-                Ok(_) => return Ok(true),
-                // A password that the chroot no longer accepts is still good inside the queue.
-                Err(Error::NotEmpty | Error::NoNode | Error::NoAuth) => {
-                    self.set(Creation::Made(node));
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
         let Some(node) = self.find_node(&client).await? else {
             return Ok(false);
         };
@@ -257,7 +242,7 @@ impl ZooKeeperEntry {
             return Ok(Entered::At(node.position));
         };
         let position = node.position;
-        self.set(Creation::MadeWithQueue(node));
+        self.set(Creation::Made(node));
         Ok(Entered::First(position, lease))
     }
 
@@ -282,7 +267,7 @@ impl ZooKeeperEntry {
 
     fn node(&self) -> Result<Node, StoreError> {
         match self.creation() {
-            Creation::Made(node) | Creation::MadeWithQueue(node) => Ok(node),
+            Creation::Made(node) => Ok(node),
             Creation::NotMade | Creation::Unknown => Err(deleted()),
         }
     }

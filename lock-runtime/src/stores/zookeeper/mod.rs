@@ -19,12 +19,10 @@ use self::entry::ZooKeeperEntry;
 use self::layout::Layout;
 use self::recipe::Recipe;
 use self::session::{Connection, Dialer, Pool};
-use super::queue::{Backend, QueueStore};
+use super::queue::{Backend, Head, Keys, QueueStore};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl};
-use crate::contract::{Abilities, Acquire, Admin, Connector, Context, Page, Store, StoreError};
-use crate::info::LockInfo;
-use crate::key::Key;
+use crate::contract::{Abilities, Acquire, Connector, Context, Store, StoreError};
 use crate::process::Origin;
 
 struct ZooKeeper {
@@ -109,36 +107,25 @@ impl Backend for ZooKeeper {
         let layout = self.layout.clone();
         Ok(ZooKeeperEntry::new(layout, session, queue, request))
     }
-}
 
-#[async_trait]
-impl Admin for ZooKeeper {
-    async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
-        self.layout.queue(key)?;
-        let inspect = |client: Arc<Connection>| async move {
-            admin::inspect(&client, &self.layout, key).await
-        };
-        self.sessions.any().await?.run(inspect).await
-    }
-
-    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        let list = |client: Arc<Connection>| async move {
-            admin::list(&client, &self.layout, prefix, cursor).await
-        };
-        self.sessions.any().await?.run(list).await
-    }
-
-    async fn force_release(&self, key: &Key) -> Result<bool, StoreError> {
+    async fn head(&self, key: &str) -> Result<Option<Head>, StoreError> {
         let queue = &self.layout.queue(key)?;
-        let session = self.sessions.any().await?;
-        // These are two steps, so that one that is repeated can't free the next holder as well.
-        let find = |client: Arc<Connection>| async move { admin::holders(&client, queue).await };
-        let holders = &session.run(find).await?;
-        let delete = |client: Arc<Connection>| async move {
-            admin::delete_all(&client, queue, holders).await
+        let read = |client: Arc<Connection>| async move { admin::head(&client, queue).await };
+        self.sessions.any().await?.run(read).await
+    }
+
+    async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError> {
+        let read = |client: Arc<Connection>| async move {
+            admin::keys(&client, &self.layout, prefix, cursor).await
         };
-        session.run(delete).await?;
-        Ok(!holders.is_empty())
+        self.sessions.any().await?.run(read).await
+    }
+
+    async fn delete(&self, key: &str, name: &[u8]) -> Result<(), StoreError> {
+        let (queue, name) = (&self.layout.queue(key)?, &String::from_utf8_lossy(name));
+        let delete =
+            |client: Arc<Connection>| async move { nodes::delete(&client, queue, name).await };
+        self.sessions.any().await?.run(delete).await.map(drop)
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {

@@ -8,7 +8,7 @@ use zookeeper_client::{Client, Error};
 
 use super::layout::{Layout, RESERVED};
 use crate::contract::StoreError;
-use crate::stores::queue::PAGE;
+use crate::stores::queue::{Keys, PAGE};
 
 /// How many nodes are listed at once.
 const IN_FLIGHT: usize = 64;
@@ -20,7 +20,7 @@ pub(super) async fn held_keys(
     layout: &Layout,
     key_prefix: &str,
     cursor: Option<&str>,
-) -> Result<(Vec<String>, Option<String>), StoreError> {
+) -> Result<Keys, StoreError> {
     let (prefix, cursor) = (&*layout.context.prefix, cursor.unwrap_or_default());
     let wanted = format!("{prefix}{key_prefix}");
     let may_lead_to_more = |path: &str| {

@@ -130,29 +130,23 @@ impl Tls {
         socket: Socket,
         host: &str,
     ) -> io::Result<TlsStream<Socket>> {
-        let name = self.server_name(host).map_err(io::Error::other)?;
+        // This name is also sent to the server (SNI).
+        let name = self
+            .name
+            .clone()
+            .or_else(|| ServerName::try_from(host.to_owned()).ok());
+        let problem = "no certificate can have this host's name; give its name as `tls_name`";
+        let name = name.ok_or_else(|| io::Error::other(UrlError::new(problem)))?;
         let connector = TlsConnector::from(Arc::new(self.config.clone()));
         connector.connect(name, socket).await
     }
 
-    /// It verifies against `tls_name` if there is one, whatever name the connection is made with.
-    pub(crate) fn client_config(&self) -> ClientConfig {
-        self.config.clone()
-    }
-
-    /// The name to make a connection to `host` with, which is also sent to the server (SNI).
-    pub(crate) fn server_name(&self, host: &str) -> Result<ServerName<'static>, UrlError> {
-        let of_host = || ServerName::try_from(host.to_owned()).ok();
-        self.name.clone().or_else(of_host).ok_or_else(|| {
-            UrlError::new("no certificate can have this host's name; give its name as `tls_name`")
-        })
-    }
-
-    /// Gives rustls a crypto provider, unless the program has chosen one. A client crate that
-    /// makes its own configuration panics without one.
-    pub(crate) fn install_provider() {
-        // This fails only when a provider is installed already.
-        let _ = Arc::unwrap_or_clone(provider()).install_default();
+    /// Connects, only to find out how TLS fails, since client crates do not say. In TLS 1.3 the refusal
+    /// of a client certificate comes after the handshake, so this then waits for as long as it is left to.
+    #[cfg(any(feature = "zookeeper", feature = "etcd"))]
+    pub(crate) async fn probe(&self, server: &crate::connect::url::Address) -> io::Result<u8> {
+        let mut stream = self.handshake(server.open().await?, &server.host).await?;
+        tokio::io::AsyncReadExt::read_u8(&mut stream).await
     }
 }
 

@@ -18,9 +18,8 @@ use crate::connect::socket::Target;
 use crate::connect::task::Task;
 use crate::connect::url::Address;
 use crate::contract::{Failure, StoreError};
-use crate::stores::redis::connection::Message;
 use crate::stores::redis::node::{Node, NodeMaker};
-use crate::stores::redis::role::Role;
+use crate::stores::redis::role::{Proof, Role};
 
 /// The map is read this often, and also after each failure or redirection.
 const READ_EVERY: Duration = Duration::from_secs(30);
@@ -187,9 +186,8 @@ impl Shared {
     async fn ask(&self, address: Address) -> Result<Vec<Shard>, StoreError> {
         let node = self.map.lock().informant(&address, &self.maker);
         let link = &node.link;
-        let reply = link
-            .send(Message::One(redis::cmd("CLUSTER").arg("SLOTS")))
-            .await?;
+        let question = redis::cmd("CLUSTER").arg("SLOTS").take();
+        let reply = link.send(&[question], Proof::None).await?.remove(0);
         if let Value::ServerError(error) = &reply
             && error
                 .details()

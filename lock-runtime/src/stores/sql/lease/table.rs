@@ -15,6 +15,7 @@ use super::plan::RoundTrip;
 use super::statements::{Class, RowId, Statements};
 use super::wake_ups::{ListenerStatus, WakeUps};
 use crate::contract::suffix::{Suffix, VALUE};
+use crate::contract::timeouts::within;
 use crate::contract::{Context, Owner, StoreError};
 use crate::key::Key;
 use crate::mode::Mode;
@@ -158,8 +159,6 @@ impl LeaseTable {
         &self,
         work: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, StoreError> {
-        let limit = self.context.timeout;
-        let outcome = tokio::time::timeout(limit, work).await;
-        Ok(outcome.map_err(|_| StoreError::timed_out(limit))??)
+        within(self.context.timeout, async { Ok(work.await?) }).await
     }
 }

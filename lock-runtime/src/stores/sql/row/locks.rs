@@ -54,7 +54,8 @@ impl RowLocks {
 
     async fn release(&self, releases: &Calls<Release>) {
         let unlock = async |release: &Release| {
-            let _permit = ReturnPermit(self, release.owner);
+            // The permit goes back also if the release times out.
+            scopeguard::defer! { self.return_permit(release.owner) }
             self.blocked.remove(&release.key, release.owner);
             let row_lock = self.held.lock().remove(&release.owner);
             match row_lock {
@@ -113,14 +114,5 @@ impl RowLocks {
         self.held.lock().remove(&owner);
         self.return_permit(owner);
         self.blocked.remove(key, owner);
-    }
-}
-
-/// Returns an owner's permit when it is dropped, and so also if the release times out.
-struct ReturnPermit<'a>(&'a RowLocks, Owner);
-
-impl Drop for ReturnPermit<'_> {
-    fn drop(&mut self) {
-        self.0.return_permit(self.1);
     }
 }

@@ -78,13 +78,9 @@ impl Fault {
     }
 }
 
-/// The same error, for a call that has sent an earlier request, and so may have had an effect.
+/// As [`StoreError::after_sending`], also for a [`Fault`].
 pub(crate) fn after_sending(error: impl Into<StoreError>) -> StoreError {
-    let mut error = error.into();
-    if error.failure == Failure::NotApplied {
-        error.failure = Failure::Unknown;
-    }
-    error
+    error.into().after_sending()
 }
 
 impl From<Fault> for StoreError {

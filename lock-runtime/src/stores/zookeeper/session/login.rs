@@ -2,8 +2,7 @@
 
 use zookeeper_client::{Client, Connector, Error, SaslOptions};
 
-use crate::connect::login::Login;
-use crate::connect::login::LoginSource;
+use crate::connect::login::{Login, LoginSource};
 use crate::connect::url::{StoreUrl, UrlError};
 use crate::contract::StoreError;
 

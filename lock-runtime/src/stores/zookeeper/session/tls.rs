@@ -10,12 +10,10 @@ use rustls::RootCertStore;
 use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use tokio::io::AsyncReadExt;
 use tokio::sync::OnceCell;
 use zookeeper_client::TlsOptions;
 
-use crate::connect::tls::Tls;
-use crate::connect::tls::{TlsSettings, Verify};
+use crate::connect::tls::{Tls, TlsSettings, Verify};
 use crate::connect::url::{Address, UrlError};
 use crate::contract::StoreError;
 
@@ -31,7 +29,7 @@ pub(super) struct TlsSource {
 pub(super) struct LoadedTls {
     pub options: TlsOptions,
     /// The same for rustls itself, to find out why a connection failed.
-    probe: Tls,
+    own: Tls,
 }
 
 impl TlsSource {
@@ -61,7 +59,6 @@ impl TlsSource {
     }
 
     pub(super) async fn load(&self) -> Result<LoadedTls, StoreError> {
-        Tls::install_provider();
         let mut tls = self.settings.load().await?;
         let roots = match &tls.ca {
             Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
@@ -70,6 +67,8 @@ impl TlsSource {
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(roots.iter().cloned());
         let provider = tls.config.crypto_provider().clone();
+        // The client crate panics without a provider. This fails only if one is installed already.
+        let _ = (*provider).clone().install_default();
         let verifier =
             WebPkiServerVerifier::builder_with_provider(trusted.into(), provider).build();
         let verifier = verifier.map_err(unusable)?;
@@ -89,21 +88,14 @@ impl TlsSource {
             let with_identity = options.with_pem_identity(&certificate, &key);
             options = with_identity.map_err(unusable)?;
         }
-        Ok(LoadedTls {
-            options,
-            probe: tls,
-        })
+        Ok(LoadedTls { options, own: tls })
     }
 }
 
 impl LoadedTls {
     /// Why TLS fails with this server, if it does. The client crate does not say.
     pub(super) async fn fault(&self, server: &Address) -> Option<StoreError> {
-        let handshake = self
-            .probe
-            .handshake(server.open().await.ok()?, &server.host);
-        // In TLS 1.3 the refusal of a client certificate comes after the handshake.
-        let error = async { handshake.await?.read_u8().await }.await.err()?;
+        let error = self.own.probe(server).await.err()?;
         let cause = error.get_ref()?.downcast_ref::<rustls::Error>()?;
         let fix = match cause {
             rustls::Error::InvalidCertificate(_) => {

@@ -1,6 +1,5 @@
 //! Logging in to MySQL or MariaDB.
 
-use parking_lot::Mutex;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
@@ -14,15 +13,9 @@ use crate::stores::sql::url::mysql::MySqlUrl;
 use crate::stores::sql::wire::fault::Fault;
 use crate::stores::sql::wire::login::{await_login, fetch_login, load_tls, on_another_thread};
 
-/// A client certificate and its key, as PEM.
-type ClientPem = Option<(Vec<u8>, Vec<u8>)>;
-
 pub(crate) struct MySqlDialer {
     url: MySqlUrl,
     login: LoginSource,
-    /// sqlx's options for [`Route::DirectTls`]. They are kept until the client certificate changes,
-    /// because sqlx reads all the system's roots for each new set.
-    tls_options: Mutex<Option<(ClientPem, MySqlConnectOptions)>>,
 }
 
 impl MySqlDialer {
@@ -30,7 +23,6 @@ impl MySqlDialer {
         Ok(Self {
             url: MySqlUrl::new(url)?,
             login,
-            tls_options: Mutex::default(),
         })
     }
 
@@ -110,27 +102,19 @@ impl MySqlDialer {
     }
 
     async fn options_with_tls(&self) -> sqlx::Result<MySqlConnectOptions> {
-        let (security, mut pem) = (&self.url.security, None);
-        if security.tls.identity.is_some() {
-            let identity = load_tls(security).await?.identity;
-            pem = identity.map(|identity| (identity.certificate, identity.key));
-        }
-        let mut kept = self.tls_options.lock();
-        if let Some((_, options)) = kept.as_ref().filter(|(old, _)| *old == pem) {
-            return Ok(options.clone());
-        }
+        let security = &self.url.security;
         let mut options = self.options_without_tls().ssl_mode(match security.mode {
             SslMode::VerifyCa | SslMode::VerifyFull => MySqlSslMode::VerifyIdentity,
             SslMode::Require => MySqlSslMode::Required,
             _ => MySqlSslMode::Preferred,
         });
-        if let Some((certificate, key)) = &pem {
-            options = options.ssl_client_cert_from_pem(certificate);
-            options = options.ssl_client_key_from_pem(key);
+        if security.tls.identity.is_some()
+            && let Some(identity) = load_tls(security).await?.identity
+        {
+            options = options.ssl_client_cert_from_pem(identity.certificate);
+            options = options.ssl_client_key_from_pem(identity.key);
         }
         let is_private = security.mode >= SslMode::Require;
-        options = options.enable_cleartext_plugin(is_private && self.url.allows_clear_text);
-        *kept = Some((pem, options.clone()));
-        Ok(options)
+        Ok(options.enable_cleartext_plugin(is_private && self.url.allows_clear_text))
     }
 }

@@ -7,30 +7,28 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 
+use crate::connect::backoff::Backoff;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
-use crate::retry::{Retry, Streak};
+use crate::retry::Retry;
 use crate::stores::sql::wire::endpoint::{Connection, Endpoint};
 use crate::stores::sql::wire::fault::{Fault, FaultKind};
 
 /// The pause after a login that the server took up and refused. Each costs it a process or a thread.
 const AFTER_REFUSALS: Retry = Retry::exponential(Duration::from_millis(50), Duration::from_secs(1));
-/// The pause after finding nobody at the address.
-const AFTER_NO_SERVER: Duration = Duration::from_millis(50);
 /// A dial that takes longer may be lost in the network, so another starts beside it.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The least time that a dial is given. With less, a frozen server would find a heap of abandoned
 /// connections when it thaws.
 const LEAST_LIMIT: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
 pub(super) struct Dials {
     /// The oldest comes first.
     running: Vec<PendingDial>,
     started: u64,
-    refusals: Streak,
-    /// Set from a failure until a new connection has answered a request.
-    paused_until: Option<Instant>,
+    /// It has a pause from a failure until a new connection has answered a request. A login alone proves
+    /// too little: a pooler accepts one while its server is down.
+    pub backoff: Backoff,
     /// How long the last successful login took, while requests still wait for connections. The
     /// next ones get twice that, or slow logins would all pass for lost, and go one at a time.
     last_login: Duration,
@@ -42,6 +40,17 @@ struct PendingDial {
     /// It has taken so long that it may be lost in the network.
     is_doubted: bool,
     _task: Task,
+}
+
+impl Default for Dials {
+    fn default() -> Self {
+        Self {
+            running: Vec::new(),
+            started: 0,
+            backoff: Backoff::new(AFTER_REFUSALS),
+            last_login: Duration::ZERO,
+        }
+    }
 }
 
 impl Dials {
@@ -59,7 +68,7 @@ impl Dials {
             self.last_login = Duration::ZERO;
         }
         let doubted = self.running.iter().filter(|dial| dial.is_doubted).count();
-        let wanted = if doubted > 0 || self.paused_until.is_some() {
+        let wanted = if doubted > 0 || self.backoff.pause_ends().is_some() {
             wanted.min(1)
         } else {
             wanted
@@ -73,7 +82,10 @@ impl Dials {
         self.running
             .retain(|dial| !dial.is_doubted || Some(dial.id) == oldest);
         let now = Instant::now();
-        let begins = self.paused_until.map_or(now, |until| until.max(now));
+        let begins = self
+            .backoff
+            .pause_ends()
+            .map_or(now, |until| until.max(now));
         let patience = PATIENCE.max(2 * self.last_login);
         for _ in 0..missing.min(room.saturating_sub(self.running.len())) {
             self.started += 1;
@@ -105,25 +117,16 @@ impl Dials {
             self.last_login = begins.elapsed();
             return None;
         };
-        match fault.kind {
-            FaultKind::Broken => self.paused_until = Some(Instant::now() + AFTER_NO_SERVER),
-            _ => self.note_refusal(),
+        if fault.kind == FaultKind::Broken {
+            // Nobody was at the address, so another try soon burdens nobody.
+            self.backoff.succeeded();
         }
+        self.backoff.failed();
         // A server that is nearly full may yet accept another dial, so the requests wait for that.
         // But where logins are slow there always is another, and they would never learn the cause.
         let was_slow = begins.elapsed() >= PATIENCE;
         let was_last = self.running.iter().all(|dial| dial.is_doubted);
         Some(fault).filter(|_| was_slow || was_last)
-    }
-
-    pub(super) fn note_refusal(&mut self) {
-        self.paused_until = Some(Instant::now() + AFTER_REFUSALS.pause(self.refusals.extend()));
-    }
-
-    /// A new connection has answered a request. A login alone proves too little: a pooler accepts
-    /// one while its server is down.
-    pub(super) fn note_success(&mut self) {
-        (self.refusals, self.paused_until) = (Streak::default(), None);
     }
 }
 

@@ -302,7 +302,7 @@ impl Permit {
             Err(kind) if kind.ends_connection() => {
                 self.pool.update(|state| {
                     if !open.is_proven {
-                        state.dials.note_refusal();
+                        state.dials.backoff.failed();
                     }
                     if self.options.lane != Lane::Ping {
                         state.ping_idle(&self.pool, Duration::ZERO);
@@ -318,7 +318,7 @@ impl Permit {
             }
             _ => {
                 if !mem::replace(&mut open.is_proven, true) {
-                    self.pool.update(|state| state.dials.note_success());
+                    self.pool.update(|state| state.dials.backoff.succeeded());
                 }
                 self.open = Some(open);
             }
