@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::poll_immediate;
 
+use super::request::DEFAULT_CANCEL_DELAY;
 use super::{LockClient, LockHandle, LockRequest};
-use crate::call::{self, CancelDelay};
+use crate::call;
 use crate::engine::Candidacy;
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
@@ -47,7 +48,7 @@ impl LockClient {
             key: Key::new(key.as_ref()),
             value: String::new(),
             ttl: None,
-            cancel_delay: CancelDelay::DEFAULT,
+            cancel_delay: DEFAULT_CANCEL_DELAY,
         }
     }
 }

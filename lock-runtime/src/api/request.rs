@@ -9,7 +9,7 @@ use futures_util::future::{self, BoxFuture};
 use uuid::Uuid;
 
 use super::{LockClient, LockGuard};
-use crate::call::{Begun, Call, CallGuard, CancelDelay, Keys, OnLost, ReleaseMode, Run};
+use crate::call::{Begun, Call, CallGuard, Keys, OnLost, ReleaseMode, Run};
 use crate::engine::Terms;
 use crate::error::LockError;
 use crate::key::PING_PREFIX;
@@ -17,6 +17,8 @@ use crate::limits;
 use crate::mode::{Mode, ModeOptions};
 use crate::report::{LEADER, MANUAL, PING};
 use crate::retry::Retry;
+
+pub(super) const DEFAULT_CANCEL_DELAY: Duration = Duration::from_millis(100);
 
 /// A request for one lock or a list of them. Await it to get a [`LockGuard`], or
 /// [`run`](Self::run) a future under it.
@@ -114,7 +116,7 @@ impl LockRequest {
             wait: Some(Duration::from_secs(60)),
             reentrant: true,
             on_lost: OnLost::default(),
-            cancel_delay: CancelDelay::DEFAULT,
+            cancel_delay: DEFAULT_CANCEL_DELAY,
             release: ReleaseMode::default(),
         }
     }
@@ -309,7 +311,7 @@ impl LockRequest {
             terms: &self.terms,
             wait: self.wait,
             reentrant: self.reentrant,
-            cancel_delay: CancelDelay::new(self.cancel_delay).map_err(with_key)?,
+            cancel_delay: self.cancel_delay,
             template: self.template,
         })
     }
@@ -318,6 +320,7 @@ impl LockRequest {
         let mode = self.mode.mode()?;
         self.terms.check()?;
         limits::WAIT.check("`wait`", self.wait.unwrap_or_default())?;
+        limits::WAIT.check("`cancel_delay`", self.cancel_delay)?;
         let abilities = client.0.engine.settings.abilities;
         let has_min_hold = self.terms.min_hold.is_some();
         let has_limit = matches!(mode, Mode::Limited { .. });

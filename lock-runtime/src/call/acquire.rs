@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::cancel_delay::CancelDelay;
 use super::guard::CallGuard;
 use super::keys::Keys;
 use super::nesting;
@@ -27,7 +26,7 @@ pub(crate) struct Call<'a> {
     /// `None` is for ever.
     pub wait: Option<Duration>,
     pub reentrant: bool,
-    pub cancel_delay: CancelDelay,
+    pub cancel_delay: Duration,
     pub template: &'static str,
 }
 

@@ -1,12 +1,12 @@
 //! What keeps all the keys of one call held.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use smallvec::SmallVec;
 use tracing::Span;
 
-use super::cancel_delay::CancelDelay;
 use super::key_guard::KeyGuard;
 use super::keys::WrittenOrder;
 use super::scope::{Scope, ScopeKey};
@@ -28,7 +28,7 @@ impl CallGuard {
         engine: &Arc<Engine>,
         keys: impl IntoIterator<Item = KeyGuard>,
         written: WrittenOrder,
-        cancel_delay: CancelDelay,
+        cancel_delay: Duration,
         span: Span,
     ) -> Self {
         let keys: SmallVec<_> = keys.into_iter().map(Arc::new).collect();

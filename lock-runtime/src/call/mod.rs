@@ -5,7 +5,6 @@
 //! turn among that call's children instead of asking the store.
 
 mod acquire;
-mod cancel_delay;
 mod guard;
 mod key_guard;
 mod keys;
@@ -19,7 +18,6 @@ mod unpolled;
 mod waker_probe;
 
 pub(crate) use self::acquire::Call;
-pub(crate) use self::cancel_delay::CancelDelay;
 pub(crate) use self::guard::CallGuard;
 pub(crate) use self::keys::Keys;
 pub(crate) use self::run::{Begun, Run};

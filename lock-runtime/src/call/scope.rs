@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 
-use super::cancel_delay::CancelDelay;
 use super::key_guard::KeyGuard;
 use super::keys::WrittenOrder;
 use crate::engine::{End, Engine, Hold};
@@ -19,7 +19,7 @@ pub(crate) struct Scope {
     /// Sorted by key, and never empty.
     pub(super) keys: SmallVec<[ScopeKey; 1]>,
     pub(super) written: WrittenOrder,
-    pub(super) cancel_delay: CancelDelay,
+    pub(super) cancel_delay: Duration,
 }
 
 /// A weak reference to a [`KeyGuard`]. Its hold and depth stay readable after the guard has gone.
@@ -88,8 +88,12 @@ impl Scope {
 
     /// Work under these keys is being dropped in the middle of an await, so they pass on only after
     /// the `cancel_delay`. It must come before the call's guard is given up.
+    ///
+    /// A database finishes a statement that it has received, whether or not anyone still awaits it. So
+    /// this notes the end of the delay in the guard of each key. A nested call hands that up to its
+    /// parent when it ends, and the outermost call hands it to the engine with the release.
     pub(crate) fn cut_off(&self) {
-        let until = self.engine.clock.now() + self.cancel_delay.duration();
+        let until = self.engine.clock.now() + self.cancel_delay;
         for guard in self.keys.iter().filter_map(|key| key.guard.upgrade()) {
             guard.delayed_until.raise_to(until);
         }

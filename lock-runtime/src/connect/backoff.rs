@@ -34,6 +34,7 @@ impl Backoff {
     }
 
     /// Limits the pauses, so that a request that waits through one has time left for the attempt.
+    #[cfg_attr(not(any(feature = "redis", feature = "zookeeper")), allow(dead_code))]
     pub(crate) fn at_most(self, longest: Duration) -> Self {
         Self { longest, ..self }
     }

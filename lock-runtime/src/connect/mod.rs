@@ -15,13 +15,18 @@
 
 pub(crate) mod backoff;
 pub(crate) mod dial;
+#[cfg(feature = "_server")]
 pub(crate) mod exposure;
 mod lazy;
+#[cfg_attr(not(feature = "_server"), allow(dead_code))]
 pub(crate) mod login;
+#[cfg(any(feature = "redis", feature = "postgres", feature = "etcd"))]
 pub(crate) mod race;
 #[cfg(feature = "_server")]
 pub(crate) mod socket;
 pub(crate) mod task;
+#[cfg(feature = "_server")]
+#[cfg_attr(not(feature = "_tls"), allow(dead_code))]
 pub(crate) mod tls;
 pub(crate) mod url;
 

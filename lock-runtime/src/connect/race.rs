@@ -14,17 +14,11 @@ pub(crate) struct Race<S, F> {
     attempt: S,
     servers: usize,
     head_start: Duration,
-    rounds: Rounds,
+    is_repeating: bool,
     started: usize,
     next_start: Instant,
     running: FuturesUnordered<F>,
     failure: Option<StoreError>,
-}
-
-#[derive(PartialEq)]
-enum Rounds {
-    One,
-    WhileAnyIsSilent,
 }
 
 impl<T, S, F> Race<S, F>
@@ -38,7 +32,7 @@ where
             attempt,
             servers,
             head_start,
-            rounds: Rounds::One,
+            is_repeating: false,
             started: 0,
             next_start: Instant::now(),
             running: FuturesUnordered::new(),
@@ -48,12 +42,14 @@ where
 
     /// While any server is silent, tries them all again with growing pauses, because the network
     /// may be back. The head start must not be zero, and the caller must limit the time.
+    #[cfg_attr(not(feature = "etcd"), allow(dead_code))]
     pub(crate) fn repeating(mut self) -> Self {
-        self.rounds = Rounds::WhileAnyIsSilent;
+        self.is_repeating = true;
         self
     }
 
     /// The first answer, or else the failure to report.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     pub(crate) async fn first_success(&mut self) -> Result<T, StoreError> {
         let answer = self.next_success().await;
         let no_server = || StoreError::new(Failure::NotApplied, "no server is known");
@@ -99,9 +95,7 @@ where
     }
 
     fn goes_round_again(&self) -> bool {
-        self.rounds == Rounds::WhileAnyIsSilent
-            && !self.running.is_empty()
-            && !self.is_misconfigured()
+        self.is_repeating && !self.running.is_empty() && !self.is_misconfigured()
     }
 
     fn is_misconfigured(&self) -> bool {

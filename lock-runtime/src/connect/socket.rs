@@ -23,6 +23,7 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(any(feature = "redis", feature = "_sql")), allow(dead_code))]
 pub(crate) enum Target {
     Tcp(Address),
     Unix(PathBuf),
@@ -35,6 +36,7 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
+#[cfg(any(feature = "redis", feature = "_sql"))]
 impl Target {
     /// Connects in plain text. It goes on while the server is silent, so the caller must limit the time.
     pub(crate) async fn open(&self) -> io::Result<Socket> {

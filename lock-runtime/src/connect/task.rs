@@ -10,6 +10,7 @@ impl Task {
         Self(tokio::spawn(work).abort_handle())
     }
 
+    #[cfg(feature = "_queue")]
     pub(crate) fn is_finished(&self) -> bool {
         self.0.is_finished()
     }

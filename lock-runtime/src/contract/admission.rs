@@ -20,6 +20,7 @@ pub(crate) struct Load {
     pub limit: u64,
 }
 
+#[cfg_attr(not(any(feature = "_sql", feature = "_queue")), allow(dead_code))]
 impl Load {
     /// The limit of a shared request. It fits a signed 64-bit column, and Lua's numbers.
     pub(crate) const NO_LIMIT: u64 = (1 << 53) - 1;
@@ -36,7 +37,7 @@ impl Load {
     pub(crate) fn with(self, mode: Mode) -> Self {
         Self {
             weight: self.weight.saturating_add(mode.weight().into()),
-            limit: (mode.limit()).map_or(self.limit, |limit| self.limit.min(limit.into())),
+            limit: self.limit.min(mode.limit().map_or(u64::MAX, u64::from)),
         }
     }
 
@@ -50,6 +51,7 @@ impl Load {
 ///
 /// A value in an unknown format counts as an exclusive holder or waiter. The queue is read only up
 /// to the first that must wait.
+#[cfg_attr(not(any(feature = "_sql", feature = "_queue")), allow(dead_code))]
 pub(crate) fn admitted(holders: Load, queue: impl IntoIterator<Item = Mode>) -> usize {
     let loads = queue.into_iter().scan(holders, |load, mode| {
         *load = load.with(mode);

@@ -20,6 +20,7 @@ pub(crate) struct Context {
     /// Goes before each key. Any text of up to [`Context::MAX_PREFIX_BYTES`] bytes.
     pub prefix: Arc<str>,
     /// Bounds connecting, and each call on the store.
+    #[cfg_attr(not(feature = "_server"), allow(dead_code))]
     pub timeout: Duration,
     /// A random UUID as 32 hexadecimal digits.
     pub client: Arc<str>,
@@ -46,12 +47,14 @@ impl Context {
     }
 
     /// The owner as stores keep it: `<client>-<decimal number>`, 53 bytes at most.
+    #[cfg(any(feature = "_sql", feature = "_queue"))]
     pub(crate) fn owner_id(&self, owner: Owner) -> String {
         format!("{}-{}", self.client, owner.0)
     }
 
     /// The reverse of [`owner_id`](Self::owner_id), with or without a [`suffix`]. It gives `None`
     /// for another client's owner.
+    #[cfg_attr(not(any(feature = "redis", feature = "_sql")), allow(dead_code))]
     pub(crate) fn own_owner(&self, id: &str) -> Option<Owner> {
         let (id, _) = suffix::split(id);
         let number = id.strip_prefix(&*self.client)?.strip_prefix('-')?;
@@ -66,6 +69,7 @@ impl Context {
     }
 
     /// [Wakes](Self::wake) the owner that a server has named, if it is this client's.
+    #[cfg(feature = "redis")]
     pub(crate) fn wake_by_id(&self, id: &[u8]) {
         if let Some(owner) = str::from_utf8(id).ok().and_then(|id| self.own_owner(id)) {
             self.wake(owner);

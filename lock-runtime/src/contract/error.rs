@@ -33,6 +33,7 @@ pub(crate) struct StoreError {
     source: Option<Cause>,
 }
 
+#[cfg_attr(not(feature = "_server"), allow(dead_code))]
 impl StoreError {
     pub(crate) fn new(failure: Failure, message: impl Into<Arc<str>>) -> Self {
         Self {
@@ -49,6 +50,7 @@ impl StoreError {
     }
 
     /// The store can't take this key. The caller fails at once, with `InvalidKey`.
+    #[cfg(feature = "zookeeper")]
     pub(crate) fn invalid_key(message: impl Into<Arc<str>>) -> Self {
         Self {
             is_invalid_key: true,
@@ -74,6 +76,7 @@ impl StoreError {
         self
     }
 
+    #[cfg(feature = "zookeeper")]
     pub(crate) fn source<E: Error + 'static>(&self) -> Option<&E> {
         self.source.as_deref()?.downcast_ref()
     }
@@ -87,6 +90,7 @@ impl StoreError {
     }
 
     /// The same failure in other words.
+    #[cfg(feature = "redis")]
     pub(crate) fn with_message(mut self, message: impl Into<Arc<str>>) -> Self {
         self.message = message.into();
         self
@@ -114,6 +118,7 @@ impl StoreError {
     }
 
     /// Whether it is `Config` or a refused login, and so says what to fix.
+    #[cfg(any(feature = "redis", feature = "postgres", feature = "_queue"))]
     pub(crate) fn needs_mending(&self) -> bool {
         self.failure == Failure::Config || self.is_refused_login
     }

@@ -40,6 +40,7 @@ pub(crate) fn start(future: impl Future<Output = ()> + Send + 'static) {
 ///
 /// For example, a request leaves one queue for the next, and joins that one in its first poll. If `turn`
 /// were dropped before that poll, another thread's request could join first.
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 pub(crate) async fn poll_in_turn<F: Future>(
     turn: impl Sized,
     request: Pin<&mut F>,

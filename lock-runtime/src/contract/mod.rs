@@ -21,6 +21,7 @@ mod context;
 mod error;
 pub(crate) mod inline;
 mod request;
+#[cfg_attr(not(feature = "_server"), allow(dead_code))]
 pub(crate) mod suffix;
 pub(crate) mod timeouts;
 

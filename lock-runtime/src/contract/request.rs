@@ -38,6 +38,7 @@ pub(crate) struct Acquire {
     /// begun: if that undo arrives late, there is no later grant for it to remove.
     pub queue: bool,
     /// A store that can't serve every request at once goes by this.
+    #[cfg_attr(not(feature = "_sql"), allow(dead_code))]
     pub priority: Priority,
 }
 
@@ -90,6 +91,7 @@ pub(crate) struct Taken {
 /// A store may simply set the expiry to `lease` from now. An owner never asks for a longer lease
 /// than it did before, so a late request can't move the expiry before the holder's deadline.
 #[derive(Clone, Debug)]
+#[cfg_attr(not(any(feature = "redis", feature = "_sql")), allow(dead_code))]
 pub(crate) struct Renew {
     pub key: Key,
     pub owner: Owner,
@@ -113,19 +115,11 @@ impl Request for Renew {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(
-    not(any(
-        feature = "mysql",
-        feature = "postgres",
-        feature = "zookeeper",
-        feature = "etcd"
-    )),
-    allow(dead_code)
-)]
 pub(crate) enum Renewed {
     /// The lock is safe for this long, counted as in [`Grant::lease`].
     For(Duration),
     /// The same, though the downgrade that was asked for has failed. The next renewal repeats it.
+    #[cfg_attr(not(any(feature = "_sql", feature = "_queue")), allow(dead_code))]
     StillExclusive(Duration),
     NotOwner,
 }
@@ -133,6 +127,7 @@ pub(crate) enum Renewed {
 /// Give up whatever the owner has: the lock, a reservation, a place in the queue, or nothing. Then
 /// let the next waiter in.
 #[derive(Clone, Debug)]
+#[cfg_attr(not(any(feature = "redis", feature = "_sql")), allow(dead_code))]
 pub(crate) struct Release {
     pub key: Key,
     pub owner: Owner,

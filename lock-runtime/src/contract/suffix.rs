@@ -12,6 +12,7 @@ use std::fmt;
 use crate::mode::Mode;
 
 /// How the suffix of a leader with a value begins.
+#[cfg_attr(not(any(feature = "redis", feature = "_sql")), allow(dead_code))]
 pub(crate) const VALUE: &str = ".v";
 
 /// Displays as the suffix of a mode.

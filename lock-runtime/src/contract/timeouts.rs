@@ -23,6 +23,7 @@ pub(crate) fn request_limit(timeout: Duration) -> Duration {
 }
 
 /// The limit on connecting, for a store that needs time afterwards to find out why it failed.
+#[cfg(any(feature = "redis", feature = "_queue"))]
 pub(crate) fn dial_limit(timeout: Duration) -> Duration {
     timeout * 4 / 5
 }

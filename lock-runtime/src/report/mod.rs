@@ -81,7 +81,7 @@ pub(crate) fn warning(text: String) {
 }
 
 /// As [`warning`], for something that needs no action.
-#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
+#[cfg_attr(not(feature = "_sql"), allow(dead_code))]
 pub(crate) fn detail(text: String) {
     log::queue(Line::Detail(text));
 }

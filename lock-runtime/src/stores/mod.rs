@@ -8,11 +8,11 @@
 mod etcd;
 mod kind;
 mod memory;
-#[cfg(any(feature = "zookeeper", feature = "etcd"))]
+#[cfg(feature = "_queue")]
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(feature = "mysql", feature = "postgres"))]
+#[cfg(feature = "_sql")]
 mod sql;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
@@ -25,6 +25,7 @@ use crate::connect::url::StoreUrl;
 use crate::contract::{Connector, Context, StoreError};
 
 /// Has the store of this `kind` read its `url`.
+#[cfg_attr(not(feature = "_server"), allow(unused_variables))]
 pub(crate) fn connector(
     kind: Kind,
     url: &StoreUrl,

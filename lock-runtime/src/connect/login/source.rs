@@ -46,6 +46,7 @@ impl LoginSource {
     }
 
     /// The login, if it can never change.
+    #[cfg(any(feature = "redis", feature = "zookeeper"))]
     pub(crate) fn fixed(&self) -> Option<&Login> {
         match self {
             Self::Fixed(login) => Some(login),
@@ -54,6 +55,7 @@ impl LoginSource {
     }
 
     /// As [`fetch`](Self::fetch), for a store that needs the rest of its time for connecting.
+    #[cfg(any(feature = "redis", feature = "etcd"))]
     pub(crate) async fn fetch_within(&self, limit: Duration) -> Result<Login, StoreError> {
         timeout(limit, self.fetch()).await.map_err(|_| {
             let source = "the credentials callback or `password_file`";

@@ -1,5 +1,7 @@
 //! The TLS parameters, which are the same for every store.
 
+#[cfg(any(feature = "redis-tls", feature = "_sql", feature = "etcd"))]
+mod advice;
 #[cfg(feature = "_tls")]
 mod client;
 
@@ -9,8 +11,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-#[cfg(feature = "_tls")]
-pub(crate) use self::client::{Tls, explain_failure};
+#[cfg(any(feature = "redis-tls", feature = "_sql", feature = "etcd"))]
+pub(crate) use self::advice::explain_failure;
+#[cfg(any(feature = "_sql", feature = "_queue"))]
+pub(crate) use self::client::Tls;
 use super::url::{StoreUrl, UrlError};
 
 /// What a URL says about TLS. `load` reads the files, and is called for each new connection.

@@ -4,6 +4,7 @@ use super::{StoreUrl, UrlError};
 
 /// A state of a server that can give one lock to two holders, and that the client can't make safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(all(feature = "redis", feature = "mysql")), allow(dead_code))]
 pub(crate) enum Risk {
     /// Redis may evict any key.
     Eviction,

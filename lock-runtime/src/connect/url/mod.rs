@@ -3,6 +3,7 @@
 //! General URL parsers refuse a list of hosts, hence this one. A mistyped password can land in
 //! any part of a URL, so an error quotes only what can't be a piece of one.
 
+#[cfg(any(feature = "redis", feature = "_sql"))]
 mod accept;
 mod endpoints;
 mod foreign;
@@ -16,6 +17,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+#[cfg(any(feature = "redis", feature = "_sql"))]
 pub(crate) use self::accept::Risk;
 pub(crate) use self::foreign::scheme_fix;
 pub(crate) use self::slips::invisible_in;
@@ -26,6 +28,7 @@ use crate::error::LockError;
 const CLIENT_PARAMETERS: &[&str] = &["prefix", "timeout", "token_offset", "unavailable_after"];
 
 /// The parameters of every store that has a server.
+#[cfg(feature = "_server")]
 pub(crate) const SERVER_PARAMETERS: &[&str] = &[
     "password_file",
     "tls",
@@ -54,6 +57,7 @@ pub(crate) struct StoreUrl {
 
 /// A URL as it was written. Two spellings of the same URL are equal.
 #[derive(Clone, Eq)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 struct Spelling(String);
 
 impl PartialEq for Spelling {
@@ -73,6 +77,7 @@ pub(crate) struct Host {
 
 /// A server's host and port. It displays as in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "_server"), allow(dead_code))]
 pub(crate) struct Address {
     pub host: String,
     pub port: u16,
@@ -85,6 +90,7 @@ pub(crate) struct UrlError(String);
 impl StoreUrl {
     /// The URL as it was written, for a client's own parser. It holds the password, so neither it
     /// nor that parser's errors may be quoted.
+    #[cfg(feature = "redis")]
     pub(crate) fn text(&self) -> &str {
         &self.text.0
     }
@@ -154,6 +160,7 @@ impl StoreUrl {
     }
 
     /// The hosts, of which there must be at least one.
+    #[cfg(any(feature = "redis", feature = "mysql", feature = "_queue"))]
     pub(crate) fn addresses(&self, default_port: u16) -> Result<Vec<Address>, UrlError> {
         if self.hosts.is_empty() {
             let scheme = &self.scheme;
@@ -169,6 +176,7 @@ impl StoreUrl {
     }
 
     /// The host, of which there must be just one.
+    #[cfg(any(feature = "redis", feature = "mysql"))]
     pub(crate) fn address(&self, default_port: u16) -> Result<Address, UrlError> {
         let only = <[Address; 1]>::try_from(self.addresses(default_port)?);
         let [address] = only

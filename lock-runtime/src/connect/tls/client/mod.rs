@@ -1,6 +1,5 @@
 //! From [`TlsSettings`] to what rustls needs for one connection.
 
-mod advice;
 mod certificate;
 mod verifier;
 
@@ -18,7 +17,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-pub(crate) use self::advice::explain_failure;
 use self::certificate::Certificate;
 use self::verifier::Verifier;
 use super::{Identity, TlsFiles, TlsSettings, Verify};
@@ -32,7 +30,9 @@ const READ_AGAIN_WITHIN: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub(crate) struct Tls {
     /// The certificates to trust in place of the system's, as PEM.
+    #[cfg_attr(not(feature = "zookeeper"), allow(dead_code))]
     pub ca: Option<Vec<u8>>,
+    #[cfg_attr(not(any(feature = "zookeeper", feature = "mysql")), allow(dead_code))]
     pub identity: Option<Identity>,
     name: Option<ServerName<'static>>,
     /// It verifies against `tls_name` if there is one, whatever name the connection is made with.
@@ -124,7 +124,7 @@ impl Tls {
         })
     }
 
-    /// Starts TLS on a socket to `host`. [`explain_failure`] says whether an error needs mending.
+    /// Starts TLS on a socket to `host`. `explain_failure` says whether an error needs mending.
     pub(crate) async fn handshake(
         &self,
         socket: Socket,
@@ -143,7 +143,7 @@ impl Tls {
 
     /// Connects, only to find out how TLS fails, since client crates do not say. In TLS 1.3 the refusal
     /// of a client certificate comes after the handshake, so this then waits for as long as it is left to.
-    #[cfg(any(feature = "zookeeper", feature = "etcd"))]
+    #[cfg(feature = "_queue")]
     pub(crate) async fn probe(&self, server: &crate::connect::url::Address) -> io::Result<u8> {
         let mut stream = self.handshake(server.open().await?, &server.host).await?;
         tokio::io::AsyncReadExt::read_u8(&mut stream).await
