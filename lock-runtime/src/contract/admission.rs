@@ -145,7 +145,7 @@ mod tests {
                 Waiter::Live(mode) => Some(Mode::from(mode)),
                 Waiter::Asker | Waiter::Dead(_) => None,
             });
-            let (ahead, mode) = (Vec::from_iter(ahead), case.asks.into());
+            let (ahead, mode) = (ahead.collect::<Vec<_>>(), case.asks.into());
             let is_admitted = case.outcome == Outcome::NewGrant;
             let (holders, all) = (holders.load(), [&ahead[..], &[mode]].concat());
             assert_eq!(admits(mode, holders, ahead), is_admitted, "{case:?}");
