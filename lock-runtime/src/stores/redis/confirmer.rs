@@ -13,7 +13,7 @@ use redis::{Cmd, Value};
 use tokio::sync::{mpsc, oneshot};
 
 use super::link::Link;
-use super::role::Proof;
+use super::role::Role;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
 
@@ -53,12 +53,8 @@ impl Confirmer {
             replicas,
             wait_limit,
         };
-        let task = Task::spawn(rounds.serve(received));
-        Self {
-            link,
-            inbox,
-            _task: task,
-        }
+        let _task = Task::spawn(rounds.serve(received));
+        Self { link, inbox, _task }
     }
 
     pub(super) async fn run(&self, commands: Vec<Cmd>) -> Result<Reply, StoreError> {
@@ -121,7 +117,7 @@ impl Rounds {
         let wait = (self.replicas.get(), self.wait_limit.as_millis());
         all.push(redis::cmd("WAIT").arg(wait).take());
 
-        let replies = self.link.send(&all, Proof::None).await;
+        let replies = self.link.send(&all, Role::Any).await;
         let reply_at = |index: usize| {
             let replies = replies.as_ref().map_err(StoreError::clone)?;
             Ok(Reply {

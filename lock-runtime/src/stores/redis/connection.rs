@@ -1,6 +1,5 @@
 //! One open connection for requests.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::dialer::{DialError, Dialer};
 use super::error;
 use super::error_reply::ErrorReply;
-use super::role::{Proof, Role, RoleCheck, Verdict};
+use super::role::{Role, RoleCheck, Verdict};
 use super::wire::{Closed, Replies, Wire};
 use crate::connect::socket::Target;
 use crate::contract::{Failure, StoreError};
@@ -29,7 +28,7 @@ pub(super) struct Endpoint {
     pub dialer: Dialer,
     pub expects: Role,
     /// Told when a connection has closed or has been given up, or could not be opened.
-    pub interruptions: Arc<watch::Sender<()>>,
+    pub interruptions: watch::Sender<()>,
 }
 
 impl Endpoint {
@@ -66,11 +65,7 @@ impl Endpoint {
 
     /// Ends with a round trip, so that no request goes to a server that only accepts connections.
     async fn open(&self) -> Result<Wire, DialError> {
-        let start = |socket| {
-            let interruptions = self.interruptions.clone();
-            Wire::start(socket, move || interruptions.send_replace(()))
-        };
-        let wire = self.dialer.open(&self.target, start).await?;
+        let wire = self.dialer.open(&self.target, &self.interruptions).await?;
         let pong = self.ask(&wire, &redis::cmd("PING")).await?;
         let pong = pong.map_err(|cause| error::unreachable(&self.target, cause))?;
         match ErrorReply::in_reply(&pong) {
@@ -113,14 +108,14 @@ impl Connection {
         self.last_heard.lock().elapsed()
     }
 
-    /// Gives a reply for each command. With [`Proof::Primary`] it also gives the verdict of the role check,
-    /// if the connection has one.
+    /// Gives a reply for each command. If the server `must_be` the primary, the connection's role check
+    /// follows them, and its verdict is given too.
     pub(super) async fn send(
         &self,
         commands: &[Cmd],
-        proof: Proof,
+        must_be: Role,
     ) -> Result<(Replies, Option<Verdict>), Closed> {
-        let check = self.role_check.filter(|_| proof == Proof::Primary);
+        let check = self.role_check.filter(|_| must_be == Role::Primary);
         let all = commands.iter().chain(check.map(|check| check.command()));
         let mut replies = self.wire.send(all).await?;
         let verdict = check.and_then(|check| Some(check.read(&replies.pop()?)));

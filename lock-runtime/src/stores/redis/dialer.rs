@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::Value;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::error;
@@ -93,14 +94,15 @@ impl Dialer {
         self.exposure.finding(self.tls.as_ref())
     }
 
-    /// Opens a socket, has `start` make a wire of it, logs in, and selects the database.
+    /// Opens a socket, logs in, and selects the database. `closes` is told if the connection fails, or
+    /// the server closes it.
     pub(super) async fn open(
         &self,
         target: &Target,
-        start: impl Fn(Socket) -> Wire,
+        closes: &watch::Sender<()>,
     ) -> Result<Wire, DialError> {
         for login in self.account.logins(self.login_limit).await? {
-            let opened = timeout(self.limit, self.open_as(&login, target, &start)).await;
+            let opened = timeout(self.limit, self.open_as(&login, target, closes)).await;
             let silent = |_| error::silent(target, self.limit, Failure::NotApplied);
             let Some(wire) = opened.map_err(silent)?? else {
                 continue;
@@ -123,15 +125,17 @@ impl Dialer {
         &self,
         login: &Login,
         target: &Target,
-        start: impl Fn(Socket) -> Wire,
+        closes: &watch::Sender<()>,
     ) -> Result<Option<Wire>, DialError> {
-        let wire = match target.open().await {
-            Ok(socket) => start(self.secure(socket, target).await?),
+        let socket = match target.open().await {
+            Ok(socket) => self.secure(socket, target).await?,
             Err(cause) if self.account.is_fixed() => {
                 return Err(DialError::Down(error::unreachable(target, cause.into())));
             }
             Err(cause) => return Err(error::unreachable(target, cause.into()).into()),
         };
+        let closes = closes.clone();
+        let wire = Wire::start(socket, move || closes.send_replace(()));
         if !log_in(&wire, login, target).await? {
             return Ok(None);
         }

@@ -4,6 +4,7 @@
 //! them up and starve the other shards. A silent Redlock node would collect requests without any
 //! bound, since the other nodes go on deciding.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -22,18 +23,18 @@ pub(super) struct Gate {
     /// Since when the server has owed an answer and given none.
     silent_since: Mutex<Option<Instant>>,
     /// The longest that a request waits for room on a server that is slow, but not silent.
-    limit: Duration,
+    pub limit: Duration,
 }
 
 impl Gate {
-    pub(super) fn new(size: u32, limit: Duration) -> Self {
-        Self {
+    pub(super) fn new(size: u32, limit: Duration) -> Arc<Self> {
+        Arc::new(Self {
             size,
             room: Semaphore::new(size as usize),
             turn: tokio::sync::Mutex::default(),
             silent_since: Mutex::default(),
             limit,
-        }
+        })
     }
 
     /// Room for a call of this many requests, or `None` if the call must not be sent. The next call

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::error_reply::ErrorReply;
 use super::layout::SLOTS;
-use super::node::{Delivery, Node, Purpose};
+use super::node::{Node, Purpose};
 use super::router::Router;
 use super::script::{Form, MARKER, PROBE};
 use super::subscription::Status;
@@ -124,9 +124,7 @@ impl Router {
         let (keys, slots): (Vec<_>, Vec<_>) =
             slots.iter().map(|slot| self.names.probe(*slot)).unzip();
         let encode = |form| PROBE.command(form, 1).arg(keys.len()).arg(&keys).take();
-        let (node, reply) = self
-            .call(slots[0], Delivery::direct(Purpose::Other, 1), form, encode)
-            .await?;
+        let (node, reply) = self.call(slots[0], Purpose::Other, 1, form, encode).await?;
         match ErrorReply::in_reply(&reply.value) {
             Some(refusal) if keys.len() > 1 && refusal.is_about_slots() => {
                 self.keep_to_one_slot();
@@ -163,9 +161,7 @@ impl Router {
                 .arg(MARKERS_LAST.as_millis())
                 .take()
         };
-        let (node, reply) = self
-            .call(0, Delivery::direct(Purpose::Other, 1), Form::Source, set)
-            .await?;
+        let (node, reply) = self.call(0, Purpose::Other, 1, Form::Source, set).await?;
         if ErrorReply::in_reply(&reply.value).is_some_and(ErrorReply::is_about_slots) {
             self.keep_to_one_slot();
             return Ok(());

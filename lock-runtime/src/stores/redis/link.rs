@@ -2,9 +2,9 @@
 
 use std::future::pending;
 use std::pin::pin;
+use std::slice;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{mem, slice};
 
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
@@ -15,7 +15,7 @@ use super::connection::{Connection, Endpoint};
 use super::dialer::{DialError, Dialer};
 use super::error;
 use super::error_reply::ErrorReply;
-use super::role::{Proof, Role, Verdict};
+use super::role::{Role, Verdict};
 use super::wire::Replies;
 use crate::connect::backoff::Backoff;
 use crate::connect::dial::{SharedDial, Turn};
@@ -58,7 +58,7 @@ impl Link {
                 target,
                 dialer: dialer.clone(),
                 expects,
-                interruptions: Arc::new(watch::Sender::new(())),
+                interruptions: watch::Sender::new(()),
             },
             slot: Mutex::new(Slot::Empty),
             backoff: Backoff::new(AFTER_REFUSALS).at_most(dialer.limit / 2),
@@ -79,35 +79,31 @@ impl Link {
     }
 
     /// Sends the commands once, and gives a reply for each. An error that the server sent is such a reply.
-    pub(super) async fn send(&self, commands: &[Cmd], proof: Proof) -> Result<Replies, StoreError> {
+    pub(super) async fn send(
+        &self,
+        commands: &[Cmd],
+        must_be: Role,
+    ) -> Result<Replies, StoreError> {
         let (target, limit) = (self.target(), self.shared.endpoint.dialer.limit);
         let deadline = Instant::now() + limit;
-        let mut found_closed = false;
-        loop {
-            let connection = timeout_at(deadline, self.connection_in_turn()).await;
-            let (connection, turn) =
-                connection.map_err(|_| error::silent(target, limit, Failure::NotApplied))??;
-            // It has closed while idle, so nothing has been sent.
-            if connection.is_closed() && !mem::replace(&mut found_closed, true) {
+        let connection = timeout_at(deadline, self.connection_in_turn()).await;
+        let (connection, turn) =
+            connection.map_err(|_| error::silent(target, limit, Failure::NotApplied))??;
+        let mut reply = pin!(connection.send(commands, must_be));
+        let reply = match poll_in_turn(turn, reply.as_mut()).await {
+            Some(reply) => Ok(reply),
+            None => timeout_at(deadline, reply).await,
+        };
+        match reply {
+            Ok(Ok((replies, verdict))) => self.judge(&connection, replies, verdict),
+            Ok(Err(cause)) => {
                 self.retire(&connection, Slot::Empty);
-                continue;
+                Err(error::broken(target, cause))
             }
-            let mut reply = pin!(connection.send(commands, proof));
-            let reply = match poll_in_turn(turn, reply.as_mut()).await {
-                Some(reply) => Ok(reply),
-                None => timeout_at(deadline, reply).await,
-            };
-            return match reply {
-                Ok(Ok((replies, verdict))) => self.judge(&connection, replies, verdict),
-                Ok(Err(cause)) => {
-                    self.retire(&connection, Slot::Empty);
-                    Err(error::broken(target, cause))
-                }
-                Err(_) => {
-                    self.retire(&connection, Slot::Silent(connection.clone()));
-                    Err(error::silent(target, limit, Failure::Unknown))
-                }
-            };
+            Err(_) => {
+                self.retire(&connection, Slot::Silent(connection.clone()));
+                Err(error::silent(target, limit, Failure::Unknown))
+            }
         }
     }
 
@@ -138,11 +134,8 @@ impl Link {
 
     /// Sends one command, and reads its reply as a `T`.
     pub(super) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, StoreError> {
-        self.read(
-            self.send(slice::from_ref(command), Proof::None)
-                .await?
-                .remove(0),
-        )
+        let mut replies = self.send(slice::from_ref(command), Role::Any).await?;
+        self.read(replies.remove(0))
     }
 
     pub(super) fn read<T: FromRedisValue>(&self, reply: Value) -> Result<T, StoreError> {
@@ -203,13 +196,14 @@ impl Link {
 
     /// The open connection, or else the outcome of one whole attempt to open one.
     pub(super) async fn connection(&self) -> Result<Arc<Connection>, StoreError> {
-        if let Some(closed) = self.current().filter(|open| open.is_closed()) {
-            self.retire(&closed, Slot::Empty);
-        }
         Ok(self.connection_in_turn().await?.0)
     }
 
     async fn connection_in_turn(&self) -> Result<(Arc<Connection>, Turn<'_>), StoreError> {
+        // A connection that has closed while idle must not cost a request.
+        if let Some(closed) = self.current().filter(|open| open.is_closed()) {
+            self.retire(&closed, Slot::Empty);
+        }
         let dial = || self.shared.clone().reconnect();
         self.dial.get_in_turn(|| self.current(), dial).await
     }
@@ -240,7 +234,7 @@ impl Shared {
     async fn revive(&self, silent: Option<Arc<Connection>>) -> Arc<Connection> {
         if let Some(connection) = silent {
             let ping = redis::cmd("PING");
-            if connection.send(&[ping], Proof::None).await.is_ok() {
+            if connection.send(&[ping], Role::Any).await.is_ok() {
                 return connection;
             }
             *self.slot.lock() = Slot::Empty;

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::Cmd;
-use smallvec::SmallVec;
 
 use super::confirmer::{Confirmer, Reply};
 use super::dialer::Dialer;
 use super::error;
 use super::gate::{self, Gate};
 use super::link::Link;
-use super::role::{Proof, Role};
+use super::role::Role;
 use super::survey::Surveys;
 use crate::connect::socket::Target;
 use crate::contract::StoreError;
@@ -37,24 +36,6 @@ struct Gates {
     calls: Arc<Gate>,
     /// It is replaced together with a silent connection, whose requests keep their room in the old one.
     renewals: Mutex<Arc<Gate>>,
-    limit: Duration,
-}
-
-impl Gates {
-    fn new(limit: Duration) -> Self {
-        Self {
-            calls: Arc::new(Gate::new(MOST_CALLS, limit)),
-            renewals: Mutex::new(Arc::new(Gate::new(MOST_RENEWALS, limit))),
-            limit,
-        }
-    }
-
-    fn of(&self, purpose: Purpose) -> Arc<Gate> {
-        match purpose {
-            Purpose::Renewal => self.renewals.lock().clone(),
-            Purpose::Grant | Purpose::Other => self.calls.clone(),
-        }
-    }
 }
 
 /// Makes the nodes of one store.
@@ -73,33 +54,16 @@ impl NodeMaker {
         let confirmer = self
             .replicas
             .map(|count| Confirmer::start(link(), count, self.dialer.limit));
+        let gates = self.has_peers.then(|| Gates {
+            calls: Gate::new(MOST_CALLS, self.dialer.limit),
+            renewals: Mutex::new(Gate::new(MOST_RENEWALS, self.dialer.limit)),
+        });
         Arc::new(Node {
             link: link(),
             surveys: Surveys::default(),
             confirmer,
-            gates: self.has_peers.then(|| Gates::new(self.dialer.limit)),
+            gates,
         })
-    }
-}
-
-/// How a script call travels.
-#[derive(Clone, Copy)]
-pub(super) struct Delivery {
-    /// It follows a cluster's `ASK` to a node that is importing its slot.
-    pub asking: bool,
-    pub purpose: Purpose,
-    /// How many requests it carries.
-    pub requests: usize,
-}
-
-impl Delivery {
-    /// To the primary that the topology names.
-    pub(super) fn direct(purpose: Purpose, requests: usize) -> Self {
-        Self {
-            asking: false,
-            purpose,
-            requests,
-        }
     }
 }
 
@@ -116,21 +80,28 @@ pub(super) enum Purpose {
 }
 
 impl Node {
-    pub(super) async fn call(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
-        let Some(gates) = &self.gates else {
-            return self.send(script, delivery).await;
+    /// Gives the reply to the last of the `commands`, which calls a script for this many `requests`.
+    pub(super) async fn call(
+        &self,
+        commands: Vec<Cmd>,
+        purpose: Purpose,
+        requests: usize,
+    ) -> Result<Reply, StoreError> {
+        let gate = match (&self.gates, purpose) {
+            (None, _) => return self.send(commands, purpose).await,
+            (Some(gates), Purpose::Renewal) => gates.renewals.lock().clone(),
+            (Some(gates), Purpose::Grant | Purpose::Other) => gates.calls.clone(),
         };
-        let gate = gates.of(delivery.purpose);
-        let Some((_room, turn)) = gate.enter(delivery.requests).await else {
+        let Some((_room, turn)) = gate.enter(requests).await else {
             // The renewals that fill the gate may have long leases, and be in no hurry to find out
             // that their connection is dead.
-            if delivery.purpose == Purpose::Renewal {
+            if purpose == Purpose::Renewal {
                 self.discard_if_silent(gate::PATIENCE);
             }
             return Err(error::backed_up(self.link.target()));
         };
         // Boxed, or it would double the size of every call, also on a server without gates.
-        let mut reply = Box::pin(self.send(script, delivery));
+        let mut reply = Box::pin(self.send(commands, purpose));
         let reply = match poll_in_turn(turn, reply.as_mut()).await {
             Some(reply) => reply?,
             None => reply.await?,
@@ -139,21 +110,15 @@ impl Node {
         Ok(reply)
     }
 
-    async fn send(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
-        let asking = delivery.asking.then(|| redis::cmd("ASKING"));
-        let commands: SmallVec<[Cmd; 1]> = asking.into_iter().chain([script]).collect();
-        let proof = match (&self.confirmer, delivery.purpose) {
-            (Some(confirmer), Purpose::Renewal) => return confirmer.run(commands.into_vec()).await,
-            (None, Purpose::Grant | Purpose::Renewal) => Proof::Primary,
-            _ => Proof::None,
+    async fn send(&self, commands: Vec<Cmd>, purpose: Purpose) -> Result<Reply, StoreError> {
+        let must_be = match (&self.confirmer, purpose) {
+            (Some(confirmer), Purpose::Renewal) => return confirmer.run(commands).await,
+            (None, Purpose::Grant | Purpose::Renewal) => Role::Primary,
+            _ => Role::Any,
         };
-        let value = self
-            .link
-            .send(&commands, proof)
-            .await?
-            .remove(commands.len() - 1);
+        let mut replies = self.link.send(&commands, must_be).await?;
         Ok(Reply {
-            value,
+            value: replies.remove(commands.len() - 1),
             confirmed: Ok(()),
         })
     }
@@ -184,7 +149,7 @@ impl Node {
 
     fn replace_renewals_gate(&self) {
         if let Some(gates) = &self.gates {
-            *gates.renewals.lock() = Arc::new(Gate::new(MOST_RENEWALS, gates.limit));
+            *gates.renewals.lock() = Gate::new(MOST_RENEWALS, gates.calls.limit);
         }
     }
 }

@@ -10,20 +10,13 @@ use redis::{Cmd, Value};
 
 use super::error_reply::ErrorReply;
 
-/// What a server must be.
+/// What a server must be, for a connection to it or one of its replies to count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Primary,
-    /// A sentinel holds no locks, and a cluster's replicas redirect every script. So neither is checked.
+    /// Nothing is checked. A sentinel holds no locks, a cluster's replicas redirect every script, and
+    /// no holder relies on a reply that neither grants nor renews.
     Any,
-}
-
-/// What a reply needs in order to count.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Proof {
-    None,
-    /// The server must still be the primary after it has run the commands.
-    Primary,
 }
 
 /// A command whose reply shows a server's role.

@@ -17,7 +17,7 @@ use super::error;
 use super::error_reply::ErrorReply;
 use super::holders::Holders;
 use super::layout::Names;
-use super::node::{Delivery, Node, Purpose};
+use super::node::{Node, Purpose};
 use super::outcomes::{self, Outcomes};
 use super::script::{Action, Encoder, Form, KeyScope, Op, Outcome};
 use super::settings::Settings;
@@ -219,8 +219,7 @@ impl Router {
             _ => Purpose::Other,
         };
 
-        let delivery = Delivery::direct(purpose, group.indices.len());
-        let call = self.call(group.slot, delivery, Form::Hash, encode);
+        let call = self.call(group.slot, purpose, group.indices.len(), Form::Hash, encode);
         let mut delay_ends = None;
         let (outcomes, confirmed) = match self.with_survey(group.slot, purpose, call).await {
             Ok((node, Reply { value, confirmed })) => match ErrorReply::in_reply(&value) {
@@ -263,13 +262,18 @@ impl Router {
     pub(super) async fn call(
         &self,
         slot: u16,
-        mut delivery: Delivery,
+        purpose: Purpose,
+        requests: usize,
         mut form: Form,
         encode: impl Fn(Form) -> Cmd,
     ) -> Result<(Arc<Node>, Reply), StoreError> {
         let mut node = self.topology.primary(slot)?;
+        // A node that is importing the slot serves a call only after `ASKING`.
+        let mut is_asking = false;
         for _ in 0..MAX_SENDS {
-            let reply = node.call(encode(form), delivery).await?;
+            let asking = is_asking.then(|| redis::cmd("ASKING"));
+            let commands = asking.into_iter().chain([encode(form)]).collect();
+            let reply = node.call(commands, purpose, requests).await?;
             let Value::ServerError(refusal) = &reply.value else {
                 return Ok((node, reply));
             };
@@ -279,15 +283,15 @@ impl Router {
                     form = Form::Source;
                 }
                 (code @ ("MOVED" | "ASK"), Topology::Cluster(cluster)) => {
-                    delivery.asking = code == "ASK";
-                    if !delivery.asking {
+                    is_asking = code == "ASK";
+                    if !is_asking {
                         self.topology.recheck();
                     }
                     match cluster.redirect(&node, refusal.details().unwrap_or_default()) {
                         Some(next) => node = next,
                         None => return Ok((node, reply)),
                     }
-                    if delivery.asking {
+                    if is_asking {
                         *self.moving.lock() = Some((slot, Arc::downgrade(&node)));
                     }
                 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::dialer::{DialError, Dialer};
 use super::error_reply::ErrorReply;
-use super::wire::{Subscriber, Wire};
+use super::wire::Subscriber;
 use crate::connect::backoff::Backoff;
 use crate::connect::socket::Target;
 use crate::connect::task::Task;
@@ -97,12 +97,8 @@ impl Listener {
     }
 
     async fn listen(&self, server: &Target) -> End {
-        let closed = Arc::new(Notify::new());
-        let start = |socket| {
-            let closed = closed.clone();
-            Wire::start(socket, move || closed.notify_one())
-        };
-        let wire = match self.dialer.open(server, start).await {
+        let (closes, mut closed) = watch::channel(());
+        let wire = match self.dialer.open(server, &closes).await {
             Ok(wire) => wire,
             Err(DialError::Down(_)) => return End::Broken,
             Err(DialError::Refused(_)) => return End::Unwelcome,
@@ -121,7 +117,7 @@ impl Listener {
         // A refusal of the ping is an answer too. On a closed connection it fails at once.
         let ping = redis::cmd("PING");
         loop {
-            let _ = timeout(PING_EVERY, closed.notified()).await;
+            let _ = timeout(PING_EVERY, closed.changed()).await;
             if !matches!(timeout(self.dialer.limit, wire.ask(&ping)).await, Ok(Ok(_))) {
                 return End::Broken;
             }

@@ -22,7 +22,7 @@ use super::error;
 use super::error_reply::ErrorReply;
 use super::node::{Node, Purpose};
 use super::outcomes::Outcomes;
-use super::role::Proof;
+use super::role::Role;
 use super::router::Router;
 use super::script::{Form, Outcome, SURVEY};
 use super::topology::Topology;
@@ -234,7 +234,7 @@ impl Router {
                 form == Form::Source,
                 !self.precautions.restart_delay.is_zero(),
             ));
-            let reply = node.link.send(&[command], Proof::Primary).await?.remove(0);
+            let reply = node.link.send(&[command], Role::Primary).await?.remove(0);
             match ErrorReply::in_reply(&reply).map(|refusal| refusal.code) {
                 Some("NOSCRIPT") if form == Form::Hash => form = Form::Source,
                 Some("MOVED" | "ASK") if stamp.take().is_some() => self.topology.recheck(),

@@ -15,7 +15,6 @@ use std::{io, mem};
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use redis::{Cmd, Parser, Value};
-use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::oneshot;
 
@@ -29,7 +28,7 @@ const BUFFER: usize = 16 * 1024;
 pub(super) type Closed = Arc<io::Error>;
 
 /// One for each command of a message.
-pub(super) type Replies = SmallVec<[Value; 2]>;
+pub(super) type Replies = Vec<Value>;
 
 pub(super) type Subscriber = Arc<dyn Fn(&[u8]) + Send + Sync>;
 

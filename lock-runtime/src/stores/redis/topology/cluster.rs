@@ -19,7 +19,7 @@ use crate::connect::task::Task;
 use crate::connect::url::Address;
 use crate::contract::{Failure, StoreError};
 use crate::stores::redis::node::{Node, NodeMaker};
-use crate::stores::redis::role::{Proof, Role};
+use crate::stores::redis::role::Role;
 
 /// The map is read this often, and also after each failure or redirection.
 const READ_EVERY: Duration = Duration::from_secs(30);
@@ -187,7 +187,7 @@ impl Shared {
         let node = self.map.lock().informant(&address, &self.maker);
         let link = &node.link;
         let question = redis::cmd("CLUSTER").arg("SLOTS").take();
-        let reply = link.send(&[question], Proof::None).await?.remove(0);
+        let reply = link.send(&[question], Role::Any).await?.remove(0);
         if let Value::ServerError(error) = &reply
             && error
                 .details()
