@@ -123,7 +123,7 @@ impl Router {
     async fn probe(&self, slots: &[u16], form: Form) -> Result<(), StoreError> {
         let (keys, slots): (Vec<_>, Vec<_>) =
             slots.iter().map(|slot| self.names.probe(*slot)).unzip();
-        let encode = |form| PROBE.command(form, 1).arg(keys.len()).arg(&keys).take();
+        let encode = |form| PROBE.command(form).arg(keys.len()).arg(&keys).take();
         let (node, reply) = self.call(slots[0], Purpose::Other, 1, form, encode).await?;
         match ErrorReply::in_reply(&reply.value) {
             Some(refusal) if keys.len() > 1 && refusal.is_about_slots() => {
@@ -153,14 +153,8 @@ impl Router {
         };
         let markers: Vec<_> = (0..MARKERS).map(marker).collect();
         let began = Instant::now();
-        let set = |form| {
-            MARKER
-                .command(form, 1)
-                .arg(MARKERS)
-                .arg(&markers)
-                .arg(MARKERS_LAST.as_millis())
-                .take()
-        };
+        let arguments = (MARKERS, &markers, MARKERS_LAST.as_millis());
+        let set = |form| MARKER.command(form).arg(arguments).take();
         let (node, reply) = self.call(0, Purpose::Other, 1, Form::Source, set).await?;
         if ErrorReply::in_reply(&reply.value).is_some_and(ErrorReply::is_about_slots) {
             self.keep_to_one_slot();
@@ -168,7 +162,7 @@ impl Router {
         }
         node.link.read::<u64>(reply.value)?;
 
-        let delete = |marker| MARKER.command(Form::Source, 1).arg(1).arg(marker).take();
+        let delete = |marker| MARKER.command(Form::Source).arg(1).arg(marker).take();
         let deletions: Vec<_> = markers.iter().map(delete).collect();
         let found = try_join_all(
             deletions

@@ -12,8 +12,8 @@ pub(super) type Outcomes = Vec<Result<Outcome, StoreError>>;
 /// The outcome of each request, in order. It passes `wake` the id of each owner whose turn has come,
 /// and has `explain` turn the error that one request has met into ours. It gives `None` if the
 /// reply makes no sense.
-pub(super) fn decode<'a>(
-    ops: impl Iterator<Item = &'a Op> + Clone,
+pub(super) fn decode(
+    ops: &[&Op],
     reply: &Value,
     wake: impl Fn(&[u8]),
     explain: impl Fn(&Op, ErrorReply<'_>) -> StoreError,
@@ -22,14 +22,14 @@ pub(super) fn decode<'a>(
         return None;
     };
     let (first, second) = (u64::try_from(*first).ok()?, u32::try_from(*second).ok()?);
-    let usual = |op: &Op| match op.action {
+    let usual = |op: &&Op| match op.action {
         Action::Acquire { tokens, .. } => Outcome::Granted {
             token: first,
             tokens: tokens.min(second),
         },
         _ => Outcome::Done,
     };
-    let mut outcomes: Outcomes = ops.clone().map(usual).map(Ok).collect();
+    let mut outcomes: Outcomes = ops.iter().map(usual).map(Ok).collect();
     for entry in unusual {
         let [
             Value::Int(index),
@@ -48,7 +48,7 @@ pub(super) fn decode<'a>(
                 *outcomes.get_mut(index)? = Ok(read_outcome(*outcome, number, text, first)?);
             }
             (Some(index), Value::ServerError(error)) => {
-                outcomes[index] = Err(explain(ops.clone().nth(index)?, ErrorReply::of(error)));
+                outcomes[index] = Err(explain(ops.get(index)?, ErrorReply::of(error)));
             }
             _ => return None,
         }

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::holders::watch_servers;
@@ -78,7 +76,7 @@ impl PrimaryStore {
         let needs_renewal = self.replicas > 0 || delay_ends.is_some() || holders.alarms() != alarms;
         let pushed = self.router.receives_wakeups();
         let (mut released, mut acquired, mut grants) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, outcome) in result.into_outcomes() {
+        for (index, outcome) in result.outcomes {
             let Some(index) = index.checked_sub(releases.len()) else {
                 let freed = |outcome| match outcome {
                     Outcome::Done => Released::Freed,
@@ -150,11 +148,9 @@ impl PrimaryStore {
             };
             (index, answer)
         };
-        self.router
-            .run(&renewals, |result| {
-                acquires.answer(result.into_outcomes().map(answer))
-            })
-            .await;
+        let answer_call =
+            async |call: CallResult| acquires.answer(call.outcomes.into_iter().map(answer));
+        self.router.run(&renewals).for_each(answer_call).await;
         // If the server was replaced meanwhile, these owners were not holders yet, and so have ignored
         // the request to renew.
         if self.router.holders.alarms() != alarms {
@@ -210,24 +206,14 @@ impl Store for PrimaryStore {
             alarms: self.router.holders.alarms(),
         };
 
-        // One shard's grants are confirmed while another shard is still to answer.
-        let (granted, mut unconfirmed) = mpsc::unbounded_channel();
-        let settle = move |result| {
+        let finish = async |result| {
             if let Some(grants) = self.settle(result, sent, releases, acquires) {
-                let _ = granted.send(grants);
+                self.confirm(grants, sent.at, acquires).await;
             }
         };
-        let confirm = async {
-            let mut confirmations = FuturesUnordered::new();
-            loop {
-                tokio::select! {
-                    Some(grants) = unconfirmed.recv() => confirmations.push(self.confirm(grants, sent.at, acquires)),
-                    Some(()) = confirmations.next() => {}
-                    else => break,
-                }
-            }
-        };
-        tokio::join!(self.router.run(&ops, settle), confirm);
+        // One shard's grants are confirmed while another shard is still to answer.
+        let calls = self.router.run(&ops);
+        calls.for_each_concurrent(None, finish).await;
     }
 
     async fn renew(&self, renewals: &Calls<Renew>) {
@@ -240,11 +226,9 @@ impl Store for PrimaryStore {
             };
             (index, outcome.map(renewed))
         };
-        self.router
-            .run(&ops, |result| {
-                renewals.answer(result.into_outcomes().map(answer))
-            })
-            .await;
+        let answer_call =
+            async |call: CallResult| renewals.answer(call.outcomes.into_iter().map(answer));
+        self.router.run(&ops).for_each(answer_call).await;
     }
 
     fn forget(&self, key: &Key, owner: Owner) {

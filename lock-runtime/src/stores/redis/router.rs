@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{self, FuturesUnordered};
+use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
 use tokio::time::Instant;
@@ -19,7 +19,7 @@ use super::holders::Holders;
 use super::layout::Names;
 use super::node::{Node, Purpose};
 use super::outcomes::{self, Outcomes};
-use super::script::{Action, Encoder, Form, KeyScope, Op, Outcome};
+use super::script::{self, Action, Form, KeyScope, Op, Outcome};
 use super::settings::Settings;
 use super::subscription::{Status, Subscription};
 use super::survey::Precautions;
@@ -38,7 +38,6 @@ pub(super) struct Router {
     pub holders: Holders,
     pub dialer: Dialer,
     pub names: Names,
-    encoder: Encoder,
     /// Whether each call must keep to one slot, as on a cluster or behind a proxy that has refused
     /// keys of several slots.
     by_slot: AtomicBool,
@@ -59,35 +58,18 @@ struct Group {
 
 /// What became of one call's requests.
 pub(super) struct CallResult {
-    indices: Vec<usize>,
-    outcomes: Result<Outcomes, StoreError>,
-    /// Whether the replicas have the call's writes, where it waited for them.
-    confirmed: Result<(), StoreError>,
+    /// Each with the index of its request.
+    pub outcomes: Vec<(usize, Result<Outcome, StoreError>)>,
     /// If the call has granted within its server's restart delay, when that ends.
     pub delay_ends: Option<Instant>,
 }
 
-impl CallResult {
-    /// Each request's index and outcome. A write that the replicas have not confirmed counts as a
-    /// failure.
-    pub(super) fn into_outcomes(
-        self,
-    ) -> impl Iterator<Item = (usize, Result<Outcome, StoreError>)> {
-        let Self {
-            indices,
-            outcomes,
-            confirmed,
-            ..
-        } = self;
-        let mut outcomes = outcomes.map(Vec::into_iter);
-        indices.into_iter().filter_map(move |index| {
-            let outcome = match outcomes.as_mut().map(Iterator::next) {
-                Ok(Some(Ok(Outcome::Done))) => confirmed.clone().map(|()| Outcome::Done),
-                Ok(outcome) => outcome?,
-                Err(error) => Err(error.clone()),
-            };
-            Some((index, outcome))
-        })
+impl Group {
+    fn result(&self, outcomes: Outcomes, delay_ends: Option<Instant>) -> CallResult {
+        CallResult {
+            outcomes: self.indices.iter().copied().zip(outcomes).collect(),
+            delay_ends,
+        }
     }
 }
 
@@ -114,7 +96,6 @@ impl Router {
             moving: Mutex::default(),
             scripts_missed: AtomicU64::new(0),
             names,
-            encoder: Encoder::new(context),
             context: context.clone(),
             topology,
         }
@@ -158,23 +139,23 @@ impl Router {
         self.topology.recheck();
     }
 
-    /// Runs the requests, and hands over each call's outcomes as they come.
-    pub(super) async fn run(&self, ops: &[Op], mut deliver: impl FnMut(CallResult)) {
-        let run = |group| self.run_group(ops, group);
-        let mut calls: FuturesUnordered<_> = self.groups(ops).into_iter().map(run).collect();
-        while let Some(call) = calls.next().await {
-            match call {
-                Ok(result) => deliver(result),
-                Err(Split(pieces)) => calls.extend(pieces.into_iter().map(run)),
+    /// Runs the requests, and yields each call's outcomes as they come.
+    pub(super) fn run(&self, ops: &[Op]) -> impl Stream<Item = CallResult> {
+        let run = move |group| self.run_group(ops, group);
+        let calls: FuturesUnordered<_> = self.groups(ops).into_iter().map(run).collect();
+        stream::unfold(calls, move |mut calls| async move {
+            loop {
+                match calls.next().await? {
+                    Ok(result) => return Some((result, calls)),
+                    Err(Split(pieces)) => calls.extend(pieces.into_iter().map(run)),
+                }
             }
-        }
+        })
     }
 
     /// Runs the requests, and returns all their outcomes in order.
     pub(super) async fn run_all(&self, ops: &[Op]) -> Vec<Result<Outcome, StoreError>> {
-        let mut outcomes = Vec::with_capacity(ops.len());
-        self.run(ops, |result| outcomes.extend(result.into_outcomes()))
-            .await;
+        let mut outcomes = self.run(ops).map(|result| result.outcomes).concat().await;
         outcomes.sort_by_key(|(index, _)| *index);
         outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
@@ -204,57 +185,55 @@ impl Router {
     }
 
     async fn run_group(&self, ops: &[Op], group: Group) -> Result<CallResult, Split> {
-        let members = || group.indices.iter().map(|index| &ops[*index]);
+        let members: Vec<_> = group.indices.iter().map(|index| &ops[*index]).collect();
         let is_recording = self.is_recording();
-        let encode = |form| {
-            self.encoder
-                .encode(members(), group.scope, is_recording, form)
-        };
+        let encode =
+            |form| script::encode(&self.context, &members, group.scope, is_recording, form);
         // Acquires come last in a call.
-        let purpose = match members().next_back().map(|op| op.action) {
-            Some(Action::Acquire { .. } | Action::Reserve { .. } | Action::Confirm { .. }) => {
+        let purpose = match members.last().map(|op| op.action) {
+            Some(Action::Acquire { .. } | Action::Reserve { .. } | Action::Confirm(_)) => {
                 Purpose::Grant
             }
             Some(Action::Renew { .. }) => Purpose::Renewal,
             _ => Purpose::Other,
         };
-
-        let call = self.call(group.slot, purpose, group.indices.len(), Form::Hash, encode);
-        let mut delay_ends = None;
-        let (outcomes, confirmed) = match self.with_survey(group.slot, purpose, call).await {
-            Ok((node, Reply { value, confirmed })) => match ErrorReply::in_reply(&value) {
-                Some(refusal) => {
-                    if let Some(pieces) = self.split(ops, &group, refusal) {
-                        return Err(Split(pieces));
-                    }
-                    (Err(self.refused(&node, refusal)), Ok(()))
-                }
-                None => {
-                    let wake = |id: &[u8]| self.context.wake_by_id(id);
-                    let explain = |op: &Op, refusal: ErrorReply<'_>| {
-                        self.explain(&node, op, group.scope, refusal)
-                    };
-                    let garbled =
-                        || StoreError::new(Failure::Unknown, "a script's reply makes no sense");
-                    let mut outcomes =
-                        outcomes::decode(members(), &value, wake, explain).ok_or_else(garbled);
-                    if let (Ok(outcomes), Purpose::Grant) = (&mut outcomes, purpose) {
-                        delay_ends = self.vet_grants(&node, is_recording, outcomes).await;
-                    }
-                    (outcomes, confirmed)
-                }
-            },
-            Err(error) => (Err(error), Ok(())),
-        };
-        if outcomes.is_err() || confirmed.is_err() {
+        let fail_all = |error| {
             self.topology.recheck();
+            Ok(group.result(vec![Err(error); members.len()], None))
+        };
+
+        let call = self.call(group.slot, purpose, members.len(), Form::Hash, encode);
+        let (node, reply) = match self.with_survey(group.slot, purpose, call).await {
+            Ok(answered) => answered,
+            Err(error) => return fail_all(error),
+        };
+        if let Some(refusal) = ErrorReply::in_reply(&reply.value) {
+            return match self.split(ops, &group, refusal) {
+                Some(pieces) => Err(Split(pieces)),
+                None => fail_all(self.refused(&node, refusal)),
+            };
         }
-        Ok(CallResult {
-            indices: group.indices,
-            outcomes,
-            confirmed,
-            delay_ends,
-        })
+        let wake = |id: &[u8]| self.context.wake_by_id(id);
+        let explain =
+            |op: &Op, refusal: ErrorReply<'_>| self.explain(&node, op, group.scope, refusal);
+        let Some(mut outcomes) = outcomes::decode(&members, &reply.value, wake, explain) else {
+            let message = "a script's reply makes no sense";
+            return fail_all(StoreError::new(Failure::Unknown, message));
+        };
+        let delay_ends = match purpose {
+            Purpose::Grant => self.vet_grants(&node, is_recording, &mut outcomes).await,
+            Purpose::Renewal | Purpose::Other => None,
+        };
+        // A write that the replicas have not confirmed counts as a failure.
+        if let Err(error) = reply.confirmed {
+            self.topology.recheck();
+            for outcome in &mut outcomes {
+                if matches!(outcome, Ok(Outcome::Done)) {
+                    *outcome = Err(error.clone());
+                }
+            }
+        }
+        Ok(group.result(outcomes, delay_ends))
     }
 
     /// Calls a script, and follows redirections. It sends a call again only after a reply that shows

@@ -7,7 +7,7 @@ use redis::Cmd;
 
 use super::entry::{self, TakenLock};
 use super::layout::Names;
-use crate::contract::{Context, Owner};
+use crate::contract::{Context, Grant, Owner};
 use crate::key::Key;
 use crate::mode::Mode;
 
@@ -95,13 +95,11 @@ pub(super) enum Form {
 }
 
 impl Script {
-    pub(super) fn command(&self, form: Form, requests: usize) -> Cmd {
-        let mut command = Cmd::with_capacity(12 + 4 * requests, 256 + 96 * requests);
+    pub(super) fn command(&self, form: Form) -> Cmd {
         match form {
-            Form::Hash => command.arg("EVALSHA").arg(&*self.hash),
-            Form::Source => command.arg("EVAL").arg(self.source),
-        };
-        command
+            Form::Hash => redis::cmd("EVALSHA").arg(&*self.hash).take(),
+            Form::Source => redis::cmd("EVAL").arg(self.source).take(),
+        }
     }
 }
 
@@ -136,11 +134,7 @@ pub(super) enum Action {
         queue: bool,
         ticket: Option<u64>,
     },
-    Confirm {
-        lease: Duration,
-        token: u64,
-        tokens: u32,
-    },
+    Confirm(Grant),
     Withdraw {
         queue: bool,
         ticket: Option<u64>,
@@ -198,7 +192,7 @@ impl Action {
             Self::Release { .. } | Self::Acquire { .. } => &EXCHANGE,
             Self::Renew { .. } => &RENEW,
             Self::Reserve { .. }
-            | Self::Confirm { .. }
+            | Self::Confirm(_)
             | Self::Withdraw { .. }
             | Self::Restore { .. } => &VOTE,
             Self::Force => &FORCE,
@@ -216,7 +210,7 @@ impl Action {
         match self {
             Self::Acquire { lease, .. }
             | Self::Renew { lease, .. }
-            | Self::Confirm { lease, .. }
+            | Self::Confirm(Grant { lease, .. })
             | Self::Restore {
                 lease: Some(lease), ..
             } if !lease.is_zero() => ("hold", lease),
@@ -250,126 +244,101 @@ fn millis(duration: Duration) -> u64 {
     duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
 }
 
-/// Turns requests into script calls, for one client.
-pub(super) struct Encoder {
-    names: Names,
-    /// The arguments that every script takes after the number of requests.
-    identity: [Vec<u8>; 3],
-}
+/// The script call for these requests. `is_recording` says whether this client keeps records of its
+/// holders.
+pub(super) fn encode(
+    context: &Context,
+    ops: &[&Op],
+    scope: KeyScope,
+    is_recording: bool,
+    form: Form,
+) -> Cmd {
+    let (names, slot) = (Names(context.prefix.clone()), scope.slot());
+    let last = ops.last().map(|op| op.action);
+    let queues = scope != KeyScope::LockAlone && ops.iter().any(|op| op.action.needs_queue());
+    let records = match last {
+        Some(Action::Inspect) => false,
+        // The holder's client may keep records even if the operator's does not.
+        Some(Action::Force) => scope != KeyScope::LockAlone,
+        _ => is_recording && scope != KeyScope::LockAlone,
+    };
 
-impl Encoder {
-    pub(super) fn new(context: &Context) -> Self {
-        let names = Names(context.prefix.clone());
-        let (client, holder) = (context.client.as_bytes(), context.holder.to_string());
-        let identity = [client.to_vec(), names.channels(), holder.into_bytes()];
-        Self { names, identity }
+    let mut keys: Vec<_> = ops.iter().map(|op| names.lock(&op.key)).collect();
+    if queues {
+        keys.extend(ops.iter().map(|op| names.queue(&op.key)));
+    }
+    if last.is_some_and(Action::needs_counter) {
+        keys.push(names.counter(slot));
+    }
+    // While a slot moves, a node starts a script only if it has all the keys, and aborts it at
+    // any command on a key that the script has deleted. A key that never exists keeps a script
+    // that may do so from starting.
+    if queues && !matches!(last, Some(Action::Inspect)) {
+        keys.extend(slot.map(|slot| names.absent(slot)));
+    }
+    if records {
+        keys.push(names.records(slot));
     }
 
-    /// `is_recording` says whether this client keeps records of its holders.
-    pub(super) fn encode<'a>(
-        &self,
-        ops: impl ExactSizeIterator<Item = &'a Op> + Clone,
-        scope: KeyScope,
-        is_recording: bool,
-        form: Form,
-    ) -> Cmd {
-        let (count, last) = (ops.len(), ops.clone().last().map(|op| op.action));
-        let queues = scope != KeyScope::LockAlone && ops.clone().any(|op| op.action.needs_queue());
-        let counter = last.is_some_and(Action::needs_counter);
-        let records = match last {
-            Some(Action::Inspect) => false,
-            // The holder's client may keep records even if the operator's does not.
-            Some(Action::Force) => scope != KeyScope::LockAlone,
-            _ => is_recording && scope != KeyScope::LockAlone,
-        };
-        let script = last.map_or(&EXCHANGE.plain, |action| action.script(records));
-        let mut command = script.command(form, count);
-        let slot = scope.slot();
-        // While a slot moves, a node starts a script only if it has all the keys, and aborts it at
-        // any command on a key that the script has deleted. A key that never exists keeps a script
-        // that may do so from starting.
-        let must_not_move = slot.filter(|_| queues && !matches!(last, Some(Action::Inspect)));
-        let extra_keys =
-            usize::from(counter) + usize::from(must_not_move.is_some()) + usize::from(records);
-        command.arg(count * (1 + usize::from(queues)) + extra_keys);
-
-        let (mut releases, mut most_tokens) = (0, 0);
-        for op in ops.clone() {
-            command.arg(self.names.lock(&op.key));
-            match op.action {
-                Action::Release { .. } => releases += 1,
-                Action::Acquire { tokens, .. } => most_tokens = tokens.max(most_tokens),
-                _ => {}
-            }
+    let (mut releases, mut most_tokens) = (0, 0);
+    for op in ops {
+        match op.action {
+            Action::Release { .. } => releases += 1,
+            Action::Acquire { tokens, .. } => most_tokens = tokens.max(most_tokens),
+            _ => {}
         }
-        for op in ops.clone().filter(|_| queues) {
-            command.arg(self.names.queue(&op.key));
-        }
-        if counter {
-            command.arg(self.names.counter(slot));
-        }
-        if let Some(slot) = must_not_move {
-            command.arg(self.names.absent(slot));
-        }
-        if records {
-            command.arg(self.names.records(slot));
-        }
-
-        command
-            .arg(count)
-            .arg(&self.identity[..])
-            .arg(releases)
-            .arg(most_tokens);
-        ops.clone().for_each(|op| add_arguments(&mut command, op));
-        for op in ops.filter(|_| records) {
-            let (verb, time) = op.action.on_records();
-            command.arg((op.owner.0, self.names.score(&op.key), verb, millis(time)));
-        }
-        command
     }
+    let script = last.map_or(&EXCHANGE.plain, |action| action.script(records));
+    let mut command = script.command(form);
+    command.arg((keys.len(), keys, ops.len()));
+    command.arg((
+        &*context.client,
+        names.channels(),
+        context.holder.to_string(),
+    ));
+    command.arg((releases, most_tokens));
+    for op in ops {
+        add_arguments(&mut command, op);
+    }
+    for op in ops.iter().filter(|_| records) {
+        let (verb, time) = op.action.on_records();
+        command.arg((op.owner.0, names.score(&op.key), verb, millis(time)));
+    }
+    command
 }
 
 fn add_arguments(command: &mut Cmd, op: &Op) {
-    let number = &format!(
-        "{}{}",
-        op.owner.0,
-        entry::suffix(op.mode, op.value.as_deref())
-    );
-    let mut phase = |phase: &str, queue: bool, ticket: Option<u64>| {
-        command.arg((number, phase, u8::from(queue), ticket.unwrap_or(0), 0));
-    };
+    let suffix = entry::suffix(op.mode, op.value.as_deref());
+    let number = format!("{}{suffix}", op.owner.0);
     match op.action {
-        Action::Reserve { queue, ticket } => phase("reserve", queue, ticket),
-        Action::Withdraw { queue, ticket } => phase("withdraw", queue, ticket),
-        Action::Confirm {
-            lease,
-            token,
-            tokens,
-        } => {
-            command.arg((number, "confirm", millis(lease), token, tokens));
+        Action::Reserve { queue, ticket } => {
+            command.arg((number, "reserve", u8::from(queue), ticket.unwrap_or(0), 0))
         }
+        Action::Withdraw { queue, ticket } => {
+            command.arg((number, "withdraw", u8::from(queue), ticket.unwrap_or(0), 0))
+        }
+        Action::Confirm(grant) => command.arg((
+            number,
+            "confirm",
+            millis(grant.lease),
+            grant.token,
+            grant.tokens,
+        )),
         Action::Restore {
             token,
             lease,
             last_token,
         } => {
-            command.arg((
-                number,
-                "restore",
-                lease.map_or(0, millis),
-                token,
-                last_token,
-            ));
+            let lease = lease.map_or(0, millis);
+            command.arg((number, "restore", lease, token, last_token))
         }
-        Action::Release { keep } => {
-            command.arg(number).arg(keep.map_or(0, millis));
-        }
+        Action::Release { keep } => command.arg((number, keep.map_or(0, millis))),
         Action::Acquire { lease, queue, .. } => {
-            command.arg((number, millis(lease), u8::from(queue)));
+            command.arg((number, millis(lease), u8::from(queue)))
         }
         Action::Renew { token, lease, .. } => {
-            command.arg((format!("{number}:{token}:"), millis(lease)));
+            command.arg((format!("{number}:{token}:"), millis(lease)))
         }
-        Action::Inspect | Action::Force => {}
-    }
+        Action::Inspect | Action::Force => command,
+    };
 }

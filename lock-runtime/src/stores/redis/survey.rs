@@ -228,7 +228,7 @@ impl Router {
         };
         let mut form = Form::Hash;
         loop {
-            let mut command = SURVEY.command(form, 1);
+            let mut command = SURVEY.command(form);
             command.arg((stamp.iter().len(), &stamp, known_id, is_replacement));
             command.arg((
                 form == Form::Source,

@@ -29,6 +29,16 @@ fn highest_offer(votes: &Votes) -> Option<u64> {
     votes.outcomes().filter_map(offer).max().filter(|_| won)
 }
 
+/// A grant covers no token beyond 53 bits.
+fn grant(request: &Acquire, token: u64) -> Grant {
+    let left = u32::try_from((1_u64 << 53).saturating_sub(token));
+    Grant {
+        token,
+        tokens: request.tokens.min(left.unwrap_or(u32::MAX)),
+        lease: request.lease,
+    }
+}
+
 fn offer(outcome: &Outcome) -> Option<u64> {
     match outcome {
         Outcome::Reserved { offer, .. } => Some(*offer),
@@ -117,7 +127,7 @@ impl Acquirer {
             let Acquire { owner, queue, .. } = acquires[index];
             if let Some(token) = highest_offer(votes) {
                 self.waiters.granted(&acquires[index], sent);
-                won.push((index, token));
+                won.push((index, grant(&acquires[index], token)));
                 continue;
             }
             // If no node has answered, no release may follow to remove the owner again.
@@ -140,39 +150,23 @@ impl Acquirer {
         split
     }
 
-    /// `won` has the index and the token of each request.
-    async fn confirm(&self, acquires: &Calls<Acquire>, won: &[(usize, u64)]) {
-        // A grant covers no token beyond 53 bits.
-        let tokens_from = |index: usize, first: u64| {
-            let left = u32::try_from((1_u64 << 53).saturating_sub(first));
-            acquires[index].tokens.min(left.unwrap_or(u32::MAX))
-        };
-        let confirm = |&(index, token): &(usize, u64)| {
-            let Acquire { owner, lease, .. } = acquires[index];
-            let tokens = tokens_from(index, token);
+    /// `won` has each grant with the index of its request.
+    async fn confirm(&self, acquires: &Calls<Acquire>, won: &[(usize, Grant)]) {
+        let confirm = |&(index, grant): &(usize, Grant)| {
+            let owner = acquires[index].owner;
             self.tickets.lock().remove(&owner);
             self.quorum.holders.lock().insert(owner);
-            let last_token = token + u64::from(tokens) - 1;
+            let last_token = grant.token + u64::from(grant.tokens) - 1;
             let highest = &self.quorum.last_token;
             highest.fetch_max(last_token, Ordering::Relaxed);
-            Op::from(&acquires[index]).then(Action::Confirm {
-                lease,
-                token,
-                tokens,
-            })
+            Op::from(&acquires[index]).then(Action::Confirm(grant))
         };
         let answer = |position: usize, votes: &Votes| {
-            let (index, token) = won[position];
-            let (lease, tokens) = (acquires[index].lease, tokens_from(index, token));
+            let (index, grant) = won[position];
             if !votes.have_majority(is_done) {
                 let error = StoreError::new(Failure::Void, votes.failure().to_string());
                 return (index, Err(error));
             }
-            let grant = Grant {
-                token,
-                tokens,
-                lease,
-            };
             (index, Ok(Acquired::Granted(grant)))
         };
         let mut round = self

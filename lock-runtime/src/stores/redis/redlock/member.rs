@@ -80,7 +80,7 @@ impl Member {
                 Action::Restore { lease: Some(_), .. } if is_released(op) => {
                     self.missed.add(op, None);
                 }
-                Action::Confirm { .. } if was_sent_again && is_released(op) => {
+                Action::Confirm(_) if was_sent_again && is_released(op) => {
                     self.missed.add(op, None);
                 }
                 _ => {}

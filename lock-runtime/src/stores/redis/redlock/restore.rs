@@ -8,15 +8,14 @@ use std::sync::atomic::Ordering;
 
 use super::quorum::{Quorum, Round};
 use super::votes::{is_done, is_not_owner};
+use crate::contract::Grant;
 use crate::stores::redis::script::Action;
 
 impl Quorum {
     /// Follows a round of confirmations or renewals to its last answer, in the background.
     pub(super) fn restore_after(&self, mut round: Round) {
-        let is_won = |round: &Round, index: usize| round.ballots[index].have_majority(is_done);
-        let won: Vec<_> = (0..round.ops.len())
-            .filter(|i| is_won(&round, *i))
-            .collect();
+        let is_won = |index: &usize| round.ballots[*index].have_majority(is_done);
+        let won: Vec<_> = (0..round.ops.len()).filter(is_won).collect();
         if won.is_empty() {
             return;
         }
@@ -35,7 +34,7 @@ impl Quorum {
         let lacks = |index: &&usize| round.ballots[**index].of(node).is_some_and(is_not_owner);
         let restore = |index: &usize| {
             let op = &round.ops[*index];
-            let (Action::Confirm { token, lease, .. } | Action::Renew { token, lease, .. }) =
+            let (Action::Confirm(Grant { token, lease, .. }) | Action::Renew { token, lease, .. }) =
                 op.action
             else {
                 return None;
