@@ -3,7 +3,6 @@
 //! `WAIT` blocks its connection, and covers only that connection's writes. So these calls have a
 //! connection of their own, on which all that have queued up share one `WAIT`.
 
-use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,7 +41,7 @@ pub(super) struct Confirmer {
 }
 
 impl Confirmer {
-    pub(super) fn start(link: Link, replicas: NonZeroU16, limit: Duration) -> Self {
+    pub(super) fn start(link: Link, replicas: u16, limit: Duration) -> Self {
         let link = Arc::new(link);
         let (inbox, received) = mpsc::unbounded_channel();
         // A grant may have to wait for the round in flight and then for its own. Both must fit
@@ -81,7 +80,7 @@ impl Confirmer {
 
 struct Rounds {
     link: Arc<Link>,
-    replicas: NonZeroU16,
+    replicas: u16,
     wait_limit: Duration,
 }
 
@@ -114,7 +113,7 @@ impl Rounds {
             all.extend(commands);
             callers.push((all.len() - 1, reply));
         }
-        let wait = (self.replicas.get(), self.wait_limit.as_millis());
+        let wait = (self.replicas, self.wait_limit.as_millis());
         all.push(redis::cmd("WAIT").arg(wait).take());
 
         let replies = self.link.send(&all, Role::Any).await;
@@ -133,7 +132,7 @@ impl Rounds {
 
     fn check_count(&self, reply: &Value) -> Result<(), StoreError> {
         let have: u64 = self.link.read(reply.clone())?;
-        if have >= self.replicas.get().into() {
+        if have >= self.replicas.into() {
             return Ok(());
         }
         let (server, need, wait_limit) = (self.link.target(), self.replicas, self.wait_limit);

@@ -67,6 +67,10 @@ impl<'a> ErrorReply<'a> {
         self.says(&["wrong number of arguments"])
     }
 
+    pub(super) fn knows_no_cluster(self) -> bool {
+        self.says(&["cluster support disabled"])
+    }
+
     /// The server hangs up after it.
     pub(super) fn is_farewell(self) -> bool {
         self.code == "DENIED" || self.says(&["max number of clients"])

@@ -1,9 +1,7 @@
 //! Checks on a server: at connect, and for an operator.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use futures_util::future::{join, join_all, try_join_all};
 use redis::{InfoDict, Value};
 use tokio::time::Instant;
@@ -113,7 +111,7 @@ impl Router {
                 Failure::Config => StoreError::config(format!("`replicas` needs WAIT: {error}")),
                 _ => error,
             };
-            node.link.ask::<u64>(&wait).map_err(refused).await?;
+            node.link.ask::<u64>(&wait).await.map_err(refused)?;
         }
         let info = ServerInfo::of(&node).await.unwrap_or_default();
         self.delay_ends(&node).await?;
@@ -162,14 +160,11 @@ impl Router {
         }
         node.link.read::<u64>(reply.value)?;
 
-        let delete = |marker| MARKER.command(Form::Source).arg(1).arg(marker).take();
-        let deletions: Vec<_> = markers.iter().map(delete).collect();
-        let found = try_join_all(
-            deletions
-                .iter()
-                .map(|deletion| node.link.ask::<bool>(deletion)),
-        )
-        .await?;
+        let delete = async |marker| {
+            let deletion = MARKER.command(Form::Source).arg((1, marker)).take();
+            node.link.ask::<bool>(&deletion).await
+        };
+        let found = try_join_all(markers.iter().map(delete)).await?;
         if !found.contains(&false) {
             return Ok(());
         }
@@ -191,8 +186,8 @@ impl Router {
     /// none does.
     pub(super) async fn diagnose(&self, replicas: u16) -> Result<Vec<String>, StoreError> {
         let primaries = self.topology.primaries();
-        let examine = |(_, node): &(_, Arc<Node>)| examine(node.clone(), replicas);
-        let mut findings = merge_findings(join_all(primaries.iter().map(examine)).await)?;
+        let exams = join_all(primaries.iter().map(|(_, node)| examine(node, replicas)));
+        let mut findings = merge_findings(exams.await)?;
         if self.wakeups.status() == Status::Refused {
             findings.push(format!(
                 "pub/sub is refused, so waiters poll: allow SUBSCRIBE, PUBLISH and the channels {:?}",
@@ -214,46 +209,34 @@ pub(super) fn merge_findings(
     }
     let findings = servers
         .into_iter()
-        .map(|server| server.unwrap_or_else(|e| vec![e.to_string()]));
+        .map(|server| server.unwrap_or_else(|error| vec![error.to_string()]));
     Ok(findings.flatten().collect())
 }
 
-async fn examine(node: Arc<Node>, replicas: u16) -> Result<Vec<String>, StoreError> {
-    let info = ServerInfo::of(&node).await?;
-    let scan = node
-        .link
-        .ask::<Value>(redis::cmd("SCAN").arg(0).arg("COUNT").arg(1))
-        .await;
-    let risks = [
-        (
-            info.0.is_none(),
-            "INFO is refused, so its settings can't be checked: allow +info",
-        ),
-        (
-            scan.is_err_and(|error| error.failure == Failure::Config),
-            "SCAN is refused, so locks can't be listed: allow +scan",
-        ),
-        (
-            node.link.lacks_role_check(),
+async fn examine(node: &Node, replicas: u16) -> Result<Vec<String>, StoreError> {
+    let info = ServerInfo::of(node).await?;
+    let scan = redis::cmd("SCAN").arg((0, "COUNT", 1)).take();
+    let scanned = node.link.ask::<Value>(&scan).await;
+    let (eviction, fail_over) = (info.eviction_risk(), info.fail_over_risk(replicas));
+    let mut risks: Vec<&str> = eviction.as_deref().into_iter().collect();
+    if info.0.is_none() {
+        risks.push("INFO is refused, so its settings can't be checked: allow +info");
+    }
+    if scanned.is_err_and(|error| error.failure == Failure::Config) {
+        risks.push("SCAN is refused, so locks can't be listed: allow +scan");
+    }
+    if node.link.lacks_role_check() {
+        risks.push(
             "WAIT and HELLO are refused, so a replica that accepts writes would pass for the \
              primary: allow +wait, or keep `replica-read-only yes`",
-        ),
-        (
-            info.get("aof_enabled")
-                .is_some_and(|enabled| enabled == "0"),
+        );
+    }
+    if info.get("aof_enabled").as_deref() == Some("0") {
+        risks.push(
             "the append-only file is off, so a restart drops held locks: set `appendonly yes`",
-        ),
-    ];
-    let risks = risks
-        .into_iter()
-        .filter(|(found, _)| *found)
-        .map(|(_, risk)| risk.to_owned());
+        );
+    }
+    risks.extend(fail_over.as_deref());
     let at = |risk| format!("on Redis at {}, {risk}", node.link.target());
-    Ok(info
-        .eviction_risk()
-        .into_iter()
-        .chain(risks)
-        .chain(info.fail_over_risk(replicas))
-        .map(at)
-        .collect())
+    Ok(risks.into_iter().map(at).collect())
 }

@@ -29,12 +29,10 @@ mod topology;
 mod waiters;
 mod wire;
 
-use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::node::NodeMaker;
 use self::primary::PrimaryStore;
 use self::redlock::RedlockStore;
 use self::role::Role;
@@ -102,17 +100,12 @@ impl Connector for RedisConnector {
 
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
         let (settings, context) = (&self.settings, &self.context);
-        settings.dialer.check_files().await?;
-        let maker = NodeMaker {
-            dialer: settings.dialer.clone(),
-            replicas: settings.replicas,
-            has_peers: matches!(settings.servers, Servers::Cluster(_) | Servers::Redlock(_)),
-        };
+        let maker = settings.maker.clone();
+        maker.dialer.check_files().await?;
         let topology = match &settings.servers {
             Servers::Redlock(nodes) => {
-                return Ok(Arc::new(
-                    RedlockStore::connect(nodes, &maker, settings, context).await?,
-                ));
+                let store = RedlockStore::connect(nodes, settings, context).await?;
+                return Ok(Arc::new(store));
             }
             Servers::One(target) => Topology::Single(maker.node(target.clone(), Role::Primary)),
             Servers::Cluster(seeds) => {
@@ -127,7 +120,7 @@ impl Connector for RedisConnector {
             ),
         };
         let router = Router::new(topology, settings, context);
-        let replicas = settings.replicas.map_or(0, NonZeroU16::get);
+        let replicas = settings.maker.replicas;
         health::warn_of_risks(&[&router.check(replicas).await?], replicas);
         Ok(Arc::new(PrimaryStore::new(router, replicas)))
     }

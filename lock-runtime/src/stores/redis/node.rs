@@ -1,19 +1,20 @@
 //! The connections to one primary.
 
-use std::num::NonZeroU16;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::Cmd;
+use tokio::time::Instant;
 
 use super::confirmer::{Confirmer, Reply};
+use super::connection::Connection;
 use super::dialer::Dialer;
 use super::error;
 use super::gate::{self, Gate};
 use super::link::Link;
 use super::role::Role;
-use super::survey::Surveys;
 use crate::connect::socket::Target;
 use crate::contract::StoreError;
 use crate::contract::inline::poll_in_turn;
@@ -38,11 +39,37 @@ struct Gates {
     renewals: Mutex<Arc<Gate>>,
 }
 
+/// What a node remembers of its surveys, which `survey.rs` makes and explains.
+#[derive(Default)]
+pub(super) struct Surveys {
+    pub last: Mutex<Option<Survey>>,
+    /// It is held while a survey is under way.
+    pub turn: tokio::sync::Mutex<()>,
+    /// Whether the node's last acquires were all refused, so that the next ones are likely polls.
+    pub is_polled: AtomicBool,
+    /// Whether the last survey has had no answer. A call that fails at once abandons the survey that
+    /// went with it, so further ones would pile up for a silent node.
+    pub is_unanswered: AtomicBool,
+    /// Whether the node was a primary when the client connected.
+    pub is_original: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(super) struct Survey {
+    pub server_id: Arc<str>,
+    pub connection: Weak<Connection>,
+    pub sent: Instant,
+    pub delay_ends: Instant,
+    /// Why the server must not grant at all.
+    pub objection: Option<StoreError>,
+}
+
 /// Makes the nodes of one store.
 #[derive(Clone)]
 pub(super) struct NodeMaker {
     pub dialer: Dialer,
-    pub replicas: Option<NonZeroU16>,
+    /// How many replicas must confirm.
+    pub replicas: u16,
     /// Whether other nodes go on working while one is silent.
     pub has_peers: bool,
 }
@@ -51,12 +78,11 @@ impl NodeMaker {
     /// It connects on first use.
     pub(super) fn node(&self, target: Target, expects: Role) -> Arc<Node> {
         let link = || Link::new(target.clone(), &self.dialer, expects);
-        let confirmer = self
-            .replicas
-            .map(|count| Confirmer::start(link(), count, self.dialer.limit));
+        let (replicas, limit) = (self.replicas, self.dialer.limit);
+        let confirmer = (replicas > 0).then(|| Confirmer::start(link(), replicas, limit));
         let gates = self.has_peers.then(|| Gates {
-            calls: Gate::new(MOST_CALLS, self.dialer.limit),
-            renewals: Mutex::new(Gate::new(MOST_RENEWALS, self.dialer.limit)),
+            calls: Gate::new(MOST_CALLS, limit),
+            renewals: Mutex::new(Gate::new(MOST_RENEWALS, limit)),
         });
         Arc::new(Node {
             link: link(),
@@ -121,6 +147,13 @@ impl Node {
             value: replies.remove(commands.len() - 1),
             confirmed: Ok(()),
         })
+    }
+
+    /// Whether the open connection has had a survey within this time.
+    pub(super) fn is_surveyed_within(&self, period: Duration) -> bool {
+        let last = self.surveys.last.lock();
+        let is_recent = |last: &Survey| last.sent.elapsed() < period;
+        matches!(&*last, Some(last) if is_recent(last) && self.link.is_open(&last.connection))
     }
 
     /// Gives up on both connections, if the one that carries surveys has been silent for this long.

@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep_until};
 
-use super::holders::watch_servers;
 use super::requests::{Cursor, unexpected};
 use super::router::{CallResult, Router};
 use super::script::{Action, Op, Outcome};
+use super::survey::watch_servers;
 use super::topology::Topology;
 use super::waiters::Waiters;
 use crate::connect::task::Task;
@@ -240,7 +240,7 @@ impl Store for PrimaryStore {
         let primaries = self.router.topology.primaries();
         primaries
             .iter()
-            .filter_map(|(_, node)| node.surveys.delay_ends())
+            .filter_map(|(_, node)| Some(node.surveys.last.lock().as_ref()?.delay_ends))
             .max()
     }
 }

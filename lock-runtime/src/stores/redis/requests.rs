@@ -126,15 +126,6 @@ impl Cursor {
 }
 
 impl Router {
-    /// Drops the connections on which the earlier tries of these renewals have gone unanswered.
-    pub(super) fn note_unanswered(&self, renewals: &[Renew]) {
-        for renewal in renewals {
-            if let Some(period) = renewal.unanswered_for {
-                self.note_silence(&renewal.key, period);
-            }
-        }
-    }
-
     /// One step of a `SCAN`: its next cursor, and a request to inspect each lock that it found.
     pub(super) async fn scan(
         &self,
@@ -142,20 +133,15 @@ impl Router {
         start: &str,
         cursor: Cursor,
     ) -> Result<(u64, Vec<Op>), StoreError> {
-        let names = &self.names;
-        let mut scan = redis::cmd("SCAN");
-        scan.arg(cursor.scan)
-            .arg("MATCH")
-            .arg(names.pattern(start))
-            .arg("COUNT")
-            .arg(500);
+        let pattern = self.names.pattern(start);
+        let scan = redis::cmd("SCAN")
+            .arg((cursor.scan, "MATCH", pattern, "COUNT", 500))
+            .take();
         let (next, found): (u64, Vec<Vec<u8>>) = node.link.ask(&scan).await?;
-        let keys = found
-            .iter()
-            .filter_map(|name| Key::new(names.key_in(name)?).ok());
-        Ok((
-            next,
-            keys.map(|key| Op::unowned(&key, Action::Inspect)).collect(),
-        ))
+        let inspect = |name: &Vec<u8>| {
+            let key = Key::new(self.names.key_in(name)?).ok()?;
+            Some(Op::unowned(&key, Action::Inspect))
+        };
+        Ok((next, found.iter().filter_map(inspect).collect()))
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{Stream, StreamExt};
@@ -20,11 +19,10 @@ use super::layout::Names;
 use super::node::{Node, Purpose};
 use super::outcomes::{self, Outcomes};
 use super::script::{self, Action, Form, KeyScope, Op, Outcome};
-use super::settings::Settings;
+use super::settings::{Precautions, Settings};
 use super::subscription::{Status, Subscription};
-use super::survey::Precautions;
 use super::topology::Topology;
-use crate::contract::{Context, Failure, StoreError};
+use crate::contract::{Context, Failure, Renew, StoreError};
 
 /// The most times that one call follows a cluster's redirections or sends a script's source.
 const MAX_SENDS: usize = 6;
@@ -78,9 +76,9 @@ struct Split(Vec<Group>);
 
 impl Router {
     pub(super) fn new(topology: Topology, settings: &Settings, context: &Context) -> Self {
-        let dialer = &settings.dialer;
+        let dialer = &settings.maker.dialer;
         for (_, node) in topology.primaries() {
-            node.surveys.mark_original();
+            node.surveys.is_original.store(true, Ordering::Relaxed);
         }
         let names = Names(context.prefix.clone());
         let channel = [&names.channels(), context.client.as_bytes()].concat();
@@ -124,19 +122,21 @@ impl Router {
         self.is_recording.load(Ordering::Relaxed)
     }
 
-    /// A renewal of `key` has gone unanswered for this long.
-    pub(super) fn note_silence(&self, key: &str, period: Duration) {
-        let slot = self.names.slot(key);
-        let moving = self
-            .moving
-            .lock()
-            .clone()
-            .filter(|(moving, _)| *moving == slot);
-        let target = moving.and_then(|(_, node)| node.upgrade());
-        for node in self.topology.primary(slot).into_iter().chain(target) {
-            node.discard_if_silent(period);
+    /// Drops the connections on which the earlier tries of these renewals have gone unanswered.
+    pub(super) fn note_unanswered(&self, renewals: &[Renew]) {
+        for renewal in renewals {
+            let Some(period) = renewal.unanswered_for else {
+                continue;
+            };
+            let slot = self.names.slot(&renewal.key);
+            let moving = self.moving.lock().clone();
+            let target = moving.filter(|(moving, _)| *moving == slot);
+            let target = target.and_then(|(_, node)| node.upgrade());
+            for node in self.topology.primary(slot).into_iter().chain(target) {
+                node.discard_if_silent(period);
+            }
+            self.topology.recheck();
         }
-        self.topology.recheck();
     }
 
     /// Runs the requests, and yields each call's outcomes as they come.

@@ -3,13 +3,12 @@
 //! The forms of `redis-cli -u` and of the `redis` crate mean here what they mean there.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::dialer::{Account, Dialer};
 use super::layout::Names;
-use super::survey::Precautions;
+use super::node::NodeMaker;
 use crate::connect::login::{Login, LoginSource};
 use crate::connect::socket::Target;
 use crate::connect::tls::{TlsSettings, Verify};
@@ -31,9 +30,15 @@ const CRATE_PARAMETERS: &[&str] = &["user", "pass", "protocol"];
 pub(super) struct Settings {
     pub servers: Servers,
     /// For the servers that hold the locks.
-    pub dialer: Dialer,
-    pub replicas: Option<NonZeroU16>,
+    pub maker: NodeMaker,
     pub precautions: Precautions,
+}
+
+/// What the URL says about trusting a server.
+#[derive(Clone, Copy)]
+pub(super) struct Precautions {
+    pub restart_delay: Duration,
+    pub accepts_eviction: bool,
 }
 
 pub(super) enum Servers {
@@ -87,8 +92,11 @@ impl Settings {
         };
         Ok(Self {
             servers,
-            dialer,
-            replicas: replicas.and_then(NonZeroU16::new),
+            maker: NodeMaker {
+                dialer,
+                replicas: replicas.unwrap_or(0),
+                has_peers: matches!(kind, Kind::Cluster | Kind::Redlock),
+            },
             precautions: precautions(kind, url)?,
         })
     }

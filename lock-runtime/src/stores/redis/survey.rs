@@ -9,18 +9,18 @@
 //! has had a recent one.
 
 use std::future::pending;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use redis::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::connection::Connection;
 use super::error;
 use super::error_reply::ErrorReply;
-use super::node::{Node, Purpose};
+use super::node::{Node, Purpose, Survey};
 use super::outcomes::Outcomes;
 use super::role::Role;
 use super::router::Router;
@@ -36,61 +36,12 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 /// The id of a server that refuses `INFO`.
 const UNKNOWN: &str = "?";
 
-/// What the URL says about trusting a server.
-#[derive(Clone, Copy)]
-pub(super) struct Precautions {
-    pub restart_delay: Duration,
-    pub accepts_eviction: bool,
-}
-
-/// The surveys of one node.
-#[derive(Default)]
-pub(super) struct Surveys {
-    last: Mutex<Option<Survey>>,
-    /// It is held while a survey is under way.
-    turn: tokio::sync::Mutex<()>,
-    /// Whether the node's last acquires were all refused, so that the next ones are likely polls.
-    is_polled: AtomicBool,
-    /// Whether the last survey has had no answer. A call that fails at once abandons the survey that
-    /// went with it, so further ones would pile up for a silent node.
-    is_unanswered: AtomicBool,
-    /// Whether the node was a primary when the client connected.
-    is_original: AtomicBool,
-}
-
-#[derive(Clone)]
-struct Survey {
-    server_id: Arc<str>,
-    connection: Weak<Connection>,
-    sent: Instant,
-    delay_ends: Instant,
-    /// Why the server must not grant at all.
-    objection: Option<StoreError>,
-}
-
-impl Surveys {
-    pub(super) fn mark_original(&self) {
-        self.is_original.store(true, Ordering::Relaxed);
-    }
-
-    /// When the restart delay ends or has ended, going by the last survey.
-    pub(super) fn delay_ends(&self) -> Option<Instant> {
-        Some(self.last.lock().as_ref()?.delay_ends)
-    }
-
-    pub(super) fn is_under_way(&self) -> bool {
-        self.turn.try_lock().is_err()
-    }
-}
-
-impl Node {
-    /// Whether the open connection has had a survey within this time.
-    pub(super) fn is_surveyed_within(&self, period: Duration) -> bool {
-        let last = self.surveys.last.lock();
-        let is_recent = |last: &Survey| last.sent.elapsed() < period;
-        matches!(&*last, Some(last) if is_recent(last) && self.link.is_open(&last.connection))
-    }
-}
+/// How often [`watch_servers`] checks whether a survey is due.
+const TICK: Duration = Duration::from_millis(250);
+/// A server is surveyed once its last survey is this old, which is at every second tick.
+const SURVEY_AFTER: Duration = Duration::from_millis(400);
+/// A connection that owes a survey's answer is replaced once it has been silent for this long.
+const LONGEST_SILENCE: Duration = Duration::from_millis(900);
 
 impl Router {
     /// Makes a call. If it may grant and that would need a survey, the survey goes out in the same
@@ -255,4 +206,45 @@ impl Router {
             )))
         })
     }
+}
+
+/// Surveys the primaries on which the client holds locks, for as long as the store lives.
+pub(super) async fn watch_servers(router: Arc<Router>) {
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut surveys = FuturesUnordered::new();
+    let survey = async |node| router.survey(&node, SURVEY_AFTER).await;
+    loop {
+        tokio::select! {
+            // An answer that has come counts before a silence is judged.
+            biased;
+            Some(outcome) = surveys.next() => if Result::is_err(&outcome) {
+                router.topology.recheck();
+            },
+            _ = ticks.tick() => for node in nodes_in_use(&router) {
+                let is_under_way = node.surveys.turn.try_lock().is_err();
+                let is_due = if is_under_way {
+                    router.topology.recheck();
+                    node.discard_all_if_silent(LONGEST_SILENCE)
+                } else {
+                    !node.is_surveyed_within(SURVEY_AFTER)
+                };
+                if is_due {
+                    surveys.push(survey(node));
+                }
+            },
+        }
+    }
+}
+
+fn nodes_in_use(router: &Router) -> Vec<Arc<Node>> {
+    let mut nodes: Vec<Arc<Node>> = Vec::new();
+    for slot in router.holders.slots() {
+        match router.topology.primary(slot) {
+            Ok(node) if nodes.iter().rev().any(|seen| Arc::ptr_eq(seen, &node)) => {}
+            Ok(node) => nodes.push(node),
+            Err(_) => router.topology.recheck(),
+        }
+    }
+    nodes
 }

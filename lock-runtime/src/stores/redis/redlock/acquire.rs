@@ -7,16 +7,14 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::quorum::{AwaitRest, Quorum};
+use super::RedlockStore;
+use super::quorum::AwaitRest;
 use super::votes::{Votes, is_done, is_taken};
-use crate::contract::{Acquire, Acquired, Calls, Context, Failure, Grant, Owner, StoreError};
+use crate::contract::{Acquire, Acquired, Calls, Failure, Grant, Owner, StoreError};
 use crate::key::Key;
 use crate::stores::redis::script::{Action, Op, Outcome};
-use crate::stores::redis::waiters::Waiters;
 
 /// How often a caller that won't wait tries again after a split vote. Such callers have no places
 /// to decide between them, so without this three of them could each reserve one node of three, and
@@ -57,48 +55,19 @@ fn is_split(votes: &Votes) -> bool {
     votes.outcomes().any(is_rival) && !votes.outcomes().any(is_held)
 }
 
-/// Carries out acquires, and keeps what a waiting owner needs from one to the next.
-pub(super) struct Acquirer {
-    quorum: Quorum,
-    /// Each waiting owner's rank in every node's queue. Since the nodes then agree on who is first,
-    /// a split vote resolves in that owner's favour.
-    tickets: Mutex<HashMap<Owner, u64>>,
-    waiters: Waiters,
-}
-
-impl Acquirer {
-    pub(super) fn new(quorum: Quorum, context: &Context) -> Self {
-        Self {
-            quorum,
-            tickets: Mutex::default(),
-            waiters: Waiters::new(context),
-        }
-    }
-
-    /// The owner waits and holds no more.
-    pub(super) fn forget(&self, key: &Key, owner: Owner) {
-        self.quorum.holders.lock().remove(&owner);
-        self.tickets.lock().remove(&owner);
-        self.waiters.remove(key, owner);
-    }
-
+impl RedlockStore {
     pub(super) async fn acquire(&self, acquires: &Calls<Acquire>) {
         let mut open: Vec<_> = (0..acquires.len()).collect();
         for tries in 1..=TRIES_WITHOUT_QUEUE {
             let began = Instant::now();
-            open = self
-                .try_once(acquires, &open, tries < TRIES_WITHOUT_QUEUE)
-                .await;
+            let may_retry = tries < TRIES_WITHOUT_QUEUE;
+            open = self.try_once(acquires, &open, may_retry).await;
             if open.is_empty() {
                 return;
             }
             let longest = (began.elapsed() + Duration::from_millis(2)) * 2 * tries;
-            sleep(
-                longest
-                    .min(Duration::from_millis(250))
-                    .mul_f64(fastrand::f64()),
-            )
-            .await;
+            let longest = longest.min(Duration::from_millis(250));
+            sleep(longest.mul_f64(fastrand::f64())).await;
         }
     }
 
@@ -189,24 +158,18 @@ impl Acquirer {
     }
 
     fn refusal(&self, key: &Key, votes: &Votes) -> Result<Acquired, StoreError> {
-        if votes
-            .outcomes()
-            .any(|outcome| matches!(outcome, Outcome::Granted { .. }))
-        {
-            return Err(StoreError::new(
-                Failure::Void,
-                "an earlier vote was cut short",
-            ));
+        let is_granted = |outcome: &Outcome| matches!(outcome, Outcome::Granted { .. });
+        if votes.outcomes().any(is_granted) {
+            let message = "an earlier vote was cut short";
+            return Err(StoreError::new(Failure::Void, message));
         }
         let taken_locks = votes.outcomes().filter_map(Outcome::taken);
         let soonest = taken_locks.min_by_key(|taken| (taken.holders.is_empty(), taken.lease_left));
         let heard = self
             .quorum
-            .nodes
-            .iter()
-            .filter(|node| node.router.receives_wakeups())
-            .count();
-        let pushed = heard > self.quorum.nodes.len() / 2;
+            .routers()
+            .filter(|router| router.receives_wakeups());
+        let pushed = heard.count() > self.quorum.nodes.len() / 2;
         let poll = self.waiters.poll_within(key, pushed);
         match soonest.filter(|_| votes.majority_answered() || votes.rule_out_majority(is_taken)) {
             Some(taken) => Ok(Acquired::Taken(taken.refusal(pushed, poll))),

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::connect::task::Task;
 use crate::contract::{Failure, Owner, StoreError};
 use crate::stores::redis::router::Router;
 use crate::stores::redis::script::{Action, Op, Outcome};
@@ -27,39 +26,22 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub(super) type HoldingOwners = Arc<Mutex<HashSet<Owner>>>;
 
 pub(super) struct Member {
-    pub router: Arc<Router>,
-    missed: Arc<MissedReleases>,
+    pub router: Router,
     holders: HoldingOwners,
-    _caretaker: Task,
-}
-
-/// The releases that a node has not confirmed. The engine does not repeat them, since it stops once
-/// a majority has a release.
-#[derive(Default)]
-struct MissedReleases {
-    /// A request of each owner's, and until when `min_hold` keeps its lock.
-    releases: Mutex<BTreeMap<Owner, (Op, Instant)>>,
-    added: Notify,
+    /// The releases that the node has not confirmed: a request of each owner's, and until when
+    /// `min_hold` keeps its lock. The engine does not repeat them, since it stops once a majority has
+    /// a release.
+    missed: Mutex<BTreeMap<Owner, (Op, Instant)>>,
+    has_missed: Notify,
 }
 
 impl Member {
-    pub(super) fn new(
-        router: Router,
-        interruptions: watch::Receiver<()>,
-        holders: &HoldingOwners,
-    ) -> Self {
-        let (router, missed) = (Arc::new(router), Arc::<MissedReleases>::default());
-        let tend = tend(
-            router.clone(),
-            missed.clone(),
-            interruptions,
-            holders.clone(),
-        );
+    pub(super) fn new(router: Router, holders: HoldingOwners) -> Self {
         Self {
             router,
-            missed,
-            holders: holders.clone(),
-            _caretaker: Task::spawn(tend),
+            holders,
+            missed: Mutex::default(),
+            has_missed: Notify::new(),
         }
     }
 
@@ -72,60 +54,49 @@ impl Member {
         for (op, outcome) in ops.iter().zip(&outcomes) {
             match op.action {
                 Action::Release { keep } if is_worth_repeating(outcome) => {
-                    self.missed.add(op, keep);
+                    self.note_missed(op, keep);
                 }
                 // The next two put the lock on the node. If the owner's release has reached the node
                 // before them, it must be sent again. A release can overtake a confirmation only if
                 // that had to be repeated with its script's source.
                 Action::Restore { lease: Some(_), .. } if is_released(op) => {
-                    self.missed.add(op, None);
+                    self.note_missed(op, None);
                 }
                 Action::Confirm(_) if was_sent_again && is_released(op) => {
-                    self.missed.add(op, None);
+                    self.note_missed(op, None);
                 }
                 _ => {}
             }
         }
         outcomes
     }
-}
 
-fn is_worth_repeating(outcome: &Result<Outcome, StoreError>) -> bool {
-    matches!(outcome, Err(error) if error.failure != Failure::Config)
-}
-
-/// Whenever the node has been away, waits for it and sends it the releases that it missed. Then it
-/// has every holder renew, which restores the locks that the node has lost.
-async fn tend(
-    router: Arc<Router>,
-    missed: Arc<MissedReleases>,
-    mut interruptions: watch::Receiver<()>,
-    holders: HoldingOwners,
-) {
-    loop {
-        let was_interrupted = tokio::select! {
-            Ok(()) = interruptions.changed() => true,
-            () = missed.added.notified() => false,
-        };
-        while !(router.takes_writes().await && missed.deliver(&router).await) {
+    /// Whenever the node has been away, waits for it and sends it the releases that it missed. Then it
+    /// has every holder renew, which restores the locks that the node has lost.
+    pub(super) async fn tend(self: Arc<Self>, mut interruptions: watch::Receiver<()>) {
+        loop {
+            let was_interrupted = tokio::select! {
+                Ok(()) = interruptions.changed() => true,
+                () = self.has_missed.notified() => false,
+            };
+            while !(self.router.takes_writes().await && self.deliver_missed().await) {
+                sleep(PAUSE).await;
+            }
+            let was_interrupted_since = interruptions.borrow_and_update().has_changed();
+            if was_interrupted || was_interrupted_since {
+                for owner in self.holders.lock().iter() {
+                    self.router.context.wake(*owner);
+                }
+            }
             sleep(PAUSE).await;
         }
-        let was_interrupted_since = interruptions.borrow_and_update().has_changed();
-        if was_interrupted || was_interrupted_since {
-            for owner in holders.lock().iter() {
-                router.context.wake(*owner);
-            }
-        }
-        sleep(PAUSE).await;
     }
-}
 
-impl MissedReleases {
     /// When there are too many, those of the newest owners go: their locks were granted while the
     /// node was away, so it never had them.
-    fn add(&self, op: &Op, keep: Option<Duration>) {
+    fn note_missed(&self, op: &Op, keep: Option<Duration>) {
         let kept_until = Instant::now() + keep.unwrap_or_default();
-        let mut releases = self.releases.lock();
+        let mut releases = self.missed.lock();
         let entry = releases.entry(op.owner);
         let (noted, until) = entry.or_insert_with(|| (op.clone(), kept_until));
         // After a downgrade the node has the owner as a writer or as a reader. A reader's release
@@ -137,20 +108,20 @@ impl MissedReleases {
         if releases.len() > BACKLOG {
             releases.pop_last();
         }
-        self.added.notify_one();
+        self.has_missed.notify_one();
     }
 
     /// Says whether the node has them all now.
-    async fn deliver(&self, router: &Router) -> bool {
+    async fn deliver_missed(&self) -> bool {
         loop {
-            let batch = self.oldest();
+            let batch = self.oldest_missed();
             if batch.is_empty() {
                 return true;
             }
-            let outcomes = router.run_all(&batch).await;
+            let outcomes = self.router.run_all(&batch).await;
             for (op, outcome) in batch.iter().zip(&outcomes) {
                 if !is_worth_repeating(outcome) {
-                    self.releases.lock().remove(&op.owner);
+                    self.missed.lock().remove(&op.owner);
                 }
             }
             if outcomes.iter().any(is_worth_repeating) {
@@ -159,13 +130,17 @@ impl MissedReleases {
         }
     }
 
-    fn oldest(&self) -> Vec<Op> {
+    fn oldest_missed(&self) -> Vec<Op> {
         let now = Instant::now();
         let release = |(op, kept_until): &(Op, Instant)| {
             let keep = (*kept_until > now).then(|| *kept_until - now);
             op.clone().then(Action::Release { keep })
         };
-        let releases = self.releases.lock();
+        let releases = self.missed.lock();
         releases.values().take(BATCH).map(release).collect()
     }
+}
+
+fn is_worth_repeating(outcome: &Result<Outcome, StoreError>) -> bool {
+    matches!(outcome, Err(error) if error.failure != Failure::Config)
 }

@@ -10,22 +10,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
-use self::acquire::Acquirer;
 use self::member::{HoldingOwners, Member};
 use self::quorum::{AwaitRest, Quorum};
 use self::votes::{Votes, is_done, is_not_owner, is_taken};
 use super::entry::TakenLock;
 use super::health::merge_findings;
-use super::node::NodeMaker;
 use super::requests::{Cursor, unexpected};
 use super::role::Role;
 use super::router::Router;
 use super::script::{Action, Op, Outcome};
 use super::settings::Settings;
 use super::topology::Topology;
+use super::waiters::Waiters;
 use crate::connect::socket::Target;
+use crate::connect::task::Task;
 use crate::connect::url::Address;
 use crate::contract::{
     Acquire, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew, Renewed, Store,
@@ -36,48 +38,58 @@ use crate::key::Key;
 
 pub(super) struct RedlockStore {
     quorum: Quorum,
-    acquirer: Acquirer,
+    /// Each waiting owner's rank in every node's queue. Since the nodes then agree on who is first,
+    /// a split vote resolves in that owner's favour.
+    tickets: Mutex<HashMap<Owner, u64>>,
+    waiters: Waiters,
+    _caretakers: Vec<Task>,
 }
 
 impl RedlockStore {
     pub(super) async fn connect(
         nodes: &[Address],
-        maker: &NodeMaker,
         settings: &Settings,
         context: &Context,
     ) -> Result<Self, StoreError> {
         let holders = HoldingOwners::default();
-        let member = |address: &Address| {
-            let node = maker.node(Target::Tcp(address.clone()), Role::Primary);
+        let (mut members, mut caretakers) = (Vec::new(), Vec::new());
+        for address in nodes {
+            let node = settings
+                .maker
+                .node(Target::Tcp(address.clone()), Role::Primary);
             let interruptions = node.link.interruptions();
             let router = Router::new(Topology::Single(node), settings, context);
-            Arc::new(Member::new(router, interruptions, &holders))
-        };
+            let member = Arc::new(Member::new(router, holders.clone()));
+            caretakers.push(Task::spawn(member.clone().tend(interruptions)));
+            members.push(member);
+        }
         let quorum = Quorum {
-            nodes: nodes.iter().map(member).collect(),
+            nodes: members.into(),
             holders,
             last_token: Arc::default(),
         };
         quorum.check().await?;
         Ok(Self {
-            acquirer: Acquirer::new(quorum.clone(), context),
             quorum,
+            tickets: Mutex::default(),
+            waiters: Waiters::new(context),
+            _caretakers: caretakers,
         })
     }
 
-    /// One request that acts for no owner, answered by a majority at least.
-    async fn ask(&self, key: &Key, action: Action) -> Result<Votes, StoreError> {
-        let mut ballots = self
-            .quorum
-            .vote(vec![Op::unowned(key, action)], AwaitRest::Briefly)
-            .until(|_| false)
-            .await;
-        let votes = ballots.pop().ok_or_else(unexpected)?;
-        if votes.majority_answered() {
-            Ok(votes)
-        } else {
-            Err(votes.failure())
+    /// An operator's requests, each answered by a majority at least.
+    async fn ask_all(&self, ops: Vec<Op>) -> Result<Vec<Votes>, StoreError> {
+        let round = self.quorum.vote(ops, AwaitRest::Briefly);
+        let ballots = round.until(|_| false).await;
+        match ballots.iter().find(|votes| !votes.majority_answered()) {
+            Some(votes) => Err(votes.failure()),
+            None => Ok(ballots),
         }
+    }
+
+    async fn ask(&self, key: &Key, action: Action) -> Result<Votes, StoreError> {
+        let mut ballots = self.ask_all(vec![Op::unowned(key, action)]).await?;
+        ballots.pop().ok_or_else(unexpected)
     }
 }
 
@@ -114,9 +126,9 @@ fn info(key: &str, votes: &Votes) -> Option<LockInfo> {
 #[async_trait]
 impl Store for RedlockStore {
     async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
-        releases
-            .iter()
-            .for_each(|release| self.forget(&release.key, release.owner));
+        for release in releases.iter() {
+            self.forget(&release.key, release.owner);
+        }
         let released = |index, votes: &Votes| {
             let answer = if votes.rule_out_majority(is_not_owner) {
                 Ok(Released::NotOwner)
@@ -127,18 +139,14 @@ impl Store for RedlockStore {
             };
             (index, answer)
         };
-        let mut round = self
-            .quorum
-            .vote(releases.iter().map(Op::from).collect(), AwaitRest::Briefly);
-        tokio::join!(
-            round.answer(releases, released),
-            self.acquirer.acquire(acquires)
-        );
+        let ops = releases.iter().map(Op::from).collect();
+        let mut round = self.quorum.vote(ops, AwaitRest::Briefly);
+        tokio::join!(round.answer(releases, released), self.acquire(acquires));
     }
 
     async fn renew(&self, renewals: &Calls<Renew>) {
-        for node in self.quorum.nodes.iter() {
-            node.router.note_unanswered(renewals);
+        for router in self.quorum.routers() {
+            router.note_unanswered(renewals);
         }
         let renewed = |index: usize, votes: &Votes| {
             let answer = if votes.have_majority(is_done) {
@@ -150,16 +158,16 @@ impl Store for RedlockStore {
             };
             (index, answer)
         };
-        let mut round = self.quorum.vote(
-            renewals.iter().map(Op::from).collect(),
-            AwaitRest::UntilAnswered,
-        );
+        let ops = renewals.iter().map(Op::from).collect();
+        let mut round = self.quorum.vote(ops, AwaitRest::UntilAnswered);
         round.answer(renewals, renewed).await;
         self.quorum.restore_after(round);
     }
 
     fn forget(&self, key: &Key, owner: Owner) {
-        self.acquirer.forget(key, owner);
+        self.quorum.holders.lock().remove(&owner);
+        self.tickets.lock().remove(&owner);
+        self.waiters.remove(key, owner);
     }
 }
 
@@ -172,37 +180,21 @@ impl Admin for RedlockStore {
     /// Reads one node after another, and lists each lock with the first node that has it.
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
         let cursor = Cursor::parse(cursor);
-        let Some(router) = self
-            .quorum
-            .nodes
-            .get(cursor.server)
-            .map(|node| &node.router)
-        else {
+        let Some(router) = self.quorum.routers().nth(cursor.server) else {
             return Ok(Page::default());
         };
-        let (scan, ops) = match router
-            .scan(&*router.topology.primary(0)?, prefix, cursor)
-            .await
-        {
+        let node = router.topology.primary(0)?;
+        let (scan, ops) = match router.scan(&node, prefix, cursor).await {
             Err(error) if error.failure != Failure::Config => {
                 // A node may be skipped as long as a majority answers.
                 let any_key = Key::new("?").map_err(|_| error)?;
-                self.ask(&any_key, Action::Inspect)
-                    .await
-                    .map(|_| (0, Vec::new()))?
+                self.ask(&any_key, Action::Inspect).await?;
+                (0, Vec::new())
             }
             found => found?,
         };
-        let ballots = self
-            .quorum
-            .vote(ops.clone(), AwaitRest::Briefly)
-            .until(|_| false)
-            .await;
         let mut locks = Vec::new();
-        for (op, votes) in ops.iter().zip(ballots) {
-            if !votes.majority_answered() {
-                return Err(votes.failure());
-            }
+        for (op, votes) in ops.iter().zip(self.ask_all(ops.clone()).await?) {
             let listed = (0..cursor.server).any(|node| votes.of(node).is_some_and(is_taken));
             locks.extend(info(&op.key, &votes).filter(|_| !listed));
         }
@@ -223,7 +215,7 @@ impl Admin for RedlockStore {
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         // No replica of a node is ever promoted, so `diagnose` need not ask for `replicas=N`.
-        let routers = || self.quorum.nodes.iter().map(|node| &node.router);
+        let routers = || self.quorum.routers();
         let diagnoses: Vec<_> = routers().map(|router| router.diagnose(u16::MAX)).collect();
         let mut findings = merge_findings(join_all(diagnoses).await)?;
         findings.extend(routers().find_map(|router| router.dialer.finding()));

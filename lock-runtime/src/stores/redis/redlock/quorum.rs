@@ -14,6 +14,7 @@ use super::member::{HoldingOwners, Member};
 use super::votes::Votes;
 use crate::contract::{Calls, Failure, Request, StoreError};
 use crate::stores::redis::health::{ServerInfo, warn_of_risks};
+use crate::stores::redis::router::Router;
 use crate::stores::redis::script::{Op, Outcome};
 
 /// How long the other nodes get once a majority has answered, where a decision can do without them.
@@ -108,6 +109,10 @@ impl Round {
 }
 
 impl Quorum {
+    pub(super) fn routers(&self) -> impl Iterator<Item = &Router> {
+        self.nodes.iter().map(|node| &node.router)
+    }
+
     /// Sends the requests to all nodes at once. They reach a node in the order of these calls.
     pub(super) fn vote(&self, ops: Vec<Op>, await_rest: AwaitRest) -> Round {
         let ballots = vec![Votes::new(self.nodes.len()); ops.len()];
@@ -133,7 +138,7 @@ impl Quorum {
     /// one server.
     pub(super) async fn check(&self) -> Result<(), StoreError> {
         let mut checks: FuturesUnordered<_> =
-            self.nodes.iter().map(|node| node.router.check(0)).collect();
+            self.routers().map(|router| router.check(0)).collect();
         let mut results = Vec::new();
         let has_majority = |results: &[Result<ServerInfo, _>]| {
             results.iter().flatten().count() > self.nodes.len() / 2
@@ -143,24 +148,17 @@ impl Quorum {
         {
             results.push(result);
         }
-        results.extend(
-            checks
-                .take_until(sleep(4 * GRACE_PERIOD))
-                .collect::<Vec<_>>()
-                .await,
-        );
+        let late: Vec<_> = checks.take_until(sleep(4 * GRACE_PERIOD)).collect().await;
+        results.extend(late);
+        let servers: Vec<_> = results.iter().flatten().collect();
 
         let mut errors = results.iter().filter_map(|result| result.as_ref().err());
         if let Some(error) = errors.clone().find(|error| error.needs_mending()) {
             return Err(error.clone());
         }
         let mut seen = HashSet::new();
-        if !results
-            .iter()
-            .flatten()
-            .filter_map(ServerInfo::run_id)
-            .all(|id| seen.insert(id))
-        {
+        let mut ids = servers.iter().filter_map(|server| server.run_id());
+        if !ids.all(|id| seen.insert(id)) {
             return Err(StoreError::config(
                 "two of the Redlock hosts are the same server; each must be independent",
             ));
@@ -170,7 +168,7 @@ impl Quorum {
             return Err(StoreError::new(Failure::NotApplied, message));
         }
         // No replica of a node is ever promoted.
-        warn_of_risks(&results.iter().flatten().collect::<Vec<_>>(), u16::MAX);
+        warn_of_risks(&servers, u16::MAX);
         Ok(())
     }
 }

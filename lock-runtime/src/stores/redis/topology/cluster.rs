@@ -3,7 +3,7 @@
 //! The `redis` crate's cluster client is not used: it re-sends commands by itself, and sends `WAIT`
 //! to every shard.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::connect::socket::Target;
 use crate::connect::task::Task;
 use crate::connect::url::Address;
 use crate::contract::{Failure, StoreError};
+use crate::stores::redis::error_reply::ErrorReply;
 use crate::stores::redis::node::{Node, NodeMaker};
 use crate::stores::redis::role::Role;
 
@@ -46,10 +47,10 @@ struct Map {
     /// Sorted.
     ranges: Vec<(RangeInclusive<u16>, Arc<Node>)>,
     /// The primaries, and the nodes that redirections have led to since.
-    nodes: Vec<Arc<Node>>,
+    nodes: BTreeMap<Address, Arc<Node>>,
     /// The other nodes that have lately been asked for the map. While requests fail it is read
     /// often, and must not cost a connection each time.
-    informants: Vec<Arc<Node>>,
+    informants: BTreeMap<Address, Arc<Node>>,
     /// Every node, replicas included. Any of them can be asked for the map.
     members: BTreeSet<Address>,
 }
@@ -76,11 +77,8 @@ impl Cluster {
         });
         shared.read_map().await?;
         shared.map.lock().informants.clear();
-        let reader = Task::spawn(shared.clone().follow());
-        Ok(Self {
-            shared,
-            _reader: reader,
-        })
+        let _reader = Task::spawn(shared.clone().follow());
+        Ok(Self { shared, _reader })
     }
 
     pub(super) fn primary(&self, slot: u16) -> Result<Arc<Node>, StoreError> {
@@ -120,7 +118,8 @@ impl Cluster {
             return None;
         };
         let address = announced(host, port.parse().ok()?, from)?;
-        Some(self.shared.map.lock().node(address, &self.shared.maker))
+        let nodes = &mut self.shared.map.lock().nodes;
+        Some(self.shared.find_or_add(nodes, address))
     }
 
     pub(super) fn recheck(&self) {
@@ -133,31 +132,19 @@ impl Cluster {
     }
 }
 
-impl Map {
-    fn node(&mut self, address: Address, maker: &NodeMaker) -> Arc<Node> {
-        find(&self.nodes, &address).unwrap_or_else(|| add(&mut self.nodes, address, maker))
+impl Shared {
+    fn find_or_add(&self, nodes: &mut BTreeMap<Address, Arc<Node>>, address: Address) -> Arc<Node> {
+        let make = |address: &Address| self.maker.node(Target::Tcp(address.clone()), Role::Any);
+        nodes.entry(address).or_insert_with_key(make).clone()
     }
 
     /// The node at this address, for asking it about the map. It may have an open connection.
-    fn informant(&mut self, address: &Address, maker: &NodeMaker) -> Arc<Node> {
-        let known = find(&self.nodes, address).or_else(|| find(&self.informants, address));
-        known.unwrap_or_else(|| add(&mut self.informants, address.clone(), maker))
+    fn informant(&self, address: &Address) -> Arc<Node> {
+        let mut map = self.map.lock();
+        let primary = map.nodes.get(address).cloned();
+        primary.unwrap_or_else(|| self.find_or_add(&mut map.informants, address.clone()))
     }
-}
 
-fn find(nodes: &[Arc<Node>], address: &Address) -> Option<Arc<Node>> {
-    let is_there =
-        |node: &&Arc<Node>| matches!(node.link.target(), Target::Tcp(own) if own == address);
-    nodes.iter().find(is_there).cloned()
-}
-
-fn add(nodes: &mut Vec<Arc<Node>>, address: Address, maker: &NodeMaker) -> Arc<Node> {
-    let node = maker.node(Target::Tcp(address), Role::Any);
-    nodes.push(node.clone());
-    node
-}
-
-impl Shared {
     async fn follow(self: Arc<Self>) {
         loop {
             let is_quiet = timeout(READ_EVERY, self.read_now.notified()).await.is_err();
@@ -184,15 +171,11 @@ impl Shared {
     }
 
     async fn ask(&self, address: Address) -> Result<Vec<Shard>, StoreError> {
-        let node = self.map.lock().informant(&address, &self.maker);
+        let node = self.informant(&address);
         let link = &node.link;
         let question = redis::cmd("CLUSTER").arg("SLOTS").take();
         let reply = link.send(&[question], Role::Any).await?.remove(0);
-        if let Value::ServerError(error) = &reply
-            && error
-                .details()
-                .is_some_and(|details| details.contains("cluster support disabled"))
-        {
+        if ErrorReply::in_reply(&reply).is_some_and(ErrorReply::knows_no_cluster) {
             return Err(StoreError::config(format!(
                 "Redis at {address} is not part of a cluster: use redis://"
             )));
@@ -213,32 +196,22 @@ impl Shared {
         shards.sort_by_key(|shard| *shard.slots.start());
         let mut map = self.map.lock();
         let (mut ranges, mut members) = (Vec::new(), BTreeSet::new());
-        for Shard {
-            slots,
-            primary,
-            replicas,
-        } in shards
-        {
-            members.extend(replicas.into_iter().chain([primary.clone()]));
-            ranges.push((slots, map.node(primary, &self.maker)));
+        for shard in shards {
+            members.extend(shard.replicas.into_iter().chain([shard.primary.clone()]));
+            ranges.push((shard.slots, self.find_or_add(&mut map.nodes, shard.primary)));
         }
         map.nodes
-            .retain(|node| ranges.iter().any(|(_, primary)| Arc::ptr_eq(node, primary)));
+            .retain(|_, node| ranges.iter().any(|(_, primary)| Arc::ptr_eq(node, primary)));
         // A node that has left the cluster is never asked again.
-        map.informants.retain(|node| match node.link.target() {
-            Target::Tcp(address) => members.contains(address) || self.seeds.contains(address),
-            Target::Unix(_) => false,
-        });
+        map.informants
+            .retain(|address, _| members.contains(address) || self.seeds.contains(address));
         (map.ranges, map.members) = (ranges, members);
 
-        if !map
-            .nodes
-            .iter()
-            .any(|node| *node.link.target() == *self.subscription_target.borrow())
-            && let Some(node) = fastrand::choice(&map.nodes)
+        let primaries: Vec<_> = map.nodes.values().map(|node| node.link.target()).collect();
+        if !primaries.contains(&&*self.subscription_target.borrow())
+            && let Some(target) = fastrand::choice(primaries)
         {
-            self.subscription_target
-                .send_replace(node.link.target().clone());
+            self.subscription_target.send_replace(target.clone());
         }
     }
 }

@@ -85,11 +85,8 @@ impl Sentinel {
                 switches,
             )
         };
-        let watchers = links.into_iter().map(watch).collect();
-        Ok(Self {
-            shared,
-            _watchers: watchers,
-        })
+        let _watchers = links.into_iter().map(watch).collect();
+        Ok(Self { shared, _watchers })
     }
 
     pub(super) fn primary(&self) -> Arc<Node> {
