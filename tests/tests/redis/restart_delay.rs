@@ -300,6 +300,12 @@ async fn connect_and_a_single_try_wait_the_delay_out() {
     let client = connect(format!("{}?timeout=30s", redis.url())).await;
     let restarted = Instant::now();
     redis.restart();
+    // A single try fails if it goes out before the client has seen its connection close.
+    eventually("both clients to subscribe again", async || {
+        let channels: Vec<String> = redis.command(&["PUBSUB", "CHANNELS"]);
+        channels.len() == 2
+    })
+    .await;
     client.try_lock("a").run(async {}).await.unwrap();
     assert!(restarted.elapsed() >= DELAY);
 }
