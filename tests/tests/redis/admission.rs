@@ -87,16 +87,17 @@ fn write_set(redis: &Redis, entries: &[Entry], process: &str) {
     let mut weights = BTreeMap::<_, u32>::new();
     for entry in entries {
         let member = format!("{}:{}:{process}", entry.state, entry.owner);
-        let ends = match entry.is_live {
-            true => seconds * 1000 + HOUR_MS,
-            false => 1,
+        let ends = if entry.is_live {
+            seconds * 1000 + HOUR_MS
+        } else {
+            1
         };
         add(&ends.to_string(), &member);
         add(&format!("-{LAST_TOKEN}"), &format!("token {member}"));
         *weights.entry(entry.mode.limit().unwrap_or(0)).or_default() += entry.mode.weight();
     }
     let weights = weights.iter().map(|(limit, sum)| format!(" {limit}={sum}"));
-    add("0", &format!("dl2{}", String::from_iter(weights)));
+    add("0", &format!("dl2{}", weights.collect::<String>()));
 }
 
 /// Writes the case's state in the stored format of the manual.
@@ -199,7 +200,8 @@ async fn assert_each(cases: &[&Case], redis: &Redis, client: &LockClient) {
 #[tokio::test]
 async fn the_exchange_script_decides_each_case() {
     let redis = Redis::start(&[]);
-    assert_each(&Vec::from_iter(CASES), &redis, &connect(redis.url()).await).await;
+    let cases: Vec<_> = CASES.iter().collect();
+    assert_each(&cases, &redis, &connect(redis.url()).await).await;
 }
 
 #[tokio::test]
@@ -208,6 +210,6 @@ async fn redlocks_vote_script_decides_each_case() {
     // With one node down, each step of the recorded acquire needs the node that records it.
     nodes[2].kill();
     let has_no_limit = |case: &&Case| !matches!(case.asks, Asks::Limited(..));
-    let cases = Vec::from_iter(CASES.iter().filter(has_no_limit));
+    let cases: Vec<_> = CASES.iter().filter(has_no_limit).collect();
     assert_each(&cases, &nodes[0], &connect(redlock::url(&nodes)).await).await;
 }

@@ -84,7 +84,7 @@ fn begin_move(cluster: &RedisCluster) -> (String, &Redis, &Redis) {
 #[tokio::test]
 async fn a_silent_connection_to_the_node_that_a_lock_has_moved_to_is_replaced() {
     let cluster = RedisCluster::start(2, 0, PATIENCE, &[]);
-    let ports = Vec::from_iter(cluster.nodes.iter().map(|node| node.port()));
+    let ports: Vec<_> = cluster.nodes.iter().map(|node| node.port()).collect();
     let proxy = Proxy::start_many(&ports, true);
     let client = LockClient::builder(format!("redis+cluster://127.0.0.1:{}", proxy.port()));
     let client = client.timeout(10 * PATIENCE).connect().await.unwrap();
@@ -242,7 +242,7 @@ async fn a_flood_of_calls_to_a_silent_shard_holds_up_no_other() {
         let request = client.lock(format!("{{a}}{id}")).wait_forever();
         request.retry(Retry::fixed(PATIENCE)).into_future()
     };
-    let mut flood = FuturesUnordered::from_iter((0..4500).map(stuck));
+    let mut flood: FuturesUnordered<_> = (0..4500).map(stuck).collect();
     let others = async {
         sleep(Duration::from_secs(1)).await;
         held.refresh().await.unwrap();

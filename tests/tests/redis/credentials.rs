@@ -154,7 +154,7 @@ async fn a_broken_callback_is_unavailable_and_disturbs_no_holder() {
             let outcome = client.try_lock("b").await;
             let is_named = outcome
                 .as_ref()
-                .is_err_and(|it| it.to_string().contains(cause));
+                .is_err_and(|error| error.to_string().contains(cause));
             assert_fails(outcome, Unavailable, "");
             is_named
         })

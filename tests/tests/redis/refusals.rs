@@ -100,7 +100,7 @@ async fn a_loading_server_is_not_flooded_and_its_role_is_checked_afterwards() {
     redis.kill();
     redis.launch();
     until("loading", || {
-        redis.info("loading").is_some_and(|it| it == "1")
+        redis.info("loading").is_some_and(|flag| flag == "1")
     });
     assert_backs_off("loading", &client, || accepted(&redis)).await;
     assert_fails(client.try_lock("a").await, Unavailable, "LOADING");
@@ -116,7 +116,7 @@ async fn a_loading_server_is_not_flooded_and_its_role_is_checked_afterwards() {
     assert_resumes(&client).await;
     let findings = client.diagnose().await.unwrap();
     assert!(
-        !findings.iter().any(|it| it.contains("+wait")),
+        !findings.iter().any(|finding| finding.contains("+wait")),
         "{findings:?}"
     );
 }

@@ -118,7 +118,9 @@ async fn a_lock_that_a_majority_has_lost_is_not_restored() {
     await_everywhere(&nodes).await;
     // A node that was too slow to vote for the grant is restored, maybe only after the deletion.
     let is_lost_with_the_majority = async || {
-        (nodes[..2].iter()).for_each(|node| node.command(&["DEL", "lock:a"]));
+        for node in &nodes[..2] {
+            node.command::<()>(&["DEL", "lock:a"]);
+        }
         guard.refresh().await.is_err()
     };
     eventually("the loss", is_lost_with_the_majority).await;
@@ -187,7 +189,7 @@ async fn readers_outlive_a_rolling_restart_without_persistence() {
     let readers = <[_; 3]>::from(tokio::try_join!(read(&a), read(&a), read(&b)).unwrap());
     let has_all = |node: &Redis| {
         let members = node.try_command::<Vec<String>>(&["ZRANGE", "lock:a", "0", "-1"]);
-        members.is_ok_and(|all| all.iter().filter(|it| it.starts_with("h:")).count() == 3)
+        members.is_ok_and(|all| all.iter().filter(|member| member.starts_with("h:")).count() == 3)
     };
     for node in &nodes {
         eventually("every node to have them", async || {

@@ -94,7 +94,7 @@ async fn tokens_rise_across_a_restart_that_loses_everything() {
         before
             .refresh()
             .await
-            .is_err_and(|e| e.kind() == ErrorKind::Lost)
+            .is_err_and(|error| error.kind() == ErrorKind::Lost)
     };
     eventually("the first holder to learn of its loss", is_lost).await;
 }

@@ -45,7 +45,8 @@ fn compare([start, short, rest]: [&str; 3], finish: impl Fn(&mut ScriptInvocatio
 }
 
 fn any_owner(random: &mut Rng) -> &'static str {
-    (random.choice(["1", "1", "1", "2", "3.s", "3.s", "3.s", "4.l2w1"])).unwrap()
+    let owners = ["1", "1", "1", "2", "3.s", "3.s", "3.s", "4.l2w1"];
+    random.choice(owners).unwrap()
 }
 
 #[test]
@@ -55,10 +56,11 @@ fn the_short_way_of_the_exchange_changes_no_outcome() {
     compare([start, lua!("exclusive"), rest], |call, random, _| {
         let (is_release, rarely) = (random.u8(..5) < 2, random.u8(..12) == 0);
         call.arg((u8::from(is_release), 1, any_owner(random)));
-        match is_release {
-            true => call.arg(if rarely { 900 } else { 0 }),
-            false => call.arg((30_000, u8::from(!rarely))),
-        };
+        if is_release {
+            call.arg(if rarely { 900 } else { 0 });
+        } else {
+            call.arg((30_000, u8::from(!rarely)));
+        }
     });
 }
 

@@ -173,7 +173,9 @@ async fn private_certificates_connect_or_name_the_parameter_that_would() {
         let client = connected.unwrap_or_else(|error| panic!("{url}: {error}"));
         client.lock("a").run(async {}).await.unwrap();
         let findings = client.diagnose().await.unwrap();
-        let is_reported = findings.iter().any(|it| it.contains("not verified"));
+        let is_reported = findings
+            .iter()
+            .any(|finding| finding.contains("not verified"));
         assert_eq!(is_reported, query.contains("none"), "{url}");
     }
 }

@@ -20,13 +20,15 @@ enum Reference {
 /// The user and the database of the connection whose last command was this one.
 fn session(clients: &str, commands: &[&str]) -> (String, String) {
     let field = |line: &str, name: &str| {
-        let value = line.split_whitespace().find_map(|it| it.strip_prefix(name));
+        let value = line
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix(name));
         value.unwrap_or_default().to_owned()
     };
     let ran = |line: &&str| {
         commands
             .iter()
-            .any(|it| field(line, "cmd=").starts_with(it))
+            .any(|command| field(line, "cmd=").starts_with(command))
     };
     // The newest connection comes last.
     let line = clients.lines().rfind(ran).expect(clients);

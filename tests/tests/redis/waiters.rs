@@ -94,7 +94,9 @@ async fn a_client_wakes_its_own_waiters_without_a_message() {
     let redis = Redis::start(&[]);
     let client = connect(redis.url()).await;
     let guard = client.lock("a").ttl(HOUR).await.unwrap();
-    let waiters = Vec::from_iter((0..MANY / WAITERS).flat_map(|_| spawn_waiters(&client)));
+    let waiters: Vec<_> = (0..MANY / WAITERS)
+        .flat_map(|_| spawn_waiters(&client))
+        .collect();
     await_waiters(&client, MANY).await;
 
     redis.command::<()>(&["CONFIG", "RESETSTAT"]);
