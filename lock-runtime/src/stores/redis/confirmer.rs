@@ -3,7 +3,6 @@
 //! `WAIT` blocks its connection, and covers only that connection's writes. So these calls have a
 //! connection of their own, on which all that have queued up share one `WAIT`.
 
-use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use redis::{Cmd, Value};
 use tokio::sync::{mpsc, oneshot};
 
 use super::link::Link;
-use super::role::Proof;
+use super::role::Role;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
 
@@ -42,7 +41,7 @@ pub(super) struct Confirmer {
 }
 
 impl Confirmer {
-    pub(super) fn start(link: Link, replicas: NonZeroU16, limit: Duration) -> Self {
+    pub(super) fn start(link: Link, replicas: u16, limit: Duration) -> Self {
         let link = Arc::new(link);
         let (inbox, received) = mpsc::unbounded_channel();
         // A grant may have to wait for the round in flight and then for its own. Both must fit
@@ -53,12 +52,8 @@ impl Confirmer {
             replicas,
             wait_limit,
         };
-        let task = Task::spawn(rounds.serve(received));
-        Self {
-            link,
-            inbox,
-            _task: task,
-        }
+        let _task = Task::spawn(rounds.serve(received));
+        Self { link, inbox, _task }
     }
 
     pub(super) async fn run(&self, commands: Vec<Cmd>) -> Result<Reply, StoreError> {
@@ -85,7 +80,7 @@ impl Confirmer {
 
 struct Rounds {
     link: Arc<Link>,
-    replicas: NonZeroU16,
+    replicas: u16,
     wait_limit: Duration,
 }
 
@@ -118,10 +113,10 @@ impl Rounds {
             all.extend(commands);
             callers.push((all.len() - 1, reply));
         }
-        let wait = (self.replicas.get(), self.wait_limit.as_millis());
+        let wait = (self.replicas, self.wait_limit.as_millis());
         all.push(redis::cmd("WAIT").arg(wait).take());
 
-        let replies = self.link.send(&all, Proof::None).await;
+        let replies = self.link.send(&all, Role::Any).await;
         let reply_at = |index: usize| {
             let replies = replies.as_ref().map_err(StoreError::clone)?;
             Ok(Reply {
@@ -137,7 +132,7 @@ impl Rounds {
 
     fn check_count(&self, reply: &Value) -> Result<(), StoreError> {
         let have: u64 = self.link.read(reply.clone())?;
-        if have >= self.replicas.get().into() {
+        if have >= self.replicas.into() {
             return Ok(());
         }
         let (server, need, wait_limit) = (self.link.target(), self.replicas, self.wait_limit);

@@ -1,20 +1,20 @@
 //! The connections to one primary.
 
-use std::num::NonZeroU16;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::Cmd;
-use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::confirmer::{Confirmer, Reply};
+use super::connection::Connection;
 use super::dialer::Dialer;
 use super::error;
 use super::gate::{self, Gate};
 use super::link::Link;
-use super::role::{Proof, Role};
-use super::survey::Surveys;
+use super::role::Role;
 use crate::connect::socket::Target;
 use crate::contract::StoreError;
 use crate::contract::inline::poll_in_turn;
@@ -37,31 +37,39 @@ struct Gates {
     calls: Arc<Gate>,
     /// It is replaced together with a silent connection, whose requests keep their room in the old one.
     renewals: Mutex<Arc<Gate>>,
-    limit: Duration,
 }
 
-impl Gates {
-    fn new(limit: Duration) -> Self {
-        Self {
-            calls: Arc::new(Gate::new(MOST_CALLS, limit)),
-            renewals: Mutex::new(Arc::new(Gate::new(MOST_RENEWALS, limit))),
-            limit,
-        }
-    }
+/// What a node remembers of its surveys, which `survey.rs` makes and explains.
+#[derive(Default)]
+pub(super) struct Surveys {
+    pub last: Mutex<Option<Survey>>,
+    /// It is held while a survey is under way.
+    pub turn: tokio::sync::Mutex<()>,
+    /// Whether the node's last acquires were all refused, so that the next ones are likely polls.
+    pub is_polled: AtomicBool,
+    /// Whether the last survey has had no answer. A call that fails at once abandons the survey that
+    /// went with it, so further ones would pile up for a silent node.
+    pub is_unanswered: AtomicBool,
+    /// Whether the node was a primary when the client connected.
+    pub is_original: AtomicBool,
+}
 
-    fn of(&self, purpose: Purpose) -> Arc<Gate> {
-        match purpose {
-            Purpose::Renewal => self.renewals.lock().clone(),
-            Purpose::Grant | Purpose::Other => self.calls.clone(),
-        }
-    }
+#[derive(Clone)]
+pub(super) struct Survey {
+    pub server_id: Arc<str>,
+    pub connection: Weak<Connection>,
+    pub sent: Instant,
+    pub delay_ends: Instant,
+    /// Why the server must not grant at all.
+    pub objection: Option<StoreError>,
 }
 
 /// Makes the nodes of one store.
 #[derive(Clone)]
 pub(super) struct NodeMaker {
     pub dialer: Dialer,
-    pub replicas: Option<NonZeroU16>,
+    /// How many replicas must confirm.
+    pub replicas: u16,
     /// Whether other nodes go on working while one is silent.
     pub has_peers: bool,
 }
@@ -70,36 +78,18 @@ impl NodeMaker {
     /// It connects on first use.
     pub(super) fn node(&self, target: Target, expects: Role) -> Arc<Node> {
         let link = || Link::new(target.clone(), &self.dialer, expects);
-        let confirmer = self
-            .replicas
-            .map(|count| Confirmer::start(link(), count, self.dialer.limit));
+        let (replicas, limit) = (self.replicas, self.dialer.limit);
+        let confirmer = (replicas > 0).then(|| Confirmer::start(link(), replicas, limit));
+        let gates = self.has_peers.then(|| Gates {
+            calls: Gate::new(MOST_CALLS, limit),
+            renewals: Mutex::new(Gate::new(MOST_RENEWALS, limit)),
+        });
         Arc::new(Node {
             link: link(),
             surveys: Surveys::default(),
             confirmer,
-            gates: self.has_peers.then(|| Gates::new(self.dialer.limit)),
+            gates,
         })
-    }
-}
-
-/// How a script call travels.
-#[derive(Clone, Copy)]
-pub(super) struct Delivery {
-    /// It follows a cluster's `ASK` to a node that is importing its slot.
-    pub asking: bool,
-    pub purpose: Purpose,
-    /// How many requests it carries.
-    pub requests: usize,
-}
-
-impl Delivery {
-    /// To the primary that the topology names.
-    pub(super) fn direct(purpose: Purpose, requests: usize) -> Self {
-        Self {
-            asking: false,
-            purpose,
-            requests,
-        }
     }
 }
 
@@ -116,21 +106,28 @@ pub(super) enum Purpose {
 }
 
 impl Node {
-    pub(super) async fn call(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
-        let Some(gates) = &self.gates else {
-            return self.send(script, delivery).await;
+    /// Gives the reply to the last of the `commands`, which calls a script for this many `requests`.
+    pub(super) async fn call(
+        &self,
+        commands: Vec<Cmd>,
+        purpose: Purpose,
+        requests: usize,
+    ) -> Result<Reply, StoreError> {
+        let gate = match (&self.gates, purpose) {
+            (None, _) => return self.send(commands, purpose).await,
+            (Some(gates), Purpose::Renewal) => gates.renewals.lock().clone(),
+            (Some(gates), Purpose::Grant | Purpose::Other) => gates.calls.clone(),
         };
-        let gate = gates.of(delivery.purpose);
-        let Some((_room, turn)) = gate.enter(delivery.requests).await else {
+        let Some((_room, turn)) = gate.enter(requests).await else {
             // The renewals that fill the gate may have long leases, and be in no hurry to find out
             // that their connection is dead.
-            if delivery.purpose == Purpose::Renewal {
+            if purpose == Purpose::Renewal {
                 self.discard_if_silent(gate::PATIENCE);
             }
             return Err(error::backed_up(self.link.target()));
         };
         // Boxed, or it would double the size of every call, also on a server without gates.
-        let mut reply = Box::pin(self.send(script, delivery));
+        let mut reply = Box::pin(self.send(commands, purpose));
         let reply = match poll_in_turn(turn, reply.as_mut()).await {
             Some(reply) => reply?,
             None => reply.await?,
@@ -139,23 +136,24 @@ impl Node {
         Ok(reply)
     }
 
-    async fn send(&self, script: Cmd, delivery: Delivery) -> Result<Reply, StoreError> {
-        let asking = delivery.asking.then(|| redis::cmd("ASKING"));
-        let commands: SmallVec<[Cmd; 1]> = asking.into_iter().chain([script]).collect();
-        let proof = match (&self.confirmer, delivery.purpose) {
-            (Some(confirmer), Purpose::Renewal) => return confirmer.run(commands.into_vec()).await,
-            (None, Purpose::Grant | Purpose::Renewal) => Proof::Primary,
-            _ => Proof::None,
+    async fn send(&self, commands: Vec<Cmd>, purpose: Purpose) -> Result<Reply, StoreError> {
+        let must_be = match (&self.confirmer, purpose) {
+            (Some(confirmer), Purpose::Renewal) => return confirmer.run(commands).await,
+            (None, Purpose::Grant | Purpose::Renewal) => Role::Primary,
+            _ => Role::Any,
         };
-        let value = self
-            .link
-            .send(&commands, proof)
-            .await?
-            .remove(commands.len() - 1);
+        let mut replies = self.link.send(&commands, must_be).await?;
         Ok(Reply {
-            value,
+            value: replies.remove(commands.len() - 1),
             confirmed: Ok(()),
         })
+    }
+
+    /// Whether the open connection has had a survey within this time.
+    pub(super) fn is_surveyed_within(&self, period: Duration) -> bool {
+        let last = self.surveys.last.lock();
+        let is_recent = |last: &Survey| last.sent.elapsed() < period;
+        matches!(&*last, Some(last) if is_recent(last) && self.link.is_open(&last.connection))
     }
 
     /// Gives up on both connections, if the one that carries surveys has been silent for this long.
@@ -184,7 +182,7 @@ impl Node {
 
     fn replace_renewals_gate(&self) {
         if let Some(gates) = &self.gates {
-            *gates.renewals.lock() = Arc::new(Gate::new(MOST_RENEWALS, gates.limit));
+            *gates.renewals.lock() = Gate::new(MOST_RENEWALS, gates.calls.limit);
         }
     }
 }
