@@ -154,7 +154,7 @@ pub async fn waiters_outlast_their_ttl(store: &Deployment) {
     for _ in 0..5 {
         waiters.push(queue_up(&client, "order", ttl).await);
     }
-    let entries = || BTreeSet::from_iter(store.stored(prefix));
+    let entries = || store.stored(prefix).into_iter().collect::<BTreeSet<_>>();
     let made = entries();
 
     sleep(ttl * 2).await;
@@ -226,13 +226,13 @@ pub async fn younger_waiter_loses_its_entry(store: &Deployment, delete: impl Asy
         store
             .stored(prefix)
             .into_iter()
-            .find(|it| !before.contains(it))
+            .find(|entry| !before.contains(entry))
     };
     let entry = newest().unwrap();
 
     delete(&entry).await;
     eventually("a new entry", async || {
-        newest().is_some_and(|it| it != entry)
+        newest().is_some_and(|newest| newest != entry)
     })
     .await;
     guard.release().await.unwrap();
@@ -270,7 +270,7 @@ pub async fn connection_goes_silent(store: &Deployment) {
         guard.check().expect("the lock outlives the connection");
         timeout(secs(2), guard.refresh())
             .await
-            .is_ok_and(|it| it.is_ok())
+            .is_ok_and(|renewal| renewal.is_ok())
     })
     .await;
     guard.release().await.unwrap();

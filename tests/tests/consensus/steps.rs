@@ -62,7 +62,7 @@ pub async fn queue_up(
             .inspect(key)
             .await
             .unwrap()
-            .and_then(|it| it.waiters())
+            .and_then(|info| info.waiters())
     };
     let before = waiters().await;
     let request = client.lock(key).ttl(ttl).wait(PATIENCE).fair(true);

@@ -56,7 +56,9 @@ async fn hold_many(client: &LockClient, count: usize, ttl: Duration) -> Vec<Lock
 /// Waits until all the locks have been renewed once more. None may be lost meanwhile.
 async fn assert_kept(guards: &[LockGuard]) {
     eventually("a renewal of every lock", async || {
-        (guards.iter()).for_each(|guard| guard.check().expect("the lock is kept"));
+        for guard in guards {
+            guard.check().expect("the lock is kept");
+        }
         let renewals = guards.iter().map(|guard| guard.refresh());
         try_join_all(renewals).await.is_ok()
     })

@@ -98,9 +98,10 @@ async fn a_failing_callback_does_not_cost_a_connection_that_was_only_slow() {
     let is_down = Arc::new(AtomicBool::new(false));
     let is_vault_down = is_down.clone();
     let ask_vault = move || {
-        std::future::ready(match is_vault_down.load(Relaxed) {
-            true => Err("the vault is down"),
-            false => Ok(Credentials::new("app", "s3cr@t")),
+        std::future::ready(if is_vault_down.load(Relaxed) {
+            Err("the vault is down")
+        } else {
+            Ok(Credentials::new("app", "s3cr@t"))
         })
     };
     let builder = LockClient::builder(super::url_of(proxy.port())).timeout(secs(6));

@@ -23,7 +23,8 @@ impl Tap {
     pub async fn replacing(server: u16, text: &str, by: &str) -> Self {
         let (text, by) = (text.to_owned(), by.to_owned());
         let replace = move |reply: &mut [u8]| {
-            if let Some(at) = (reply.windows(text.len())).position(|it| it == text.as_bytes()) {
+            let mut windows = reply.windows(text.len());
+            if let Some(at) = windows.position(|window| window == text.as_bytes()) {
                 reply[at..at + text.len()].copy_from_slice(by.as_bytes());
             }
         };
@@ -63,10 +64,8 @@ impl Tap {
     /// How often clients have sent this text.
     pub fn count(&self, text: &str) -> usize {
         let requests = self.requests.lock();
-        (requests
-            .windows(text.len())
-            .filter(|it| *it == text.as_bytes()))
-        .count()
+        let windows = requests.windows(text.len());
+        windows.filter(|window| *window == text.as_bytes()).count()
     }
 }
 

@@ -38,7 +38,7 @@ async fn a_client_rides_out_an_election_and_a_frozen_member() {
     // The first server runs, but closes each connection until a second one joins it.
     let (alone, others) = ensemble.nodes.split_first().unwrap();
     others.iter().for_each(Server::kill);
-    let serves = || ZooKeeper::ask(alone, "srvr").is_some_and(|it| it.contains("Mode: "));
+    let serves = || ZooKeeper::ask(alone, "srvr").is_some_and(|reply| reply.contains("Mode: "));
     eventually("the election", async || !serves()).await;
     let proxy = Proxy::start(alone.port());
     let url = format!("zookeeper://127.0.0.1:{}", proxy.port());

@@ -60,15 +60,19 @@ async fn a_queue_that_was_made_again_is_read_again() {
     }
     swap.add_delete(queue, None).unwrap();
     let options = |mode: CreateMode| mode.with_acls(Acls::anyone_all());
-    (swap.add_create(queue, b"", &options(CreateMode::Container))).unwrap();
+    swap.add_create(queue, b"", &options(CreateMode::Container))
+        .unwrap();
     let stem = format!("{queue}/x1-{}-1-", "0".repeat(32));
-    (swap.add_create(&stem, b"7@x", &options(CreateMode::EphemeralSequential))).unwrap();
+    swap.add_create(&stem, b"7@x", &options(CreateMode::EphemeralSequential))
+        .unwrap();
     swap.commit().await.unwrap();
 
     let queued = async || holder.inspect("order").await.unwrap().unwrap().waiters();
     eventually("new places", async || queued().await == Some(4)).await;
     assert!(!waiters.iter().any(|waiter| waiter.is_finished()));
     assert!(holder.force_release("order").await.unwrap());
-    let served = (waiters.into_iter()).map(async |waiter| waiter.await.unwrap()?.release().await);
+    let served = waiters
+        .into_iter()
+        .map(async |waiter| waiter.await.unwrap()?.release().await);
     try_join_all(served).await.unwrap();
 }
