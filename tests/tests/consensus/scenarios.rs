@@ -241,6 +241,40 @@ pub async fn younger_waiter_loses_its_entry(store: &Deployment, delete: impl Asy
     }
 }
 
+/// As [`younger_waiter_loses_its_entry`], but the client has seen the entry in a listing, which the
+/// older waiter's polls keep in use.
+pub async fn listed_waiter_loses_its_entry(store: &Deployment, delete: impl AsyncFn(&str)) {
+    let prefix = "listed:";
+    let holder = connect(&store.url(prefix)).await;
+    let client = connect(&store.url(prefix)).await;
+    let guard = holder.lock("order").await.unwrap();
+    let first = queue_up(&client, "order", secs(30)).await;
+    let second = queue_up(&client, "order", secs(30)).await;
+    let older = queue_up(&client, "order", secs(30)).await;
+    let before = store.stored(prefix);
+    let younger = queue_up(&client, "order", secs(5)).await;
+    let newest = || {
+        let mut entries = store.stored(prefix).into_iter();
+        entries.find(|entry| !before.contains(entry))
+    };
+    let entry = newest().unwrap();
+
+    // The second waiter lists the queue when it becomes the first, and so before it enters.
+    first.abort();
+    guard.release().await.unwrap();
+    let guard = second.await.unwrap().unwrap();
+
+    delete(&entry).await;
+    eventually("a new entry", async || {
+        newest().is_some_and(|newest| newest != entry)
+    })
+    .await;
+    guard.release().await.unwrap();
+    for waiter in [older, younger] {
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
 /// `watches` counts the watches on `server`, which nothing else uses.
 pub async fn watches_return(scheme: &str, server: &Server, watches: impl Fn() -> usize) {
     let proxy = Proxy::start(server.port());

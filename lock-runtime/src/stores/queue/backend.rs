@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::contract::admission::{self, Load};
-use crate::contract::{Acquire, StoreError};
+use crate::contract::{Acquire, Failure, StoreError};
 use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
@@ -47,7 +47,7 @@ pub(crate) struct Head {
 /// One owner's entry in one key's queue, and the lease that it lives on.
 ///
 /// Any call may fail or be dropped midway, and must then be safe to repeat. A call that finds the
-/// entry or its lease gone fails with [`Failure::Void`](crate::contract::Failure::Void).
+/// entry or its lease gone fails with [`Failure::Void`].
 #[async_trait]
 pub(crate) trait Entry: Send + Sync + 'static {
     /// Creates the entry at the back of the queue, or finds the one that an earlier call created.
@@ -100,6 +100,12 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// Sees to it that the entry goes, however long that takes. Nothing renews its lease any more,
     /// which is enough if no other entry shares it.
     async fn abandon(&self) {}
+}
+
+/// The failure of a call that finds its own entry gone.
+pub(crate) fn gone() -> StoreError {
+    let message = "our entry in the lock's queue expired or was deleted";
+    StoreError::new(Failure::Void, message)
 }
 
 /// When an entry was created, in the server's history of all changes. Later entries have higher

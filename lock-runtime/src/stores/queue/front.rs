@@ -17,10 +17,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Entry, Older, Position, Seen, Until};
+use super::backend::{Entry, Older, Position, Seen, Until, gone};
 use super::listing::Listing;
 use crate::connect::task::Task;
-use crate::contract::{Context, Failure, Owner, StoreError};
+use crate::contract::{Context, Owner, StoreError};
 use crate::info::Holder;
 
 /// A waiter that polls asks the server again after this long, in case a watch event was lost.
@@ -125,7 +125,6 @@ impl<E: Entry> Front<E> {
             state.waiters.remove(&waiter.own);
         }
         self.review(&mut state);
-        let gone = || StoreError::new(Failure::Void, "our entry in the lock's queue has gone");
         verdict.ok_or_else(gone)
     }
 

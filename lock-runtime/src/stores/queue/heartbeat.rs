@@ -79,7 +79,10 @@ async fn renew<E: Entry>(context: Arc<Context>, due: Vec<(Arc<Place<E>>, Positio
             let (place, _) = &due[index];
             match answer {
                 Ok(Renewed::For(_) | Renewed::StillExclusive(_)) => place.note_renewal(sent),
-                Ok(Renewed::NotOwner) => context.wake(place.owner),
+                Ok(Renewed::NotOwner) => {
+                    place.note_loss();
+                    context.wake(place.owner);
+                }
                 Err(_) => {}
             }
         }

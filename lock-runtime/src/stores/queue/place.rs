@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::backend::{Entered, Entry, IfTaken, Leaver, Position};
+use super::backend::{Entered, Entry, IfTaken, Leaver, Position, gone};
 use super::front::{Front, Waiter};
 use super::history::History;
 use crate::connect::task::Task;
@@ -42,6 +42,10 @@ enum Stage {
     Waiting {
         own: Position,
         renew_at: Instant,
+    },
+    /// The heartbeat has found that the waiter's entry is gone. The client's listing may still have it.
+    Lost {
+        own: Position,
     },
     Holding {
         own: Position,
@@ -127,7 +131,9 @@ impl<E: Entry> Place<E> {
     /// The owner asks no more.
     pub(super) fn stop_waiting(&self) {
         // A holder is among the waiters if it asked again, after its grant was lost on the way.
-        if let Stage::Waiting { own, .. } | Stage::Holding { own, .. } = *self.stage.lock() {
+        if let Stage::Waiting { own, .. } | Stage::Lost { own } | Stage::Holding { own, .. } =
+            *self.stage.lock()
+        {
             self.front.stop_waiting(own);
         }
     }
@@ -174,10 +180,19 @@ impl<E: Entry> Place<E> {
         }
     }
 
+    /// Notes that the heartbeat has found the entry gone, so that the owner's next acquire says so.
+    pub(super) fn note_loss(&self) {
+        let mut stage = self.stage.lock();
+        if let Stage::Waiting { own, .. } = *stage {
+            *stage = Stage::Lost { own };
+        }
+    }
+
     async fn find_or_enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError> {
         let known = match *self.stage.lock() {
             Stage::Entering => None,
             Stage::Waiting { own, .. } | Stage::Holding { own, .. } => Some(own),
+            Stage::Lost { .. } => return Err(gone()),
             // For example, a refused `try_lock` sent its undo and got no answer, and the next
             // caller took over its owner. The undo could still arrive, and end that caller's grant.
             Stage::Leaving => {

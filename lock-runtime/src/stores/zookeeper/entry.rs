@@ -84,8 +84,10 @@ impl Entry for ZooKeeperEntry {
         if positions.pop() != Some(Some(own)) {
             return Err(deleted());
         }
+        // Another program may have deleted its node, and made one of the same name behind ours.
+        let is_ahead = |position: Option<Position>| position.is_some_and(|at| at <= own);
         Ok(Found {
-            exists: positions.iter().map(Option::is_some).collect(),
+            exists: positions.into_iter().map(is_ahead).collect(),
             confirmed: None,
         })
     }

@@ -94,6 +94,14 @@ async fn a_waiter_whose_key_was_deleted_queues_again() {
 }
 
 #[tokio::test]
+async fn a_listed_waiter_whose_key_was_deleted_queues_again() {
+    let delete = async |key: &str| {
+        raw(STORE.ports()[0]).await.delete(key, None).await.unwrap();
+    };
+    scenarios::listed_waiter_loses_its_entry(&STORE, delete).await;
+}
+
+#[tokio::test]
 async fn a_key_that_was_deleted_and_made_again_is_lost() {
     let (mut raw, client) = (
         raw(STORE.ports()[0]).await,

@@ -89,6 +89,33 @@ async fn a_waiter_whose_node_was_deleted_queues_again() {
 }
 
 #[tokio::test]
+async fn a_listed_waiter_whose_node_was_deleted_queues_again() {
+    let delete = async |path: &str| raw().await.delete(path, None).await.unwrap();
+    scenarios::listed_waiter_loses_its_entry(&STORE, delete).await;
+}
+
+/// The second waiter does not watch the unknown node, so it never sees that go.
+#[tokio::test]
+async fn an_unknown_node_that_was_made_again_goes_to_the_back() {
+    let (raw, url) = (raw().await, STORE.url("back:"));
+    let (one, other) = (connect(&url).await, connect(&url).await);
+    let path = "/locks/back:order.queue/plain";
+    raw.mkdir(path, &PERSISTENT).await.unwrap();
+    let first = queue_up(&one, "order", secs(30)).await;
+    let second = queue_up(&other, "order", secs(30)).await;
+    // Time for both to list the queue, and for the first to set its watch.
+    tokio::time::sleep(secs(1)).await;
+
+    let mut swap = raw.new_multi_writer();
+    swap.add_delete(path, None).unwrap();
+    swap.add_create(path, b"", &PERSISTENT).unwrap();
+    swap.commit().await.unwrap();
+    for waiter in [first, second] {
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_node_that_was_deleted_and_made_again_is_lost() {
     let (raw, client) = (raw().await, connect(&STORE.url("again:")).await);
     let guard = client.lock("order").await.unwrap();
