@@ -41,10 +41,8 @@ pub(super) async fn check_version(connection: &Connection) -> Result<(), StoreEr
 
 /// It is `None` if the member will not say. Newer versions tell only an administrator.
 async fn status(connection: &Connection) -> Result<Option<StatusResponse>, StoreError> {
-    match connection
-        .call(|| async { connection.maintenance().status().await })
-        .await
-    {
+    let ask = || async { connection.client().maintenance_client().status().await };
+    match connection.call(ask).await {
         Ok(status) => Ok(Some(status)),
         Err(fault) if matches!(fault.rejection, Some(Rejection::Denied | Rejection::Other)) => {
             Ok(None)
@@ -107,7 +105,8 @@ async fn lease_left(connection: &Connection, id: i64) -> Result<Option<Duration>
     if id == 0 {
         return Ok(None);
     }
-    let lease = connection.call(|| async { connection.leases().time_to_live(id, None).await });
+    let leases = || connection.client().lease_client();
+    let lease = connection.call(|| async { leases().time_to_live(id, None).await });
     let seconds = lease.await?.ttl().try_into().unwrap_or(0);
     Ok(Some(Duration::from_secs(seconds)))
 }

@@ -35,15 +35,11 @@ pub(super) struct Logins {
 pub(super) struct Authenticated {
     pub client: Client,
     pub channel: Channel,
-    authenticator: Arc<Authenticator>,
-    renewal: SharedDial,
-}
-
-struct Authenticator {
     logins: Arc<Logins>,
     /// Its requests carry no token. etcd would refuse a login that came with an invalid one.
-    client: AuthClient,
+    login_client: AuthClient,
     token: Arc<Mutex<Token>>,
+    renewal: SharedDial,
     backoff: Backoff,
 }
 
@@ -78,23 +74,16 @@ impl Authenticated {
         connection: tonic::transport::Channel,
         logins: Arc<Logins>,
         user: Option<User>,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Arc<Self>, StoreError> {
         let options = Some(ConnectOptions::new().with_require_leader(true));
         let plain = Client::from_channel(etcd_client::Channel::Tonic(connection.clone()), options);
-        let authenticator = Arc::new(Authenticator {
-            logins,
-            client: plain.await?.auth_client(),
-            token: Arc::default(),
-            backoff: Backoff::default(),
-        });
-        authenticator.log_in(user).await?;
-
-        let token = authenticator.token.clone();
+        let token = Arc::<Mutex<Token>>::default();
+        let present = token.clone();
         let add_headers = move |mut request: Request<Body>| {
             let headers = request.headers_mut();
             // A member without a leader then refuses the request at once, and ends its streams.
             headers.insert("hasleader", HeaderValue::from_static("true"));
-            if let Some(token) = token.lock().value.clone() {
+            if let Some(token) = present.lock().value.clone() {
                 headers.insert("token", token);
             }
             request
@@ -103,26 +92,31 @@ impl Authenticated {
         let channel = Channel::new(connection.map_request(add_headers).map_err(status));
         let boxed = BoxCloneSyncService::new(channel.clone().map_err(BoxError::from));
         let client = Client::from_channel(etcd_client::Channel::Custom(boxed), None);
-        Ok(Self {
+        let this = Self {
             client: client.await?,
             channel,
-            authenticator,
+            logins,
+            login_client: plain.await?.auth_client(),
+            token,
             renewal: SharedDial::default(),
-        })
+            backoff: Backoff::default(),
+        };
+        this.log_in(user).await?;
+        Ok(Arc::new(this))
     }
 
     /// Makes a request. If etcd refuses its token, it logs in again and repeats it once.
-    pub(super) async fn call<T, F>(&self, request: impl Fn() -> F) -> Result<T, Fault>
+    pub(super) async fn call<T, F>(self: &Arc<Self>, request: impl Fn() -> F) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let used = self.token_number();
+        let used = self.token.lock().number;
         match request().await.map_err(Fault::from) {
             Err(fault) if fault.rejection == Some(Rejection::NeedsLogin) => {}
             outcome => return outcome,
         }
-        let newer = || (self.token_number() != used).then_some(());
-        let renew = || self.authenticator.clone().log_in_again();
+        let newer = || (self.token.lock().number != used).then_some(());
+        let renew = || self.clone().log_in_again();
         let renewed = self.renewal.get(newer, renew).await;
         renewed.map_err(|error| Fault {
             rejection: Some(Rejection::NeedsLogin),
@@ -131,12 +125,6 @@ impl Authenticated {
         Ok(request().await?)
     }
 
-    fn token_number(&self) -> u64 {
-        self.authenticator.token.lock().number
-    }
-}
-
-impl Authenticator {
     async fn log_in_again(self: Arc<Self>) -> Result<(), StoreError> {
         let attempt = async {
             let user = self.logins.fetch().await?;
@@ -148,7 +136,7 @@ impl Authenticator {
     async fn log_in(&self, user: Option<User>) -> Result<(), StoreError> {
         let mut value = None;
         if let Some((name, password)) = user {
-            let answer = self.client.clone().authenticate(name, password).await;
+            let answer = self.login_client.clone().authenticate(name, password).await;
             let answer = answer.map_err(|error| StoreError::from(error).at_login())?;
             let mut token = HeaderValue::from_str(answer.token())
                 .map_err(|_| StoreError::new(Failure::NotApplied, "etcd gave a malformed token"))?;

@@ -11,20 +11,22 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::connection::{Connection, MOST_READS, Read};
+use super::connection::{Connection, MOST_READS};
 use crate::contract::{Failure, StoreError};
+use crate::stores::queue::gone;
 
 /// etcd answers one stream's keep-alives in turn, and a follower asks the leader about each. So a
 /// longer stream would be slow where the members are far apart.
 const LEASES_PER_STREAM: usize = 16;
 
-/// The reads' answers, or `None` if the lease is gone.
-type Answer = Result<Option<Vec<GetResponse>>, StoreError>;
+/// The reads' answers. It is a failure if the lease is gone.
+type Answer = Result<Vec<GetResponse>, StoreError>;
 
 struct Job {
     connection: Arc<Connection>,
     lease: i64,
-    reads: Vec<Read>,
+    /// The etcd keys to read.
+    reads: Vec<Vec<u8>>,
     answer: oneshot::Sender<Answer>,
 }
 
@@ -38,7 +40,7 @@ impl Batcher {
         self: &Arc<Self>,
         connection: Arc<Connection>,
         lease: i64,
-        reads: Vec<Read>,
+        reads: Vec<Vec<u8>>,
     ) -> Answer {
         let (answer, answered) = oneshot::channel();
         self.add(Job {
@@ -90,11 +92,14 @@ async fn send(connection: Arc<Connection>, mut jobs: Vec<Job>) {
     };
     let mut outcome = outcome.map(|(alive, reads)| (alive, reads.into_iter()));
     for job in jobs {
-        let answer = outcome.as_mut().map(|(alive, reads)| {
-            let own = reads.take(job.reads.len()).collect();
-            alive.contains(&job.lease).then_some(own)
-        });
-        let _ = job.answer.send(answer.map_err(|error| error.clone()));
+        let answer = match &mut outcome {
+            Ok((alive, reads)) => {
+                let own = reads.take(job.reads.len()).collect();
+                alive.contains(&job.lease).then_some(own).ok_or_else(gone)
+            }
+            Err(error) => Err(error.clone()),
+        };
+        let _ = job.answer.send(answer);
     }
 }
 
@@ -105,7 +110,7 @@ async fn send(connection: Arc<Connection>, mut jobs: Vec<Job>) {
 async fn in_one_term(
     connection: &Connection,
     leases: &[i64],
-    reads: &[Read],
+    reads: &[Vec<u8>],
 ) -> Result<(Vec<i64>, Vec<GetResponse>), StoreError> {
     loop {
         let term = connection.term();

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use etcd_client::{
-    Error, GetOptions, GetResponse, KvClient, LeaseClient, LeaseGrantOptions, MaintenanceClient,
-    ResponseHeader, Txn, TxnOp, TxnOpResponse, TxnResponse, WatchClient,
+    Client, Error, GetOptions, GetResponse, KvClient, LeaseGrantOptions, ResponseHeader, Txn,
+    TxnOp, TxnOpResponse, TxnResponse,
 };
 use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::auth::Authenticated;
@@ -24,12 +24,9 @@ use crate::stores::queue::{History, Position};
 /// The most reads to make in one transaction. etcd allows 128 by default.
 pub(super) const MOST_READS: usize = 64;
 
-/// An etcd key, and how to read it.
-pub(super) type Read = (Vec<u8>, Option<GetOptions>);
-
 /// A connection to one member.
 pub(super) struct Connection {
-    auth: Authenticated,
+    auth: Arc<Authenticated>,
     /// Its index among the URL's addresses.
     pub member: usize,
     /// A key that we may read.
@@ -37,7 +34,6 @@ pub(super) struct Connection {
     silence: Mutex<SilenceTimer>,
     /// Fails the requests that are in flight.
     abandoned: Notify,
-    is_replaced: watch::Sender<bool>,
     /// The Raft term of the last read that a majority confirmed. It changes with the leader.
     term: AtomicU64,
     history: Arc<History>,
@@ -45,7 +41,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(
-        auth: Authenticated,
+        auth: Arc<Authenticated>,
         member: usize,
         probe: Arc<str>,
         history: Arc<History>,
@@ -56,7 +52,6 @@ impl Connection {
             probe,
             silence: Mutex::default(),
             abandoned: Notify::new(),
-            is_replaced: watch::Sender::new(false),
             term: AtomicU64::new(0),
             history,
         }
@@ -102,14 +97,15 @@ impl Connection {
     ) -> Result<Option<Duration>, Fault> {
         let seconds = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
         let options = || Some(LeaseGrantOptions::new().with_id(id));
-        let granted = self.call(|| async { self.leases().grant(seconds, options()).await });
+        let granted =
+            self.call(|| async { self.client().lease_client().grant(seconds, options()).await });
         let granted = Rejection::LeaseExists.to_none(granted.await)?;
         Ok(granted.map(|lease| Duration::from_secs(lease.ttl().try_into().unwrap_or(0))))
     }
 
     /// Ends a lease, if it exists, and so deletes its keys.
     pub(super) async fn revoke_lease(&self, id: i64) -> Result<(), Fault> {
-        let revoked = self.call(|| async { self.leases().revoke(id).await });
+        let revoked = self.call(|| async { self.client().lease_client().revoke(id).await });
         Rejection::NoLease.to_none(revoked.await).map(drop)
     }
 
@@ -132,16 +128,16 @@ impl Connection {
         Ok(response)
     }
 
-    /// Several reads that a majority confirms, though not always at one revision.
-    pub(super) async fn get_all(&self, reads: &[Read]) -> Result<Vec<GetResponse>, StoreError> {
-        if reads.len() > 1 {
-            let operation = |(key, options): &Read| TxnOp::get(key.clone(), options.clone());
-            let txn = Txn::new().and_then(reads.iter().map(operation).collect::<Vec<_>>());
+    /// Reads several keys as a majority confirms, though not always at one revision.
+    pub(super) async fn get_all(&self, names: &[Vec<u8>]) -> Result<Vec<GetResponse>, StoreError> {
+        if names.len() > 1 {
+            let reads = names.iter().map(|name| TxnOp::get(name.clone(), None));
+            let txn = Txn::new().and_then(reads.collect::<Vec<_>>());
             match self.txn(txn).await {
                 Ok(response) => {
                     self.note_read(response.header());
                     let answers = reads_of(&response);
-                    let is_complete = answers.len() == reads.len();
+                    let is_complete = answers.len() == names.len();
                     return is_complete.then_some(answers).ok_or_else(missing_read);
                 }
                 // A full etcd 3.4 refuses even a transaction that only reads, but not a single read.
@@ -152,8 +148,8 @@ impl Connection {
                 Err(fault) => return Err(fault.error),
             }
         }
-        let get = |(key, options): &Read| self.get(key.clone(), options.clone());
-        Ok(try_join_all(reads.iter().map(get).collect::<Vec<_>>()).await?)
+        let reads = names.iter().map(|name| self.get(name.clone(), None));
+        Ok(try_join_all(reads.collect::<Vec<_>>()).await?)
     }
 
     pub(super) async fn txn(&self, txn: Txn) -> Result<TxnResponse, Fault> {
@@ -177,22 +173,14 @@ impl Connection {
         self.history.note(Position(revision));
     }
 
-    /// A batch of reads of queues with long keys can pass tonic's default limit of 4 MB.
+    /// A long queue with a long key can pass tonic's default limit of 4 MB.
     pub(super) fn kv(&self) -> KvClient {
         let client = self.auth.client.kv_client();
         client.max_decoding_message_size(usize::MAX)
     }
 
-    pub(super) fn leases(&self) -> LeaseClient {
-        self.auth.client.lease_client()
-    }
-
-    pub(super) fn maintenance(&self) -> MaintenanceClient {
-        self.auth.client.maintenance_client()
-    }
-
-    pub(super) fn watches(&self) -> WatchClient {
-        self.auth.client.watch_client()
+    pub(super) fn client(&self) -> &Client {
+        &self.auth.client
     }
 
     /// Whether the connection is worth another request. It is not once a request has failed, or an answer
@@ -219,19 +207,6 @@ impl Connection {
 
     pub(super) fn abandon_requests(&self) {
         self.abandoned.notify_waiters();
-    }
-
-    pub(super) fn mark_replaced(&self) {
-        self.is_replaced.send_replace(true);
-    }
-
-    /// Returns once new requests go to another connection.
-    pub(super) async fn replacement(&self) {
-        let _ = self
-            .is_replaced
-            .subscribe()
-            .wait_for(|is_replaced| *is_replaced)
-            .await;
     }
 }
 

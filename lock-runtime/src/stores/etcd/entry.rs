@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::batch::Batcher;
-use super::connection::{Connection, Read, missing_read, reads_of};
+use super::connection::{Connection, missing_read, reads_of};
 use super::error::Rejection;
 use super::failover::Failover;
 use super::layout;
@@ -23,11 +23,12 @@ use super::watches::Watches;
 use crate::connect::backoff::Backoff;
 use crate::contract::{Acquire, Context, Failure, StoreError};
 use crate::stores::queue::{
-    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until,
+    format, gone,
 };
 
 /// What the entries of one client have in common.
-pub(super) struct Shared {
+pub(super) struct Etcd {
     pub context: Arc<Context>,
     pub failover: Arc<Failover>,
     watches: Watches,
@@ -39,7 +40,7 @@ pub(super) struct Shared {
 }
 
 pub(super) struct EtcdEntry {
-    shared: Arc<Shared>,
+    etcd: Arc<Etcd>,
     /// What the etcd keys of all the queue's entries start with.
     queue: String,
     /// The etcd key.
@@ -54,7 +55,7 @@ pub(super) struct EtcdEntry {
     granted_ttl: OnceLock<Duration>,
 }
 
-impl Shared {
+impl Etcd {
     pub(super) fn new(context: Arc<Context>, failover: Failover) -> Self {
         let failover = Arc::new(failover);
         Self {
@@ -75,7 +76,7 @@ impl Entry for EtcdEntry {
             let is_fresh = self.grant_lease(&connection).await?;
             Ok((is_fresh, self.put_if_absent(&connection, if_taken).await?))
         };
-        let (is_fresh, response) = self.shared.failover.run(None, enter).await?;
+        let (is_fresh, response) = self.etcd.failover.run(None, enter).await?;
         let reads = reads_of(&response);
         let first = reads.first().ok_or_else(missing_read)?.kvs().first();
         let Some(own) = first.filter(|entry| entry.key() == self.name) else {
@@ -95,14 +96,12 @@ impl Entry for EtcdEntry {
     }
 
     async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError> {
-        let (queue, front) = (
-            &*self.queue,
-            layout::all().with_max_create_revision(up_to.0),
-        );
+        let queue = &*self.queue;
+        let front = layout::all().with_max_create_revision(up_to.0);
         let read = |connection: Arc<Connection>| async move {
             Ok(connection.get(queue, Some(front)).await?)
         };
-        let read = self.shared.failover.run(None, read).await?;
+        let read = self.etcd.failover.run(None, read).await?;
         Ok(Snapshot {
             entries: layout::listing(queue, &read),
             as_of: read.kvs().last().map(layout::position),
@@ -116,9 +115,8 @@ impl Entry for EtcdEntry {
     async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError> {
         let own = self.id(own);
         let all = || older.iter().chain([&own]);
-        let reads = self
-            .keep_alive_and_read(all().map(layout::read).collect(), None)
-            .await?;
+        let names = all().map(|entry| entry.name.clone()).collect();
+        let reads = self.keep_alive_and_read(names, None).await?;
         let mut exists: Vec<_> = all()
             .zip(&reads)
             .map(|(entry, read)| layout::find(entry, read).is_some())
@@ -131,11 +129,7 @@ impl Entry for EtcdEntry {
     }
 
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
-        Ok(self.shared.watches.watch(older.clone(), until).await)
-    }
-
-    async fn removal(&self, own: Position) -> Result<(), StoreError> {
-        self.watch(&self.id(own), Until::Gone).await.map(drop)
+        Ok(self.etcd.watches.watch(older.clone(), until).await)
     }
 
     async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError> {
@@ -143,7 +137,7 @@ impl Entry for EtcdEntry {
     }
 
     async fn downgrade(&self, own: Position) -> Result<(), StoreError> {
-        let data = format::downgraded_data(&self.shared.context.holder);
+        let data = format::downgraded_data(&self.etcd.context.holder);
         // It stays on whichever lease it has, in case this arrives after a release with `min_hold`.
         let put = TxnOp::put(
             &*self.name,
@@ -151,11 +145,8 @@ impl Entry for EtcdEntry {
             Some(PutOptions::new().with_ignore_lease()),
         );
         let txn = Txn::new().when([self.is_at(own)]).and_then([put]);
-        let write = |connection: Arc<Connection>| {
-            let txn = txn.clone();
-            async move { Ok(connection.txn(txn).await?.succeeded()) }
-        };
-        let was_there = self.shared.failover.run(None, write).await?;
+        let write = |connection: Arc<Connection>| async move { Ok(connection.txn(txn).await?) };
+        let was_there = self.etcd.failover.run(None, write).await?.succeeded();
         was_there.then_some(()).ok_or_else(gone)
     }
 
@@ -168,8 +159,8 @@ impl Entry for EtcdEntry {
         entries: &[&Self],
         unanswered_for: Option<Duration>,
     ) -> Result<Renewal, StoreError> {
-        let read = vec![(self.name.clone(), None)];
-        let read = self.keep_alive_and_read(read, unanswered_for).await?;
+        let names = vec![self.name.clone()];
+        let read = self.keep_alive_and_read(names, unanswered_for).await?;
         let on_lease = read[0]
             .kvs()
             .iter()
@@ -200,18 +191,18 @@ impl Entry for EtcdEntry {
             connection.revoke_lease(self.lease_id).await?;
             Ok(was_there)
         };
-        self.shared.failover.run(None, leave).await
+        self.etcd.failover.run(None, leave).await
     }
 }
 
 impl EtcdEntry {
-    pub(super) fn new(shared: Arc<Shared>, request: &Acquire) -> Self {
-        let queue = layout::queue(&shared.context, &request.key);
-        let name = queue.clone() + &format::entry(&shared.context, request.owner, request.mode);
+    pub(super) fn new(etcd: Arc<Etcd>, request: &Acquire) -> Self {
+        let queue = layout::queue(&etcd.context, &request.key);
+        let name = queue.clone() + &format::entry(&etcd.context, request.owner, request.mode);
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self {
             queue,
-            shared,
+            etcd,
             name: name.into_bytes(),
             value: request.value.clone(),
             // Positive, and not 0 even with its last bit flipped: 0 asks etcd to choose.
@@ -224,9 +215,9 @@ impl EtcdEntry {
 
     /// Says whether this call made the lease, and not an earlier one.
     async fn grant_lease(&self, connection: &Connection) -> Result<bool, StoreError> {
-        let Shared {
+        let Etcd {
             grants, exhausted, ..
-        } = &*self.shared;
+        } = &*self.etcd;
         if let Some(error) = exhausted.lock().clone() {
             if grants.pause_ends() > Some(Instant::now()) {
                 return Err(error);
@@ -262,7 +253,7 @@ impl EtcdEntry {
                 TxnOp::get(queue, Some(layout::oldest(1))),
             ),
         };
-        let data = format::data(&self.shared.context.holder, self.value.as_deref());
+        let data = format::data(&self.etcd.context.holder, self.value.as_deref());
         let on_lease = PutOptions::new().with_lease(self.lease_id);
         let mut steps = vec![TxnOp::put(&*self.name, data, Some(on_lease)), own()];
         if if_taken != IfTaken::Follow {
@@ -280,16 +271,12 @@ impl EtcdEntry {
 
     async fn keep_alive_and_read(
         &self,
-        reads: Vec<Read>,
+        names: Vec<Vec<u8>>,
         unanswered_for: Option<Duration>,
     ) -> Result<Vec<GetResponse>, StoreError> {
-        let read = |connection| {
-            self.shared
-                .batcher
-                .keep_alive_and_read(connection, self.lease_id, reads)
-        };
-        let answers = self.shared.failover.run(unanswered_for, read).await?;
-        answers.ok_or_else(gone)
+        let (batcher, lease) = (&self.etcd.batcher, self.lease_id);
+        let read = |connection| batcher.keep_alive_and_read(connection, lease, names);
+        self.etcd.failover.run(unanswered_for, read).await
     }
 
     /// Moves the key to a lease of `keep`, which a late renewal of the first lease can't extend.
@@ -328,11 +315,4 @@ impl EtcdEntry {
         let (name, seen_at) = (self.name.clone(), Some(own));
         Older { name, seen_at }
     }
-}
-
-fn gone() -> StoreError {
-    StoreError::new(
-        Failure::Void,
-        "our key in the lock's queue expired or was deleted",
-    )
 }

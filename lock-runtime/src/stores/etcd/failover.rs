@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::Connection;
@@ -14,13 +14,9 @@ use crate::contract::StoreError;
 
 /// Gives out the current connection, and replaces it.
 pub(super) struct Failover {
-    choice: Arc<Choice>,
+    pub members: Arc<Members>,
+    current: watch::Sender<Arc<Connection>>,
     dial: SharedDial,
-}
-
-struct Choice {
-    members: Arc<Members>,
-    current: Mutex<Arc<Connection>>,
     backoff: Backoff,
     /// How long a member may leave all requests unanswered before new requests go elsewhere.
     patience: Duration,
@@ -32,43 +28,39 @@ impl Failover {
         connection: Arc<Connection>,
         timeout: Duration,
     ) -> Self {
-        let choice = Choice {
+        Self {
             members,
-            current: Mutex::new(connection),
+            current: watch::Sender::new(connection),
+            dial: SharedDial::default(),
             backoff: Backoff::default(),
             patience: timeout / 5,
-        };
-        Self {
-            choice: Arc::new(choice),
-            dial: SharedDial::default(),
         }
     }
 
     /// A connection that is worth trying. `unanswered_for` is as in [`Renew`](crate::contract::Renew).
     pub(super) async fn get(
-        &self,
+        self: &Arc<Self>,
         unanswered_for: Option<Duration>,
     ) -> Result<Arc<Connection>, StoreError> {
         let healthy =
-            |patience| Some(self.choice.current()).filter(|current| current.check_health(patience));
-        let patience = self.choice.patience;
+            |patience| Some(self.current()).filter(|current| current.check_health(patience));
         // The connection is given up after half of that time in silence. The renewal may have been
         // sent late, or have had the answer to its first step.
         let silence = unanswered_for.map_or(Duration::MAX, |time| time / 2);
-        if let Some(connection) = healthy(patience.min(silence)) {
+        if let Some(connection) = healthy(self.patience.min(silence)) {
             return Ok(connection);
         }
         let replace = || {
-            let choice = self.choice.clone();
-            async move { choice.backoff.run(choice.replace()).await }
+            let failover = self.clone();
+            async move { failover.backoff.run(failover.replace()).await }
         };
-        self.dial.get(|| healthy(patience), replace).await
+        self.dial.get(|| healthy(self.patience), replace).await
     }
 
     /// Runs requests on a connection, and replaces it meanwhile if it falls silent. No later request can
     /// be counted on to notice that: they may all be waiting for the room that these take.
     pub(super) async fn run<T, F>(
-        &self,
+        self: &Arc<Self>,
         unanswered_for: Option<Duration>,
         requests: impl FnOnce(Arc<Connection>) -> F,
     ) -> Result<T, StoreError>
@@ -78,7 +70,7 @@ impl Failover {
         let connection = self.get(unanswered_for).await?;
         let supervise = async {
             loop {
-                sleep(self.choice.patience / 4).await;
+                sleep(self.patience / 4).await;
                 let _ = self.get(None).await;
             }
         };
@@ -88,11 +80,15 @@ impl Failover {
             never = supervise => never,
         }
     }
-}
 
-impl Choice {
+    /// Returns once new requests go to another connection.
+    pub(super) async fn replacement_of(&self, old: &Arc<Connection>) {
+        let mut current = self.current.subscribe();
+        let _ = current.wait_for(|new| !Arc::ptr_eq(new, old)).await;
+    }
+
     fn current(&self) -> Arc<Connection> {
-        self.current.lock().clone()
+        self.current.borrow().clone()
     }
 
     /// Makes a new connection, or keeps the old one if that works again first. So a member that was only
@@ -104,13 +100,12 @@ impl Choice {
             old.recheck().await
         };
         let dialed = tokio::select! {
-            dialed = Box::pin(self.members.dial_after(&old)) => dialed,
+            dialed = Box::pin(self.members.dial(Some(&old))) => dialed,
             true = recovery => return Ok(()),
         };
         match dialed {
             Ok(new) => {
-                *self.current.lock() = new.clone();
-                old.mark_replaced();
+                self.current.send_replace(new.clone());
                 tokio::spawn(retire(old.clone(), new, self.patience));
                 Ok(())
             }

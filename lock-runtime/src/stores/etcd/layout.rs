@@ -65,12 +65,7 @@ pub(super) fn position(entry: &KeyValue) -> Position {
     Position(entry.create_revision())
 }
 
-/// Reads one entry.
-pub(super) fn read(entry: &Older) -> (Vec<u8>, Option<GetOptions>) {
-    (entry.name.clone(), None)
-}
-
-/// The entry in the answer to its [`read`]. The name alone would not do, since another client may use
+/// The entry in the answer to a read of its name. The name alone would not do, since another client may use
 /// one twice.
 pub(super) fn find<'a>(entry: &Older, read: &'a GetResponse) -> Option<&'a KeyValue> {
     let first = read.kvs().first();

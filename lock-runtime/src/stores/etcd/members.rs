@@ -32,13 +32,6 @@ pub(super) struct Members {
     pub history: Arc<History>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Dial {
-    First,
-    /// The URL has worked, so its user needs no hints about TLS.
-    Again,
-}
-
 impl Members {
     pub(super) fn new(
         url: &StoreUrl,
@@ -65,21 +58,12 @@ impl Members {
         HEAD_START * self.addresses.len() as u32
     }
 
-    pub(super) async fn dial_first(&self) -> Result<Arc<Connection>, StoreError> {
-        let any = fastrand::usize(..self.addresses.len());
-        self.dial(any, Dial::First).await
-    }
-
-    /// Tries the member of the `failed` connection last.
-    pub(super) async fn dial_after(
+    /// Connects to the first member that answers. It tries the member of a `failed` connection last.
+    /// After such a one the URL has worked, so its user gets no hints about TLS.
+    pub(super) async fn dial(
         &self,
-        failed: &Connection,
+        failed: Option<&Connection>,
     ) -> Result<Arc<Connection>, StoreError> {
-        self.dial(failed.member + 1, Dial::Again).await
-    }
-
-    /// Connects to the first member that answers, trying them from `first` on.
-    async fn dial(&self, first: usize, dial: Dial) -> Result<Arc<Connection>, StoreError> {
         let tls = self.load_tls().await.map_err(StoreError::at_login)?;
         let user = self.logins.fetch().await?;
         if user.is_some() {
@@ -88,7 +72,16 @@ impl Members {
             }
         }
         let count = self.addresses.len();
-        let open = |index| self.open((first + index) % count, tls.as_ref(), user.clone(), dial);
+        let first = failed.map_or_else(|| fastrand::usize(..count), |failed| failed.member + 1);
+        let gives_hints = failed.is_none();
+        let open = |index| {
+            self.open(
+                (first + index) % count,
+                tls.as_ref(),
+                user.clone(),
+                gives_hints,
+            )
+        };
         let mut race = Race::new(count, HEAD_START, open).repeating();
         if let Ok(Some(connection)) = timeout(self.dial_limit, race.next_success()).await {
             return Ok(Arc::new(connection));
@@ -98,10 +91,10 @@ impl Members {
         if problem.needs_mending() {
             return Err(problem);
         }
-        let hint = match (dial, &tls) {
-            (Dial::Again, _) => "",
-            (Dial::First, None) => "; if the server expects TLS, add `tls=true`",
-            (Dial::First, Some(_)) => {
+        let hint = match &tls {
+            _ if !gives_hints => "",
+            None => "; if the server expects TLS, add `tls=true`",
+            Some(_) => {
                 "; check that the port speaks TLS, and whether it needs `tls_cert` and `tls_key`"
             }
         };
@@ -125,7 +118,7 @@ impl Members {
         member: usize,
         tls: Option<&Tls>,
         user: Option<User>,
-        dial: Dial,
+        gives_hints: bool,
     ) -> Result<Connection, StoreError> {
         let address = &self.addresses[member];
         let open = async {
@@ -138,7 +131,7 @@ impl Members {
             Ok::<_, StoreError>(connection)
         };
         match (open.await, tls) {
-            (Err(error), Some(tls)) if dial == Dial::First && !error.needs_mending() => {
+            (Err(error), Some(tls)) if gives_hints && !error.needs_mending() => {
                 let refusal = transport::refusal_of_certificate(address, tls).await;
                 Err(refusal.unwrap_or(error))
             }

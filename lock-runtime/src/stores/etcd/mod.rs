@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::entry::{EtcdEntry, Shared};
+use self::entry::{Etcd, EtcdEntry};
 use self::failover::Failover;
 use self::members::Members;
 use super::queue::{Backend, Head, Keys, QueueStore};
@@ -33,11 +33,6 @@ use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
 use crate::contract::{Abilities, Acquire, Connector, Context, Store, StoreError};
 use crate::report;
-
-struct Etcd {
-    shared: Arc<Shared>,
-    tls_finding: Option<String>,
-}
 
 pub(super) struct EtcdConnector {
     members: Arc<Members>,
@@ -65,49 +60,46 @@ impl EtcdConnector {
 #[async_trait]
 impl Connector for EtcdConnector {
     fn abilities(&self) -> Abilities {
-        QueueStore::<Etcd>::ABILITIES
+        QueueStore::<Arc<Etcd>>::ABILITIES
     }
 
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
-        let connection = self.members.dial_first().await?;
+        let connection = self.members.dial(None).await?;
         admin::check_version(&connection).await?;
         admin::check_rights(&connection, &self.context).await?;
         // These are only advice, so a failure to learn them must not fail the connection.
         let findings = admin::server_findings(&connection, &self.context).await;
         findings.into_iter().flatten().for_each(report::warning);
         let failover = Failover::new(self.members.clone(), connection, self.context.timeout);
-        let etcd = Etcd {
-            shared: Arc::new(Shared::new(self.context.clone(), failover)),
-            tls_finding: self.members.tls_finding(),
-        };
+        let etcd = Arc::new(Etcd::new(self.context.clone(), failover));
         let (context, history) = (self.context.clone(), self.members.history.clone());
         Ok(Arc::new(QueueStore::new(etcd, context, history)))
     }
 }
 
 #[async_trait]
-impl Backend for Etcd {
+impl Backend for Arc<Etcd> {
     type Entry = EtcdEntry;
 
     const MIN_HOLD: bool = true;
 
     async fn prepare(&self, request: &Acquire) -> Result<EtcdEntry, StoreError> {
-        self.shared.failover.get(None).await?;
-        Ok(EtcdEntry::new(self.shared.clone(), request))
+        self.failover.get(None).await?;
+        Ok(EtcdEntry::new(self.clone(), request))
     }
 
     async fn head(&self, key: &str) -> Result<Option<Head>, StoreError> {
-        let queue = layout::queue(&self.shared.context, key);
-        admin::head(&*self.shared.failover.get(None).await?, &queue).await
+        let queue = layout::queue(&self.context, key);
+        admin::head(&*self.failover.get(None).await?, &queue).await
     }
 
     async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError> {
-        let connection = self.shared.failover.get(None).await?;
-        admin::keys(&connection, &self.shared.context, prefix, cursor).await
+        let connection = self.failover.get(None).await?;
+        admin::keys(&connection, &self.context, prefix, cursor).await
     }
 
     async fn delete(&self, _key: &str, name: &[u8]) -> Result<(), StoreError> {
-        let connection = self.shared.failover.get(None).await?;
+        let connection = self.failover.get(None).await?;
         connection
             .call(|| async { connection.kv().delete(name, None).await })
             .await?;
@@ -115,9 +107,9 @@ impl Backend for Etcd {
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        let connection = self.shared.failover.get(None).await?;
-        let mut findings = admin::diagnose(&connection, &self.shared.context).await?;
-        findings.extend(self.tls_finding.clone());
+        let connection = self.failover.get(None).await?;
+        let mut findings = admin::diagnose(&connection, &self.context).await?;
+        findings.extend(self.failover.members.tls_finding());
         Ok(findings)
     }
 }

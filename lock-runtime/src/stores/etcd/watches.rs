@@ -93,7 +93,7 @@ impl State {
             if let Ok(connection) = failover.get(None).await {
                 tokio::select! {
                     _ = self.stream(&connection, &backoff) => {}
-                    () = connection.replacement() => {}
+                    () = failover.replacement_of(&connection) => {}
                 }
             }
             self.table.lock().forget_stream();
@@ -112,7 +112,13 @@ impl State {
         let Some((_, first)) = round.first() else {
             return Ok(());
         };
-        let open = || async { connection.watches().watch(&*first.name, None).await };
+        let open = || async {
+            connection
+                .client()
+                .watch_client()
+                .watch(&*first.name, None)
+                .await
+        };
         let (mut requests, mut responses) = connection.call(open).await?.split();
         let confirmed = Semaphore::new(0);
 
@@ -157,7 +163,7 @@ impl State {
         connection: &Connection,
         round: &[(u64, Older)],
     ) -> Result<(), StoreError> {
-        let reads: Vec<_> = round.iter().map(|(_, entry)| layout::read(entry)).collect();
+        let reads: Vec<_> = round.iter().map(|(_, entry)| entry.name.clone()).collect();
         let answers = connection.get_all(&reads).await?;
         let mut table = self.table.lock();
         for ((number, entry), answer) in round.iter().zip(&answers) {

@@ -66,14 +66,9 @@ pub(crate) trait Entry: Send + Sync + 'static {
     async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError>;
 
     /// Returns when what it waits for may have happened to `older`, also if that was before this
-    /// call. It fails if the watch is lost.
+    /// call. It fails if the watch is lost. A holder names its own entry here, to learn of a forced
+    /// release before its next renewal.
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError>;
-
-    /// Returns when this entry, which holds the lock, may be gone, as after a forced release.
-    /// Without it the holder finds out at its next renewal.
-    async fn removal(&self, _own: Position) -> Result<(), StoreError> {
-        std::future::pending().await
-    }
 
     /// Has a majority of the servers confirm the entry, and gives the lease to grant. It gives
     /// `None` if too little of the lease is certain for now.

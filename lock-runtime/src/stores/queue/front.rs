@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::backend::{Entry, Older, Position, Seen, Until, gone};
 use super::listing::Listing;
 use crate::connect::task::Task;
-use crate::contract::{Context, Owner, StoreError};
+use crate::contract::{Context, Failure, Owner, StoreError};
 use crate::info::Holder;
 
 /// A waiter that polls asks the server again after this long, in case a watch event was lost.
@@ -214,10 +214,14 @@ impl<E: Entry> Front<E> {
     fn watch(self: &Arc<Self>, waiter: &Waiter<E>, older: Older, until: Until) -> Task {
         let (front, watcher) = (Arc::downgrade(self), waiter.entry.clone());
         Task::spawn(async move {
-            // A watch that fails is set again at the next poll.
-            if let Ok(seen) = watcher.watch(&older, until).await
-                && let Some(front) = front.upgrade()
-            {
+            let seen = match watcher.watch(&older, until).await {
+                Ok(seen) => seen,
+                // The lease that the watch was on has ended, and that may be the waiter's own.
+                Err(error) if error.failure == Failure::Void => Seen::Change,
+                // It is set again at the next poll.
+                Err(_) => return,
+            };
+            if let Some(front) = front.upgrade() {
                 front.note(&older, until, seen);
             }
         })

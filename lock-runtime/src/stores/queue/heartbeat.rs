@@ -72,10 +72,10 @@ impl Heartbeat {
 async fn renew<E: Entry>(context: Arc<Context>, due: Vec<(Arc<Place<E>>, Position)>) {
     let entries = due.iter().enumerate();
     let groups =
-        renewal::by_lease(entries.map(|(index, (place, own))| (&*place.entry, *own, index)));
-    let all = stream::iter(0..groups.len()).for_each_concurrent(IN_FLIGHT, async |group| {
+        renewal::by_lease(entries.map(|(index, (place, own))| (place.entry.clone(), *own, index)));
+    let all = stream::iter(groups).for_each_concurrent(IN_FLIGHT, async |group| {
         let sent = Instant::now();
-        for (index, answer) in groups[group].renew(None, Renewed::For).await {
+        for (index, answer) in renewal::renew(group, None, Renewed::For).await {
             let (place, _) = &due[index];
             match answer {
                 Ok(Renewed::For(_) | Renewed::StillExclusive(_)) => place.note_renewal(sent),

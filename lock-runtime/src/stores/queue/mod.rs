@@ -16,7 +16,7 @@ mod store;
 
 pub(super) use self::backend::{
     Backend, Entered, Entry, Found, Head, IfTaken, Keys, Leaver, Listed, Older, Position, Renewal,
-    Seen, Snapshot, Until, holding,
+    Seen, Snapshot, Until, gone, holding,
 };
 pub(super) use self::history::History;
 pub(super) use self::store::QueueStore;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::backend::{Entered, Entry, IfTaken, Leaver, Position, gone};
+use super::backend::{Entered, Entry, IfTaken, Leaver, Older, Position, Seen, Until, gone};
 use super::front::{Front, Waiter};
 use super::history::History;
 use crate::connect::task::Task;
@@ -242,13 +242,20 @@ impl<E: Entry> Place<E> {
     pub(super) fn watch_own(&self, context: &Arc<Context>) {
         if let Stage::Holding { own, watch } = &mut *self.stage.lock()
             && watch.is_none()
+            && let Some(name) = self.entry.name()
         {
-            let (context, entry) = (context.clone(), self.entry.clone());
-            let (owner, own) = (self.owner, *own);
+            let (context, entry, owner) = (context.clone(), self.entry.clone(), self.owner);
+            let seen_at = Some(*own);
             *watch = Some(Task::spawn(async move {
                 sleep(WATCH_OWN_AFTER).await;
-                if entry.removal(own).await.is_ok() {
-                    context.wake(owner);
+                let own = Older { name, seen_at };
+                loop {
+                    match entry.watch(&own, Until::Gone).await {
+                        // Its own downgrade has changed the entry.
+                        Ok(Seen::Change) => {}
+                        Err(error) if error.failure != Failure::Void => return,
+                        Ok(Seen::Gone) | Err(_) => return context.wake(owner),
+                    }
                 }
             }));
         }

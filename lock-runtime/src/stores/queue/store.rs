@@ -10,12 +10,13 @@ use futures_util::future::{join, join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
-use super::backend::{Backend, Entry, Head, Position};
+use super::PAGE;
+use super::backend::{Backend, Entry, Head};
 use super::front::Front;
 use super::heartbeat::Heartbeat;
 use super::history::History;
 use super::place::{Outcome, POLL_EVERY, Place};
-use super::{PAGE, renewal};
+use super::renewal::{self, Due};
 use crate::contract::{
     Abilities, Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released,
     Renew, Renewed, Store, StoreError, Taken,
@@ -39,9 +40,6 @@ struct KeyPlaces<E> {
     heartbeat: Heartbeat,
     front: Arc<Front<E>>,
 }
-
-/// A holder's place and position, and the index of its renewal.
-type Held<E> = (Arc<Place<E>>, Position, usize);
 
 impl<B: Backend> QueueStore<B> {
     pub(crate) const ABILITIES: Abilities = Abilities {
@@ -129,26 +127,26 @@ impl<B: Backend> QueueStore<B> {
     /// Renews the leases of holders, each of which comes with the index of its request.
     async fn renew_held(
         &self,
-        held: &[Held<B::Entry>],
+        held: Vec<Due<B::Entry>>,
         renewals: &Calls<Renew>,
         renewed: fn(Duration) -> Renewed,
     ) {
-        let entries = held.iter();
-        let groups =
-            renewal::by_lease(entries.map(|(place, own, index)| (&*place.entry, *own, *index)));
         let mut running = FuturesUnordered::new();
-        for group in &groups {
-            let silences = group.labels().map(|index| renewals[index].unanswered_for);
-            running.push(group.renew(silences.flatten().min(), renewed));
+        for group in renewal::by_lease(held) {
+            let silences = group
+                .iter()
+                .map(|(.., index)| renewals[*index].unanswered_for);
+            let shortest = silences.flatten().min();
+            running.push(renewal::renew(group, shortest, renewed));
         }
         while let Some(answers) = running.next().await {
             renewals.answer(answers);
         }
     }
 
-    async fn downgrade(&self, held: Held<B::Entry>, renewals: &Calls<Renew>) {
-        let (place, own, index) = &held;
-        let renewed = match place.entry.downgrade(*own).await {
+    async fn downgrade(&self, held: Due<B::Entry>, renewals: &Calls<Renew>) {
+        let (entry, own, index) = &held;
+        let renewed = match entry.downgrade(*own).await {
             Ok(()) => Renewed::For,
             Err(error) if error.failure == Failure::Config => {
                 return renewals.answer([(*index, Err(error))]);
@@ -156,7 +154,7 @@ impl<B: Backend> QueueStore<B> {
             // A server that is full still renews. If the entry has gone, the renewal says so.
             Err(_) => Renewed::StillExclusive,
         };
-        self.renew_held(&[held], renewals, renewed).await;
+        self.renew_held(vec![held], renewals, renewed).await;
     }
 
     async fn describe(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
@@ -210,15 +208,17 @@ impl<B: Backend> Store for QueueStore<B> {
         let (mut held, mut downgrades) = (Vec::new(), Vec::new());
         for (index, request) in renewals.iter().enumerate() {
             let place = self.place(&request.key, request.owner);
-            match place.and_then(|place| Some((place.held_with(request.token)?, place))) {
-                Some((own, place)) if request.downgrade => {
-                    downgrades.push(self.downgrade((place, own, index), renewals));
+            match place
+                .and_then(|place| Some((place.held_with(request.token)?, place.entry.clone())))
+            {
+                Some((own, entry)) if request.downgrade => {
+                    downgrades.push(self.downgrade((entry, own, index), renewals));
                 }
-                Some((own, place)) => held.push((place, own, index)),
+                Some((own, entry)) => held.push((entry, own, index)),
                 None => renewals.answer([(index, Ok(Renewed::NotOwner))]),
             }
         }
-        let others = self.renew_held(&held, renewals, Renewed::For);
+        let others = self.renew_held(held, renewals, Renewed::For);
         join(others, join_all(downgrades)).await;
     }
 

@@ -7,15 +7,16 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use zookeeper_client::{Client, CreateMode, Error, MultiWriteResult};
 
-use super::error::{deleted, found, missing_root};
+use super::error::{found, missing_root};
 use super::layout::{Layout, Queue};
 use super::nodes::{self, Node};
 use super::recipe::Recipe;
-use super::session::{Connection, Session, Watched};
+use super::session::{Connection, Session};
 use crate::contract::{Acquire, Failure, StoreError};
 use crate::mode::Mode;
 use crate::stores::queue::{
-    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until,
+    format, gone,
 };
 
 /// The pause between tries to delete a node that the engine has given up.
@@ -82,7 +83,7 @@ impl Entry for ZooKeeperEntry {
         };
         let mut positions = self.session.run(read).await?;
         if positions.pop() != Some(Some(own)) {
-            return Err(deleted());
+            return Err(gone());
         }
         // Another program may have deleted its node, and made one of the same name behind ours.
         let is_ahead = |position: Option<Position>| position.is_some_and(|at| at <= own);
@@ -94,16 +95,7 @@ impl Entry for ZooKeeperEntry {
 
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
         let name = String::from_utf8_lossy(&older.name);
-        match self.session.watch(&self.queue.child(&name), until).await? {
-            Watched::Gone => Ok(Seen::Gone),
-            Watched::Changed | Watched::SessionEnded => Ok(Seen::Change),
-        }
-    }
-
-    async fn removal(&self, _own: Position) -> Result<(), StoreError> {
-        let path = self.queue.child(&self.node()?.name);
-        while self.session.watch(&path, Until::Gone).await? == Watched::Changed {}
-        Ok(())
+        self.session.watch(&self.queue.child(&name), until).await
     }
 
     async fn confirm(&self, _own: Position) -> Result<Option<Duration>, StoreError> {
@@ -111,7 +103,7 @@ impl Entry for ZooKeeperEntry {
         let confirm = |connection: Arc<Connection>| async move {
             let lease = self.session.lease_to_grant();
             let exists = connection.check_with_majority(path).await?;
-            exists.then_some(lease).ok_or_else(deleted)
+            exists.then_some(lease).ok_or_else(gone)
         };
         self.session.run(confirm).await
     }
@@ -120,7 +112,7 @@ impl Entry for ZooKeeperEntry {
         let path = &self.queue.child(&self.node()?.name);
         let data = &format::downgraded_data(&self.layout.context.holder);
         let write = |client: Arc<Connection>| async move {
-            found(client.set_data(path, data.as_bytes(), None).await)?.ok_or_else(deleted)
+            found(client.set_data(path, data.as_bytes(), None).await)?.ok_or_else(gone)
         };
         self.session.run(write).await.map(drop)
     }
@@ -206,7 +198,16 @@ impl ZooKeeperEntry {
                 write.add_create(&queue.path, &[], &acl.options(CreateMode::Container))?;
                 write.add_create(&path, data.as_bytes(), &ephemeral)?;
                 match write.commit().await.map_err(Error::from) {
-                    Ok(results) => return self.made_with_queue(client, &results, lease).await,
+                    Ok(results) => {
+                        let Some(node) = created(&results) else {
+                            let node = self.find_node(client).await?.ok_or_else(gone)?;
+                            return Ok(Entered::At(node.position));
+                        };
+                        // The queue is new, so nothing is ahead, and the write has confirmed `lease`.
+                        let first = Entered::First(node.position, lease);
+                        self.set(Creation::Made(node));
+                        return Ok(first);
+                    }
                     Err(Error::NodeExists) => {}
                     Err(Error::NoNode) => return Err(missing_root(root)),
                     Err(error) => return Err(error.into()),
@@ -232,22 +233,6 @@ impl ZooKeeperEntry {
         }
     }
 
-    /// The queue is new, so nothing is ahead of the node, and the write has confirmed `lease`.
-    async fn made_with_queue(
-        &self,
-        client: &Client,
-        results: &[MultiWriteResult],
-        lease: Option<Duration>,
-    ) -> Result<Entered, StoreError> {
-        let Some(node) = created(results) else {
-            let node = self.find_node(client).await?.ok_or_else(deleted)?;
-            return Ok(Entered::At(node.position));
-        };
-        let position = node.position;
-        self.set(Creation::Made(node));
-        Ok(Entered::First(position, lease))
-    }
-
     /// The node, if it was made. After a create with an unknown outcome, it looks for the owner
     /// among the names in the queue.
     async fn find_node(&self, client: &Client) -> Result<Option<Node>, StoreError> {
@@ -270,7 +255,7 @@ impl ZooKeeperEntry {
     fn node(&self) -> Result<Node, StoreError> {
         match self.creation() {
             Creation::Made(node) => Ok(node),
-            Creation::NotMade | Creation::Unknown => Err(deleted()),
+            Creation::NotMade | Creation::Unknown => Err(gone()),
         }
     }
 

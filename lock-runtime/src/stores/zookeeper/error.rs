@@ -1,6 +1,6 @@
 //! What ZooKeeper's errors mean.
 
-use zookeeper_client::{Error, MultiWriteError};
+use zookeeper_client::Error;
 
 use crate::contract::{Failure, StoreError};
 
@@ -34,12 +34,6 @@ impl From<Error> for StoreError {
     }
 }
 
-impl From<MultiWriteError> for StoreError {
-    fn from(error: MultiWriteError) -> Self {
-        Error::from(error).into()
-    }
-}
-
 /// Turns a missing node into `None`.
 pub(super) fn found<T>(result: Result<T, impl Into<Error>>) -> Result<Option<T>, StoreError> {
     match result.map_err(Into::into) {
@@ -54,8 +48,4 @@ pub(super) fn missing_root(root: &str) -> StoreError {
     StoreError::config(format!(
         "the chroot `{root}` does not exist: make it with `create {root}` in zkCli.sh"
     ))
-}
-
-pub(super) fn deleted() -> StoreError {
-    StoreError::new(Failure::Void, "our node in the lock's queue was deleted")
 }

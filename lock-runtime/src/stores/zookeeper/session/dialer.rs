@@ -10,9 +10,10 @@ use zookeeper_client::{Client, Error, SessionInfo};
 
 use super::connection::{Connection, OnDrop};
 use super::login::{Accounts, Authenticator};
-use super::tls::{LoadedTls, TlsSource};
+use super::tls::{self, LoadedTls};
 use crate::connect::exposure::Exposure;
 use crate::connect::login::LoginSource;
+use crate::connect::tls::TlsSettings;
 use crate::connect::url::{Address, StoreUrl};
 use crate::contract::{Context, Failure, StoreError, timeouts};
 
@@ -29,7 +30,7 @@ pub(crate) struct Dialer {
     /// The servers as the URL lists them.
     names: String,
     pub(super) authenticator: Authenticator,
-    tls: Option<TlsSource>,
+    tls: Option<TlsSettings>,
     exposure: Exposure,
     /// The longest that a request waits for a connection.
     pub(super) limit: Duration,
@@ -42,13 +43,6 @@ pub(super) struct Secrets {
     pub tls: Option<LoadedTls>,
 }
 
-/// The session that a connection is for.
-#[derive(Clone, Copy)]
-pub(super) enum Wanted<'a> {
-    New,
-    Resumed(&'a SessionInfo),
-}
-
 impl Dialer {
     pub(crate) fn new(
         url: &StoreUrl,
@@ -58,14 +52,16 @@ impl Dialer {
         let mut servers = url.addresses(DEFAULT_PORT)?;
         let names: Vec<_> = servers.iter().map(ToString::to_string).collect();
         fastrand::shuffle(&mut servers);
-        let tls = url
-            .tls()?
-            .map(|settings| TlsSource::new(settings, &servers));
+        let tls = url.tls()?;
+        let authenticator = Authenticator::new(url, login)?;
+        if let Some(settings) = &tls {
+            tls::check(settings, &servers)?;
+        }
         Ok(Self {
             first: AtomicUsize::new(0),
             names: names.join(","),
-            authenticator: Authenticator::new(url, login)?,
-            tls: tls.transpose()?,
+            authenticator,
+            tls,
             exposure: Exposure::default(),
             limit: timeouts::dial_limit(context.timeout),
             servers,
@@ -86,13 +82,12 @@ impl Dialer {
 
     /// What `diagnose` says about the protection of the connections.
     pub(crate) fn finding(&self) -> Option<String> {
-        let required = self.tls.as_ref().map(|source| &source.settings);
-        self.exposure.finding(required)
+        self.exposure.finding(self.tls.as_ref())
     }
 
     pub(super) async fn load_tls(&self) -> Result<Option<LoadedTls>, StoreError> {
         match &self.tls {
-            Some(source) => source.load().await.map(Some),
+            Some(settings) => LoadedTls::load(settings).await.map(Some),
             None => Ok(None),
         }
     }
@@ -102,25 +97,24 @@ impl Dialer {
         (self.limit / 2).max(LEAST_PATIENCE).min(length * 2 / 5)
     }
 
-    /// Tries each server once, and also says when it asked the one that accepted.
+    /// Connects to the `resumed` session, or else to a new one. It tries each server once, and also
+    /// says when it asked the one that accepted.
     ///
     /// The attempts don't overlap, since each that reaches a server takes the session over.
     pub(super) async fn dial(
         &self,
         secrets: &Secrets,
         length: Duration,
-        wanted: Wanted<'_>,
+        resumed: Option<&SessionInfo>,
     ) -> Result<(Connection, Instant), Error> {
         let connector = Client::connector()
             .with_fail_eagerly()
             .with_session_timeout(length)
             .with_connection_timeout(self.patience(length));
         let connector = self.authenticator.log_in(connector, &secrets.accounts);
-        let (connector, on_drop) = match wanted {
-            Wanted::New => (connector, OnDrop::CloseSession),
-            Wanted::Resumed(session) => {
-                (connector.with_session(session.clone()), OnDrop::KeepSession)
-            }
+        let (connector, on_drop) = match resumed {
+            None => (connector, OnDrop::CloseSession),
+            Some(session) => (connector.with_session(session.clone()), OnDrop::KeepSession),
         };
         let first = self.first.load(Ordering::Relaxed);
         for server in (first..self.servers.len()).chain(0..first) {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Error;
 
 use super::connection::{Connection, OnDrop};
-use super::dialer::{Dialer, Secrets, Wanted};
+use super::dialer::{Dialer, Secrets};
 use super::lease::Contact;
 use crate::connect::backoff::Backoff;
 use crate::contract::{Failure, StoreError};
@@ -231,10 +231,10 @@ impl SessionKeeper {
         // Each attempt that a server hears extends the session, also if we never hear its answer
         // or it refuses the login. So that the session can expire, a new one must work first.
         if since.elapsed() > self.timeout {
-            dialer.dial(secrets, self.timeout, Wanted::New).await?;
+            dialer.dial(secrets, self.timeout, None).await?;
         }
-        let wanted = Wanted::Resumed(lost.session());
-        let (mut connection, asked) = dialer.dial(secrets, self.timeout, wanted).await?;
+        let resumed = Some(lost.session());
+        let (mut connection, asked) = dialer.dial(secrets, self.timeout, resumed).await?;
         // This server may lag behind the last one, and we must not miss a node that we have seen.
         let caught_up = timeout(dialer.limit, connection.reach_majority()).await;
         let caught_up = caught_up.unwrap_or(Err(Error::Timeout));

@@ -27,7 +27,7 @@ pub(super) use self::pool::Pool;
 use super::error::found;
 use crate::connect::task::Task;
 use crate::contract::{Failure, StoreError};
-use crate::stores::queue::{Until, format};
+use crate::stores::queue::{Seen, Until, format};
 
 /// A session whose paths add up to this takes no new owners. The server writes them all into the
 /// transaction that ends it, and one above `jute.maxbuffer`, 1 MiB, stops the whole ensemble
@@ -49,16 +49,6 @@ pub(crate) struct Session {
     used: AtomicBool,
     retired: AtomicBool,
     _upkeep: Task,
-}
-
-/// How a watch on a node ends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Watched {
-    /// The node does not exist any more.
-    Gone,
-    /// Its data has changed.
-    Changed,
-    SessionEnded,
 }
 
 impl Session {
@@ -83,27 +73,26 @@ impl Session {
     }
 
     /// Waits for a node to go or change. It sets its watch again on each new connection.
-    pub(super) async fn watch(&self, path: &str, until: Until) -> Result<Watched, StoreError> {
+    pub(super) async fn watch(&self, path: &str, until: Until) -> Result<Seen, StoreError> {
         let watch = |connection: Arc<Connection>| async move {
             let room = self.watch_room.acquire().await;
             // Unlike `exists`, this leaves no watch on a node that is gone already.
             let Some((data, _, watcher)) = found(connection.get_and_watch_data(path).await)? else {
-                return Ok(Watched::Gone);
+                return Ok(Seen::Gone);
             };
             drop(room);
             if until == Until::GoneOrDowngraded && format::is_downgraded(&data) {
-                return Ok(Watched::Changed);
+                return Ok(Seen::Change);
             }
             Ok(match connection.event(watcher).await?.event_type {
-                EventType::NodeDeleted => Watched::Gone,
-                _ => Watched::Changed,
+                EventType::NodeDeleted => Seen::Gone,
+                _ => Seen::Change,
             })
         };
         loop {
             match self.run(watch).await {
                 // Access that is refused is refused at once, so asking again here would spin.
                 Err(error) if error.failure == Failure::NotApplied && !error.needs_mending() => {}
-                Err(error) if error.failure == Failure::Void => return Ok(Watched::SessionEnded),
                 outcome => return outcome,
             }
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Error;
 
-use super::dialer::{Dialer, Secrets, Wanted};
+use super::dialer::{Dialer, Secrets};
 use super::keeper::SessionKeeper;
 use super::{Session, lease};
 use crate::connect::backoff::Backoff;
@@ -150,7 +150,7 @@ impl Sessions {
         let dialer = &self.dialer;
         let connection = loop {
             let began = Instant::now();
-            match dialer.dial(secrets, length, Wanted::New).await {
+            match dialer.dial(secrets, length, None).await {
                 // Not every server refused: one was slow, and there may be time for it yet.
                 Err(Error::NoHosts) if began.elapsed() >= dialer.patience(length) => {}
                 outcome => break outcome.map_err(|error| dialer.failure(error))?,

@@ -3,26 +3,16 @@
 //! That crate takes roots and a client certificate, but no verifier. So it always verifies a
 //! server by rustls's own rules, against the name that it connects to.
 
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::RootCertStore;
 use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use tokio::sync::OnceCell;
 use zookeeper_client::TlsOptions;
 
 use crate::connect::tls::{Tls, TlsSettings, Verify};
 use crate::connect::url::{Address, UrlError};
 use crate::contract::StoreError;
-
-type Roots = Arc<[CertificateDer<'static>]>;
-
-pub(super) struct TlsSource {
-    pub settings: TlsSettings,
-    system_roots: OnceCell<Roots>,
-}
 
 /// What the files held when they were read for one connection.
 #[derive(Clone)]
@@ -32,37 +22,35 @@ pub(super) struct LoadedTls {
     own: Tls,
 }
 
-impl TlsSource {
-    pub(super) fn new(settings: TlsSettings, servers: &[Address]) -> Result<Self, UrlError> {
-        let is_host = |name: &String| {
-            servers
-                .iter()
-                .all(|server| server.host.eq_ignore_ascii_case(name))
-        };
-        if settings.verify != Verify::Full || !settings.name.as_ref().is_none_or(is_host) {
-            return Err(UrlError::new(
-                "ZooKeeper's client always verifies a certificate against the host in the URL, so \
-                 it can't honour `tls_name`, `tls_verify=ca` or `tls_verify=none`: name each \
-                 server as its certificate does, and give `tls_ca`",
-            ));
-        }
-        let has_no_name = |server: &Address| ServerName::try_from(server.host.as_str()).is_err();
-        if servers.iter().any(has_no_name) {
-            return Err(UrlError::new(
-                "with TLS, each host must be a name or an address that a certificate can have",
-            ));
-        }
-        Ok(Self {
-            settings,
-            system_roots: OnceCell::new(),
-        })
+/// Refuses the settings that the client crate can't honour.
+pub(super) fn check(settings: &TlsSettings, servers: &[Address]) -> Result<(), UrlError> {
+    let is_host = |name: &String| {
+        servers
+            .iter()
+            .all(|server| server.host.eq_ignore_ascii_case(name))
+    };
+    if settings.verify != Verify::Full || !settings.name.as_ref().is_none_or(is_host) {
+        return Err(UrlError::new(
+            "ZooKeeper's client always verifies a certificate against the host in the URL, so \
+             it can't honour `tls_name`, `tls_verify=ca` or `tls_verify=none`: name each \
+             server as its certificate does, and give `tls_ca`",
+        ));
     }
+    let has_no_name = |server: &Address| ServerName::try_from(server.host.as_str()).is_err();
+    if servers.iter().any(has_no_name) {
+        return Err(UrlError::new(
+            "with TLS, each host must be a name or an address that a certificate can have",
+        ));
+    }
+    Ok(())
+}
 
-    pub(super) async fn load(&self) -> Result<LoadedTls, StoreError> {
-        let mut tls = self.settings.load().await?;
+impl LoadedTls {
+    pub(super) async fn load(settings: &TlsSettings) -> Result<Self, StoreError> {
+        let mut tls = settings.load().await?;
         let roots = match &tls.ca {
             Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
-            None => self.system_roots.get_or_init(system_roots).await.clone(),
+            None => system_roots().await,
         };
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(roots.iter().cloned());
@@ -88,11 +76,9 @@ impl TlsSource {
             let with_identity = options.with_pem_identity(&certificate, &key);
             options = with_identity.map_err(unusable)?;
         }
-        Ok(LoadedTls { options, own: tls })
+        Ok(Self { options, own: tls })
     }
-}
 
-impl LoadedTls {
     /// Why TLS fails with this server, if it does. The client crate does not say.
     pub(super) async fn fault(&self, server: &Address) -> Option<StoreError> {
         let error = self.own.probe(server).await.err()?;
@@ -111,9 +97,9 @@ impl LoadedTls {
 }
 
 /// Reading them blocks, and the client crate would not read them at all.
-async fn system_roots() -> Roots {
+async fn system_roots() -> Vec<CertificateDer<'static>> {
     let roots = tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs);
-    roots.await.unwrap_or_default().into()
+    roots.await.unwrap_or_default()
 }
 
 fn pem(certificate: &CertificateDer<'_>) -> String {
