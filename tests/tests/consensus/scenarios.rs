@@ -222,19 +222,8 @@ pub async fn younger_waiter_loses_its_entry(store: &Deployment, delete: impl Asy
     let older = queue_up(&client, "order", secs(30)).await;
     let before = store.stored(prefix);
     let younger = queue_up(&client, "order", secs(5)).await;
-    let newest = || {
-        store
-            .stored(prefix)
-            .into_iter()
-            .find(|entry| !before.contains(entry))
-    };
-    let entry = newest().unwrap();
 
-    delete(&entry).await;
-    eventually("a new entry", async || {
-        newest().is_some_and(|newest| newest != entry)
-    })
-    .await;
+    is_made_again(store, prefix, &before, delete).await;
     guard.release().await.unwrap();
     for waiter in [older, younger] {
         waiter.await.unwrap().unwrap().release().await.unwrap();
@@ -253,26 +242,36 @@ pub async fn listed_waiter_loses_its_entry(store: &Deployment, delete: impl Asyn
     let older = queue_up(&client, "order", secs(30)).await;
     let before = store.stored(prefix);
     let younger = queue_up(&client, "order", secs(5)).await;
-    let newest = || {
-        let mut entries = store.stored(prefix).into_iter();
-        entries.find(|entry| !before.contains(entry))
-    };
-    let entry = newest().unwrap();
 
     // The second waiter lists the queue when it becomes the first, and so before it enters.
     first.abort();
     guard.release().await.unwrap();
     let guard = second.await.unwrap().unwrap();
 
+    is_made_again(store, prefix, &before, delete).await;
+    guard.release().await.unwrap();
+    for waiter in [older, younger] {
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
+/// Deletes the one entry that was not there `before`, and waits for its owner to make another.
+async fn is_made_again(
+    store: &Deployment,
+    prefix: &str,
+    before: &[String],
+    delete: impl AsyncFn(&str),
+) {
+    let newest = || {
+        let mut entries = store.stored(prefix).into_iter();
+        entries.find(|entry| !before.contains(entry))
+    };
+    let entry = newest().unwrap();
     delete(&entry).await;
     eventually("a new entry", async || {
         newest().is_some_and(|newest| newest != entry)
     })
     .await;
-    guard.release().await.unwrap();
-    for waiter in [older, younger] {
-        waiter.await.unwrap().unwrap().release().await.unwrap();
-    }
 }
 
 /// `watches` counts the watches on `server`, which nothing else uses.

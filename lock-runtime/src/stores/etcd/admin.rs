@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use super::connection::Connection;
 use super::error::Rejection;
 use super::layout;
-use crate::contract::{Context, Failure, StoreError};
+use crate::contract::{Context, StoreError};
 use crate::info::HolderInfo;
 use crate::stores::queue::{self, Head, Keys, format};
 
@@ -19,24 +19,19 @@ const LONG_HISTORY: i64 = 10_000;
 /// Each holder's time left takes a request, so it is not read for a lock with more holders than this.
 const MOST_LEASES_READ: usize = 64;
 
-/// The oldest major and minor version that the locks are known to work on.
-const OLDEST_VERSION: [u32; 2] = [3, 4];
-
 /// Refuses a member that says that it is too old.
 pub(super) async fn check_version(connection: &Connection) -> Result<(), StoreError> {
     let Some(status) = status(connection).await? else {
         return Ok(());
     };
-    let mut numbers = status.version().split('.').map(str::parse);
-    match (numbers.next(), numbers.next(), OLDEST_VERSION) {
-        (Some(Ok(major)), Some(Ok(minor)), oldest) if [major, minor] < oldest => {
-            Err(StoreError::config(format!(
-                "etcd {major}.{minor} is too old: locks need {}.{} or later",
-                oldest[0], oldest[1]
-            )))
-        }
-        _ => Ok(()),
+    let mut numbers = status.version().split('.').map(str::parse::<u32>);
+    if let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next())
+        && (major, minor) < (3, 4)
+    {
+        let message = format!("etcd {major}.{minor} is too old: locks need 3.4 or later");
+        return Err(StoreError::config(message));
     }
+    Ok(())
 }
 
 /// It is `None` if the member will not say. Newer versions tell only an administrator.
@@ -141,17 +136,6 @@ pub(super) async fn keys(
     Ok((keys, next))
 }
 
-pub(super) async fn diagnose(
-    connection: &Connection,
-    context: &Context,
-) -> Result<Vec<String>, StoreError> {
-    match check_rights(connection, context).await {
-        Err(error) if error.failure == Failure::Config => return Ok(vec![error.to_string()]),
-        other => other?,
-    }
-    server_findings(connection, context).await
-}
-
 /// What only the cluster's owner can mend.
 pub(super) async fn server_findings(
     connection: &Connection,
@@ -165,10 +149,8 @@ pub(super) async fn server_findings(
             alarm.trim().escape_debug()
         ));
     }
-    let (key, first) = (
-        layout::queue(context, "check"),
-        GetOptions::new().with_revision(1),
-    );
+    let key = layout::queue(context, "check");
+    let first = GetOptions::new().with_revision(1);
     let oldest = Rejection::Compacted.to_none(connection.get(key, Some(first)).await)?;
     if oldest.and_then(|read| Some(read.header()?.revision())) >= Some(LONG_HISTORY) {
         findings.push(

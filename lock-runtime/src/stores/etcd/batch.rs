@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::{iter, mem};
 
-use etcd_client::GetResponse;
+use etcd_client::KeyValue;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -20,7 +20,7 @@ use crate::stores::queue::gone;
 const LEASES_PER_STREAM: usize = 16;
 
 /// The reads' answers. It is a failure if the lease is gone.
-type Answer = Result<Vec<GetResponse>, StoreError>;
+type Answer = Result<Vec<Option<KeyValue>>, StoreError>;
 
 struct Job {
     connection: Arc<Connection>,
@@ -111,7 +111,7 @@ async fn in_one_term(
     connection: &Connection,
     leases: &[i64],
     reads: &[Vec<u8>],
-) -> Result<(Vec<i64>, Vec<GetResponse>), StoreError> {
+) -> Result<(Vec<i64>, Vec<Option<KeyValue>>), StoreError> {
     loop {
         let term = connection.term();
         let streams = leases.chunks(LEASES_PER_STREAM);

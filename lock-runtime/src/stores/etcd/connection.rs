@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use etcd_client::{
-    Client, Error, GetOptions, GetResponse, KvClient, LeaseGrantOptions, ResponseHeader, Txn,
-    TxnOp, TxnOpResponse, TxnResponse,
+    Client, Error, GetOptions, GetResponse, KeyValue, KvClient, LeaseGrantOptions, ResponseHeader,
+    Txn, TxnOp, TxnOpResponse, TxnResponse,
 };
 use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
@@ -129,14 +129,18 @@ impl Connection {
     }
 
     /// Reads several keys as a majority confirms, though not always at one revision.
-    pub(super) async fn get_all(&self, names: &[Vec<u8>]) -> Result<Vec<GetResponse>, StoreError> {
+    pub(super) async fn get_all(
+        &self,
+        names: &[Vec<u8>],
+    ) -> Result<Vec<Option<KeyValue>>, StoreError> {
+        let entry = |mut read: GetResponse| read.take_kvs().pop();
         if names.len() > 1 {
             let reads = names.iter().map(|name| TxnOp::get(name.clone(), None));
             let txn = Txn::new().and_then(reads.collect::<Vec<_>>());
             match self.txn(txn).await {
                 Ok(response) => {
                     self.note_read(response.header());
-                    let answers = reads_of(&response);
+                    let answers: Vec<_> = reads_of(&response).into_iter().map(entry).collect();
                     let is_complete = answers.len() == names.len();
                     return is_complete.then_some(answers).ok_or_else(missing_read);
                 }
@@ -148,7 +152,9 @@ impl Connection {
                 Err(fault) => return Err(fault.error),
             }
         }
-        let reads = names.iter().map(|name| self.get(name.clone(), None));
+        let reads = names
+            .iter()
+            .map(|name| self.get(name.clone(), None).map_ok(entry));
         Ok(try_join_all(reads.collect::<Vec<_>>()).await?)
     }
 

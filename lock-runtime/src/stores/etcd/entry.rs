@@ -7,9 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{
-    Compare, CompareOp, GetOptions, GetResponse, PutOptions, Txn, TxnOp, TxnResponse,
-};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -112,20 +110,13 @@ impl Entry for EtcdEntry {
         })
     }
 
-    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError> {
-        let own = self.id(own);
-        let all = || older.iter().chain([&own]);
-        let names = all().map(|entry| entry.name.clone()).collect();
-        let reads = self.keep_alive_and_read(names, None).await?;
-        let mut exists: Vec<_> = all()
-            .zip(&reads)
-            .map(|(entry, read)| layout::find(entry, read).is_some())
-            .collect();
-        if exists.pop() != Some(true) {
-            return Err(gone());
-        }
-        let confirmed = Some(self.ttl());
-        Ok(Found { exists, confirmed })
+    async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError> {
+        let entries = self.keep_alive_and_read(names, None).await?;
+        let position = |entry: Option<KeyValue>| entry.as_ref().map(layout::position);
+        Ok(Found {
+            positions: entries.into_iter().map(position).collect(),
+            confirmed: Some(self.ttl()),
+        })
     }
 
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
@@ -133,7 +124,9 @@ impl Entry for EtcdEntry {
     }
 
     async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError> {
-        Ok(self.look_up(own, &[]).await?.confirmed)
+        let found = self.look_up(vec![self.name.clone()]).await?;
+        let is_there = found.positions == [Some(own)];
+        is_there.then_some(found.confirmed).ok_or_else(gone)
     }
 
     async fn downgrade(&self, own: Position) -> Result<(), StoreError> {
@@ -160,11 +153,10 @@ impl Entry for EtcdEntry {
         unanswered_for: Option<Duration>,
     ) -> Result<Renewal, StoreError> {
         let names = vec![self.name.clone()];
-        let read = self.keep_alive_and_read(names, unanswered_for).await?;
-        let on_lease = read[0]
-            .kvs()
-            .iter()
-            .find(|entry| entry.lease() == self.lease_id);
+        let found = self.keep_alive_and_read(names, unanswered_for).await?;
+        let on_lease = found[0]
+            .as_ref()
+            .filter(|entry| entry.lease() == self.lease_id);
         // No other entry shares the lease, so each of `entries` is this one.
         Ok(Renewal {
             lease: self.ttl(),
@@ -181,7 +173,7 @@ impl Entry for EtcdEntry {
                 Leaver::Waiter => false,
                 Leaver::Holder { own, keep: None } => {
                     let read = connection.get(&*self.name, None).await?;
-                    layout::find(&self.id(own), &read).is_some()
+                    read.kvs().first().map(layout::position) == Some(own)
                 }
                 Leaver::Holder {
                     own,
@@ -273,7 +265,7 @@ impl EtcdEntry {
         &self,
         names: Vec<Vec<u8>>,
         unanswered_for: Option<Duration>,
-    ) -> Result<Vec<GetResponse>, StoreError> {
+    ) -> Result<Vec<Option<KeyValue>>, StoreError> {
         let (batcher, lease) = (&self.etcd.batcher, self.lease_id);
         let read = |connection| batcher.keep_alive_and_read(connection, lease, names);
         self.etcd.failover.run(unanswered_for, read).await
@@ -309,10 +301,5 @@ impl EtcdEntry {
 
     fn ttl(&self) -> Duration {
         *self.granted_ttl.get().unwrap_or(&self.asked_ttl)
-    }
-
-    fn id(&self, own: Position) -> Older {
-        let (name, seen_at) = (self.name.clone(), Some(own));
-        Older { name, seen_at }
     }
 }

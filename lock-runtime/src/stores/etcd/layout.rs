@@ -65,13 +65,6 @@ pub(super) fn position(entry: &KeyValue) -> Position {
     Position(entry.create_revision())
 }
 
-/// The entry in the answer to a read of its name. The name alone would not do, since another client may use
-/// one twice.
-pub(super) fn find<'a>(entry: &Older, read: &'a GetResponse) -> Option<&'a KeyValue> {
-    let first = read.kvs().first();
-    first.filter(|found| Some(position(found)) == entry.seen_at)
-}
-
 /// Reads the oldest entries, the holder's first. etcd orders keys by name, so it reads the whole queue
 /// for this, however small the count.
 pub(super) fn oldest(count: i64) -> GetOptions {

@@ -28,10 +28,10 @@ use async_trait::async_trait;
 use self::entry::{Etcd, EtcdEntry};
 use self::failover::Failover;
 use self::members::Members;
-use super::queue::{Backend, Head, Keys, QueueStore};
+use super::queue::{self, Backend, Head, Keys, QueueStore};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
-use crate::contract::{Abilities, Acquire, Connector, Context, Store, StoreError};
+use crate::contract::{Abilities, Acquire, Connector, Context, Failure, Store, StoreError};
 use crate::report;
 
 pub(super) struct EtcdConnector {
@@ -60,7 +60,7 @@ impl EtcdConnector {
 #[async_trait]
 impl Connector for EtcdConnector {
     fn abilities(&self) -> Abilities {
-        QueueStore::<Arc<Etcd>>::ABILITIES
+        queue::ABILITIES
     }
 
     async fn connect(&self) -> Result<Arc<dyn Store>, StoreError> {
@@ -80,8 +80,6 @@ impl Connector for EtcdConnector {
 #[async_trait]
 impl Backend for Arc<Etcd> {
     type Entry = EtcdEntry;
-
-    const MIN_HOLD: bool = true;
 
     async fn prepare(&self, request: &Acquire) -> Result<EtcdEntry, StoreError> {
         self.failover.get(None).await?;
@@ -108,7 +106,11 @@ impl Backend for Arc<Etcd> {
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         let connection = self.failover.get(None).await?;
-        let mut findings = admin::diagnose(&connection, &self.context).await?;
+        let mut findings = match admin::check_rights(&connection, &self.context).await {
+            Ok(()) => admin::server_findings(&connection, &self.context).await?,
+            Err(error) if error.failure == Failure::Config => vec![error.to_string()],
+            Err(error) => return Err(error),
+        };
         findings.extend(self.failover.members.tls_finding());
         Ok(findings)
     }

@@ -166,10 +166,12 @@ impl State {
         let reads: Vec<_> = round.iter().map(|(_, entry)| entry.name.clone()).collect();
         let answers = connection.get_all(&reads).await?;
         let mut table = self.table.lock();
-        for ((number, entry), answer) in round.iter().zip(&answers) {
-            match (layout::find(entry, answer), table.watches.get(number)) {
+        for ((number, entry), answer) in round.iter().zip(answers) {
+            // The name alone would not do, since another client may use one twice.
+            let is_same = |found: &KeyValue| Some(layout::position(found)) == entry.seen_at;
+            match (answer.filter(is_same), table.watches.get(number)) {
                 (None, _) => table.end(*number, Seen::Gone),
-                (Some(found), Some(watch)) if watch.is_ended_by(found) => {
+                (Some(found), Some(watch)) if watch.is_ended_by(&found) => {
                     table.end(*number, Seen::Change);
                 }
                 _ => {}

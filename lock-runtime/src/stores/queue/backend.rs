@@ -14,9 +14,6 @@ use crate::mode::Mode;
 pub(crate) trait Backend: Send + Sync + 'static {
     type Entry: Entry;
 
-    /// Whether an entry can outlast its holder by a set time. See [`Leaver::Holder`].
-    const MIN_HOLD: bool;
-
     /// Connects if need be, and prepares the owner's entry. It stores nothing on the server.
     async fn prepare(&self, request: &Acquire) -> Result<Self::Entry, StoreError>;
 
@@ -61,9 +58,9 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// The read may be stale, provided that with any entry it has every older one that still exists.
     async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError>;
 
-    /// Checks that this entry is still there, and asks the same of some older ones. The answer may
-    /// be stale, provided that it calls none gone that still exists.
-    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError>;
+    /// Looks for entries of this queue by name. The answer may be stale, provided that it misses none
+    /// that still exists and is no later than this one.
+    async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError>;
 
     /// Returns when what it waits for may have happened to `older`, also if that was before this
     /// call. It fails if the watch is lost. A holder names its own entry here, to learn of a forced
@@ -138,9 +135,9 @@ pub(crate) enum Entered {
 
 /// The outcome of [`Entry::look_up`].
 pub(crate) struct Found {
-    /// For each of the older entries.
-    pub exists: Vec<bool>,
-    /// The lease to grant, if the request did the work of [`Entry::confirm`].
+    /// The position of the entry with each name, if there is one.
+    pub positions: Vec<Option<Position>>,
+    /// The lease to grant if this entry was found, where a majority has confirmed the answer.
     pub confirmed: Option<Duration>,
 }
 
@@ -205,6 +202,7 @@ pub(crate) enum Leaver {
     /// An owner that was never granted the lock.
     Waiter,
     /// With `keep`, the entry must stay for that long, whatever becomes of its own lease.
+    #[cfg_attr(not(feature = "etcd"), expect(dead_code, reason = "etcd reads it"))]
     Holder {
         own: Position,
         keep: Option<Duration>,

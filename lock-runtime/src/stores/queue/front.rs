@@ -145,19 +145,25 @@ impl<E: Entry> Front<E> {
                 .listing
                 .worth_asking_about(rank, state.listed_at.is_some())
         };
-        let found = waiter.entry.look_up(waiter.own, &older).await?;
+        let mut names: Vec<_> = older.iter().map(|older| older.name.clone()).collect();
+        names.push(waiter.entry.name().ok_or_else(gone)?);
+        let mut found = waiter.entry.look_up(names).await?;
+        if found.positions.pop() != Some(Some(waiter.own)) {
+            return Err(gone());
+        }
         *confirmed = found.confirmed;
-        let listing = &mut self.state.lock().listing;
-        for (older, _) in older
-            .iter()
-            .zip(&found.exists)
-            .filter(|(_, exists)| !**exists)
-        {
-            listing.remove(older);
+        let (listing, mut is_behind) = (&mut self.state.lock().listing, false);
+        for (older, position) in older.iter().zip(found.positions) {
+            // Another program may have deleted its entry, and made one of the same name behind ours.
+            if position.is_some_and(|position| position <= waiter.own) {
+                is_behind = true;
+            } else {
+                listing.remove(older);
+            }
         }
         // A holder that has not been asked about may have gone.
         listing.holder.take_if(|_| !is_all);
-        Ok(is_all || found.exists.contains(&true))
+        Ok(is_all || is_behind)
     }
 
     /// Has a waiter that was refused woken when its turn comes.

@@ -33,19 +33,14 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub(super) fn new(
-        Snapshot {
-            entries,
-            as_of,
-            holder,
-        }: Snapshot,
-    ) -> Self {
+    pub(super) fn new(snapshot: Snapshot) -> Self {
+        let entries = snapshot.entries;
         let names = entries.iter().map(|listed| listed.entry.name.clone());
         let mut listing = Self {
             ranks: names.zip(0..).collect(),
             entries: (0..).zip(entries).collect(),
-            as_of,
-            holder,
+            as_of: snapshot.as_of,
+            holder: snapshot.holder,
             ..Self::default()
         };
         listing.admit_more();

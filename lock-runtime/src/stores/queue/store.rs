@@ -27,6 +27,22 @@ use crate::key::Key;
 /// How soon an owner asks again after [`Outcome::LeaseTooShort`].
 const SHORT_LEASE_POLL: Duration = Duration::from_millis(100);
 
+/// What a queue can do, unless its backend says otherwise.
+pub(crate) const ABILITIES: Abilities = Abilities {
+    fair: true,
+    min_hold: true,
+    shared: true,
+    limit: true,
+    check: false,
+    most_held: None,
+    batch: 128,
+    window: 256,
+    polls: 64,
+    renewals: 512,
+    ordered: false,
+    inline: false,
+};
+
 pub(crate) struct QueueStore<B: Backend> {
     backend: B,
     context: Arc<Context>,
@@ -42,21 +58,6 @@ struct KeyPlaces<E> {
 }
 
 impl<B: Backend> QueueStore<B> {
-    pub(crate) const ABILITIES: Abilities = Abilities {
-        fair: true,
-        min_hold: B::MIN_HOLD,
-        shared: true,
-        limit: true,
-        check: false,
-        most_held: None,
-        batch: 128,
-        window: 256,
-        polls: 64,
-        renewals: 512,
-        ordered: false,
-        inline: false,
-    };
-
     pub(crate) fn new(backend: B, context: Arc<Context>, history: Arc<History>) -> Self {
         Self {
             backend,

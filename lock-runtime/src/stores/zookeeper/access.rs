@@ -1,13 +1,11 @@
 //! Checking that the server and the user's rights will do for locks, and that others have no more.
 
-use std::sync::Arc;
-
 use zookeeper_client::{Acl, Client, CreateMode, Permission};
 
 use super::acl::InheritedAcl;
 use super::error::{found, missing_root};
 use super::layout::Layout;
-use super::session::{Connection, Session};
+use super::session::Session;
 use crate::contract::StoreError;
 
 /// Fails on a server before 3.6. Clients are not told the version, so this makes a request that
@@ -46,22 +44,6 @@ fn chroot_warning(layout: &Layout) -> Option<String> {
     })
 }
 
-pub(super) async fn diagnose(
-    session: &Session,
-    layout: &Layout,
-) -> Result<Vec<String>, StoreError> {
-    let mut findings = Vec::new();
-    let check = |client: Arc<Connection>| async move {
-        check_rights(&client, layout, &session.acl()).await
-    };
-    match session.run(check).await {
-        Err(error) if error.needs_mending() => findings.push(error.to_string()),
-        other => other?,
-    }
-    findings.extend(risks(session, layout));
-    Ok(findings)
-}
-
 /// What only the ensemble's owner can weigh.
 pub(super) fn risks(session: &Session, layout: &Layout) -> impl Iterator<Item = String> {
     chroot_warning(layout)
@@ -70,23 +52,21 @@ pub(super) fn risks(session: &Session, layout: &Layout) -> impl Iterator<Item = 
 }
 
 fn acl_warning(session: &Session) -> Option<String> {
-    let (acl, user) = (session.acl(), session.user());
-    let InheritedAcl {
-        entries, left_out, ..
-    } = &*acl;
+    let acl = session.acl();
     let open =
         |entry: &Acl| entry.scheme() == "world" && entry.permission().has(Permission::DELETE);
-    if user.is_some() && entries.iter().any(open) {
+    let is_open = acl.entries.iter().any(open);
+    if is_open && session.user().is_some() {
         Some(
             "the client logs in, but anyone may delete locks under the chroot: \
              take `world:anyone` out of its ACL with `setAcl`"
                 .to_owned(),
         )
-    } else if !left_out.is_empty() && !entries.iter().any(open) {
+    } else if !is_open && !acl.left_out.is_empty() {
         Some(format!(
             "other users of the chroot ({}) can't wait for this user's locks: grant this user \
              the admin right on the chroot, so that it can copy the whole ACL",
-            left_out.join(", ")
+            acl.left_out.join(", ")
         ))
     } else {
         None

@@ -73,22 +73,14 @@ impl Entry for ZooKeeperEntry {
         self.session.run(list).await
     }
 
-    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError> {
-        let names = older
-            .iter()
-            .map(|older| String::from_utf8_lossy(&older.name).into_owned());
-        let names: &Vec<_> = &names.chain([self.node()?.name]).collect();
+    async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError> {
+        let text = |name: &Vec<u8>| String::from_utf8_lossy(name).into_owned();
+        let names: &Vec<_> = &names.iter().map(text).collect();
         let read = |client: Arc<Connection>| async move {
             nodes::positions(&client, &self.queue, names).await
         };
-        let mut positions = self.session.run(read).await?;
-        if positions.pop() != Some(Some(own)) {
-            return Err(gone());
-        }
-        // Another program may have deleted its node, and made one of the same name behind ours.
-        let is_ahead = |position: Option<Position>| position.is_some_and(|at| at <= own);
         Ok(Found {
-            exists: positions.into_iter().map(is_ahead).collect(),
+            positions: self.session.run(read).await?,
             confirmed: None,
         })
     }

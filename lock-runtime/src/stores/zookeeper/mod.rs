@@ -19,7 +19,7 @@ use self::entry::ZooKeeperEntry;
 use self::layout::Layout;
 use self::recipe::Recipe;
 use self::session::{Connection, Dialer, Pool};
-use super::queue::{Backend, Head, Keys, QueueStore};
+use super::queue::{self, Backend, Head, Keys, QueueStore};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl};
 use crate::contract::{Abilities, Acquire, Connector, Context, Store, StoreError};
@@ -53,11 +53,13 @@ impl ZooKeeperConnector {
 #[async_trait]
 impl Connector for ZooKeeperConnector {
     fn abilities(&self) -> Abilities {
-        // The other clients would not understand such nodes. kazoo has a form for readers, though.
         Abilities {
+            // The other clients would not understand such nodes. kazoo has a form for readers, though.
             shared: self.layout.recipe != Recipe::Curator,
             limit: self.layout.recipe == Recipe::Own,
-            ..QueueStore::<ZooKeeper>::ABILITIES
+            // A node ends with its session, so it can't outlast a holder that dies.
+            min_hold: false,
+            ..queue::ABILITIES
         }
     }
 
@@ -98,9 +100,6 @@ fn check_process() -> Result<(), StoreError> {
 impl Backend for ZooKeeper {
     type Entry = ZooKeeperEntry;
 
-    /// A node ends with its session, so it can't outlast a holder that dies.
-    const MIN_HOLD: bool = false;
-
     async fn prepare(&self, request: &Acquire) -> Result<ZooKeeperEntry, StoreError> {
         let queue = self.layout.queue(&request.key)?;
         let session = self.sessions.for_lease(request.lease).await?;
@@ -129,7 +128,15 @@ impl Backend for ZooKeeper {
     }
 
     async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
-        let mut findings = access::diagnose(&*self.sessions.any().await?, &self.layout).await?;
+        let (session, mut findings) = (&self.sessions.any().await?, Vec::new());
+        let check = |client: Arc<Connection>| async move {
+            access::check_rights(&client, &self.layout, &session.acl()).await
+        };
+        match session.run(check).await {
+            Err(error) if error.needs_mending() => findings.push(error.to_string()),
+            other => other?,
+        }
+        findings.extend(access::risks(session, &self.layout));
         findings.extend(self.dialer.finding());
         Ok(findings)
     }

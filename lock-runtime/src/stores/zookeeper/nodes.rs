@@ -42,20 +42,15 @@ pub(super) async fn entries(
     finds_downgrade: bool,
 ) -> Result<Snapshot, StoreError> {
     let (names, stat) = found(client.get_children(&queue.path).await)?.unzip();
-    let (mut names, as_of) = (
-        names.unwrap_or_default(),
-        stat.map(|stat| Position(stat.pzxid)),
-    );
+    let mut names = names.unwrap_or_default();
     names.retain(|name| queue.recipe.contender(name).is_some());
     let sequence = |name: &String| queue.recipe.sequence(name).map(i64::from);
-    let ranks: Vec<_> = match names.iter().map(sequence).collect::<Option<Vec<_>>>() {
-        Some(sequences) => sequences.into_iter().map(Some).collect(),
-        // Only its `czxid` says where a node in an unknown format stands.
-        None => {
-            let positions = positions(client, queue, &names).await?;
-            positions.into_iter().map(|own| Some(own?.0)).collect()
-        }
-    };
+    let mut ranks: Vec<_> = names.iter().map(sequence).collect();
+    // Only its `czxid` says where a node in an unknown format stands.
+    if ranks.contains(&None) {
+        let positions = positions(client, queue, &names).await?;
+        ranks = positions.into_iter().map(|at| Some(at?.0)).collect();
+    }
     let ranked = ranks.into_iter().zip(names);
     let mut ranked: Vec<_> = ranked.filter(|(rank, _)| rank.is_some()).collect();
     ranked.sort_unstable();
@@ -82,7 +77,7 @@ pub(super) async fn entries(
     }
     Ok(Snapshot {
         entries,
-        as_of,
+        as_of: stat.map(|stat| Position(stat.pzxid)),
         holder: None,
     })
 }

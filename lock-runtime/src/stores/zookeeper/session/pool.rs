@@ -136,27 +136,22 @@ impl Sessions {
     }
 
     async fn add(&self, secrets: &Secrets, length: Duration) -> Result<(), StoreError> {
-        let keeper = timeout(self.dialer.limit, self.open_session(secrets, length)).await;
-        let keeper = keeper.unwrap_or_else(|_| Err(self.dialer.failure(Error::Timeout)))?;
+        let dialer = &self.dialer;
+        let open = async {
+            let connection = loop {
+                let began = Instant::now();
+                match dialer.dial(secrets, length, None).await {
+                    // Not every server refused: one was slow, and there may be time for it yet.
+                    Err(Error::NoHosts) if began.elapsed() >= dialer.patience(length) => {}
+                    outcome => break outcome.map_err(|error| dialer.failure(error))?,
+                }
+            };
+            SessionKeeper::start(connection, dialer, secrets.clone(), &self.root).await
+        };
+        let keeper = timeout(dialer.limit, open).await;
+        let keeper = keeper.unwrap_or_else(|_| Err(dialer.failure(Error::Timeout)))?;
         self.keep(Session::new(keeper, length));
         Ok(())
-    }
-
-    async fn open_session(
-        &self,
-        secrets: &Secrets,
-        length: Duration,
-    ) -> Result<SessionKeeper, StoreError> {
-        let dialer = &self.dialer;
-        let connection = loop {
-            let began = Instant::now();
-            match dialer.dial(secrets, length, None).await {
-                // Not every server refused: one was slow, and there may be time for it yet.
-                Err(Error::NoHosts) if began.elapsed() >= dialer.patience(length) => {}
-                outcome => break outcome.map_err(|error| dialer.failure(error))?,
-            }
-        };
-        SessionKeeper::start(connection, dialer, secrets.clone(), &self.root).await
     }
 
     /// Keeps a new session, unless one that takes owners has the time-out that it was given.
