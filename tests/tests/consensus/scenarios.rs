@@ -154,7 +154,7 @@ pub async fn waiters_outlast_their_ttl(store: &Deployment) {
     for _ in 0..5 {
         waiters.push(queue_up(&client, "order", ttl).await);
     }
-    let entries = || BTreeSet::from_iter(store.stored(prefix));
+    let entries = || store.stored(prefix).into_iter().collect::<BTreeSet<_>>();
     let made = entries();
 
     sleep(ttl * 2).await;
@@ -222,23 +222,56 @@ pub async fn younger_waiter_loses_its_entry(store: &Deployment, delete: impl Asy
     let older = queue_up(&client, "order", secs(30)).await;
     let before = store.stored(prefix);
     let younger = queue_up(&client, "order", secs(5)).await;
-    let newest = || {
-        store
-            .stored(prefix)
-            .into_iter()
-            .find(|it| !before.contains(it))
-    };
-    let entry = newest().unwrap();
 
-    delete(&entry).await;
-    eventually("a new entry", async || {
-        newest().is_some_and(|it| it != entry)
-    })
-    .await;
+    is_made_again(store, prefix, &before, delete).await;
     guard.release().await.unwrap();
     for waiter in [older, younger] {
         waiter.await.unwrap().unwrap().release().await.unwrap();
     }
+}
+
+/// As [`younger_waiter_loses_its_entry`], but the client has seen the entry in a listing, which the
+/// older waiter's polls keep in use.
+pub async fn listed_waiter_loses_its_entry(store: &Deployment, delete: impl AsyncFn(&str)) {
+    let prefix = "listed:";
+    let holder = connect(&store.url(prefix)).await;
+    let client = connect(&store.url(prefix)).await;
+    let guard = holder.lock("order").await.unwrap();
+    let first = queue_up(&client, "order", secs(30)).await;
+    let second = queue_up(&client, "order", secs(30)).await;
+    let older = queue_up(&client, "order", secs(30)).await;
+    let before = store.stored(prefix);
+    let younger = queue_up(&client, "order", secs(5)).await;
+
+    // The second waiter lists the queue when it becomes the first, and so before it enters.
+    first.abort();
+    guard.release().await.unwrap();
+    let guard = second.await.unwrap().unwrap();
+
+    is_made_again(store, prefix, &before, delete).await;
+    guard.release().await.unwrap();
+    for waiter in [older, younger] {
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
+/// Deletes the one entry that was not there `before`, and waits for its owner to make another.
+async fn is_made_again(
+    store: &Deployment,
+    prefix: &str,
+    before: &[String],
+    delete: impl AsyncFn(&str),
+) {
+    let newest = || {
+        let mut entries = store.stored(prefix).into_iter();
+        entries.find(|entry| !before.contains(entry))
+    };
+    let entry = newest().unwrap();
+    delete(&entry).await;
+    eventually("a new entry", async || {
+        newest().is_some_and(|newest| newest != entry)
+    })
+    .await;
 }
 
 /// `watches` counts the watches on `server`, which nothing else uses.
@@ -270,7 +303,7 @@ pub async fn connection_goes_silent(store: &Deployment) {
         guard.check().expect("the lock outlives the connection");
         timeout(secs(2), guard.refresh())
             .await
-            .is_ok_and(|it| it.is_ok())
+            .is_ok_and(|renewal| renewal.is_ok())
     })
     .await;
     guard.release().await.unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::contract::admission::{self, Load};
-use crate::contract::{Acquire, StoreError};
+use crate::contract::{Acquire, Failure, StoreError};
 use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
@@ -13,9 +13,6 @@ use crate::mode::Mode;
 #[async_trait]
 pub(crate) trait Backend: Send + Sync + 'static {
     type Entry: Entry;
-
-    /// Whether an entry can outlast its holder by a set time. See [`Leaver::Holder`].
-    const MIN_HOLD: bool;
 
     /// Connects if need be, and prepares the owner's entry. It stores nothing on the server.
     async fn prepare(&self, request: &Acquire) -> Result<Self::Entry, StoreError>;
@@ -47,7 +44,7 @@ pub(crate) struct Head {
 /// One owner's entry in one key's queue, and the lease that it lives on.
 ///
 /// Any call may fail or be dropped midway, and must then be safe to repeat. A call that finds the
-/// entry or its lease gone fails with [`Failure::Void`](crate::contract::Failure::Void).
+/// entry or its lease gone fails with [`Failure::Void`].
 #[async_trait]
 pub(crate) trait Entry: Send + Sync + 'static {
     /// Creates the entry at the back of the queue, or finds the one that an earlier call created.
@@ -61,19 +58,14 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// The read may be stale, provided that with any entry it has every older one that still exists.
     async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError>;
 
-    /// Checks that this entry is still there, and asks the same of some older ones. The answer may
-    /// be stale, provided that it calls none gone that still exists.
-    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError>;
+    /// Looks for entries of this queue by name. The answer may be stale, provided that it misses none
+    /// that still exists and is no later than this one.
+    async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError>;
 
     /// Returns when what it waits for may have happened to `older`, also if that was before this
-    /// call. It fails if the watch is lost.
+    /// call. It fails if the watch is lost. A holder names its own entry here, to learn of a forced
+    /// release before its next renewal.
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError>;
-
-    /// Returns when this entry, which holds the lock, may be gone, as after a forced release.
-    /// Without it the holder finds out at its next renewal.
-    async fn removal(&self, _own: Position) -> Result<(), StoreError> {
-        std::future::pending().await
-    }
 
     /// Has a majority of the servers confirm the entry, and gives the lease to grant. It gives
     /// `None` if too little of the lease is certain for now.
@@ -100,6 +92,12 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// Sees to it that the entry goes, however long that takes. Nothing renews its lease any more,
     /// which is enough if no other entry shares it.
     async fn abandon(&self) {}
+}
+
+/// The failure of a call that finds its own entry gone.
+pub(crate) fn gone() -> StoreError {
+    let message = "our entry in the lock's queue expired or was deleted";
+    StoreError::new(Failure::Void, message)
 }
 
 /// When an entry was created, in the server's history of all changes. Later entries have higher
@@ -137,9 +135,9 @@ pub(crate) enum Entered {
 
 /// The outcome of [`Entry::look_up`].
 pub(crate) struct Found {
-    /// For each of the older entries.
-    pub exists: Vec<bool>,
-    /// The lease to grant, if the request did the work of [`Entry::confirm`].
+    /// The position of the entry with each name, if there is one.
+    pub positions: Vec<Option<Position>>,
+    /// The lease to grant if this entry was found, where a majority has confirmed the answer.
     pub confirmed: Option<Duration>,
 }
 
@@ -204,6 +202,7 @@ pub(crate) enum Leaver {
     /// An owner that was never granted the lock.
     Waiter,
     /// With `keep`, the entry must stay for that long, whatever becomes of its own lease.
+    #[cfg_attr(not(feature = "etcd"), expect(dead_code, reason = "etcd reads it"))]
     Holder {
         own: Position,
         keep: Option<Duration>,

@@ -17,7 +17,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Entry, Older, Position, Seen, Until};
+use super::backend::{Entry, Older, Position, Seen, Until, gone};
 use super::listing::Listing;
 use crate::connect::task::Task;
 use crate::contract::{Context, Failure, Owner, StoreError};
@@ -125,7 +125,6 @@ impl<E: Entry> Front<E> {
             state.waiters.remove(&waiter.own);
         }
         self.review(&mut state);
-        let gone = || StoreError::new(Failure::Void, "our entry in the lock's queue has gone");
         verdict.ok_or_else(gone)
     }
 
@@ -146,19 +145,25 @@ impl<E: Entry> Front<E> {
                 .listing
                 .worth_asking_about(rank, state.listed_at.is_some())
         };
-        let found = waiter.entry.look_up(waiter.own, &older).await?;
+        let mut names: Vec<_> = older.iter().map(|older| older.name.clone()).collect();
+        names.push(waiter.entry.name().ok_or_else(gone)?);
+        let mut found = waiter.entry.look_up(names).await?;
+        if found.positions.pop() != Some(Some(waiter.own)) {
+            return Err(gone());
+        }
         *confirmed = found.confirmed;
-        let listing = &mut self.state.lock().listing;
-        for (older, _) in older
-            .iter()
-            .zip(&found.exists)
-            .filter(|(_, exists)| !**exists)
-        {
-            listing.remove(older);
+        let (listing, mut is_behind) = (&mut self.state.lock().listing, false);
+        for (older, position) in older.iter().zip(found.positions) {
+            // Another program may have deleted its entry, and made one of the same name behind ours.
+            if position.is_some_and(|position| position <= waiter.own) {
+                is_behind = true;
+            } else {
+                listing.remove(older);
+            }
         }
         // A holder that has not been asked about may have gone.
         listing.holder.take_if(|_| !is_all);
-        Ok(is_all || found.exists.contains(&true))
+        Ok(is_all || is_behind)
     }
 
     /// Has a waiter that was refused woken when its turn comes.
@@ -215,10 +220,14 @@ impl<E: Entry> Front<E> {
     fn watch(self: &Arc<Self>, waiter: &Waiter<E>, older: Older, until: Until) -> Task {
         let (front, watcher) = (Arc::downgrade(self), waiter.entry.clone());
         Task::spawn(async move {
-            // A watch that fails is set again at the next poll.
-            if let Ok(seen) = watcher.watch(&older, until).await
-                && let Some(front) = front.upgrade()
-            {
+            let seen = match watcher.watch(&older, until).await {
+                Ok(seen) => seen,
+                // The lease that the watch was on has ended, and that may be the waiter's own.
+                Err(error) if error.failure == Failure::Void => Seen::Change,
+                // It is set again at the next poll.
+                Err(_) => return,
+            };
+            if let Some(front) = front.upgrade() {
                 front.note(&older, until, seen);
             }
         })

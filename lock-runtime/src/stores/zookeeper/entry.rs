@@ -7,15 +7,16 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use zookeeper_client::{Client, CreateMode, Error, MultiWriteResult};
 
-use super::error::{deleted, found, missing_root};
+use super::error::{found, missing_root};
 use super::layout::{Layout, Queue};
 use super::nodes::{self, Node};
 use super::recipe::Recipe;
-use super::session::{Connection, Session, Watched};
+use super::session::{Connection, Session};
 use crate::contract::{Acquire, Failure, StoreError};
 use crate::mode::Mode;
 use crate::stores::queue::{
-    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until, format,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until,
+    format, gone,
 };
 
 /// The pause between tries to delete a node that the engine has given up.
@@ -72,36 +73,21 @@ impl Entry for ZooKeeperEntry {
         self.session.run(list).await
     }
 
-    async fn look_up(&self, own: Position, older: &[Older]) -> Result<Found, StoreError> {
-        let names = older
-            .iter()
-            .map(|older| String::from_utf8_lossy(&older.name).into_owned());
-        let names: &Vec<_> = &names.chain([self.node()?.name]).collect();
+    async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError> {
+        let text = |name: &Vec<u8>| String::from_utf8_lossy(name).into_owned();
+        let names: &Vec<_> = &names.iter().map(text).collect();
         let read = |client: Arc<Connection>| async move {
             nodes::positions(&client, &self.queue, names).await
         };
-        let mut positions = self.session.run(read).await?;
-        if positions.pop() != Some(Some(own)) {
-            return Err(deleted());
-        }
         Ok(Found {
-            exists: positions.iter().map(Option::is_some).collect(),
+            positions: self.session.run(read).await?,
             confirmed: None,
         })
     }
 
     async fn watch(&self, older: &Older, until: Until) -> Result<Seen, StoreError> {
         let name = String::from_utf8_lossy(&older.name);
-        match self.session.watch(&self.queue.child(&name), until).await? {
-            Watched::Gone => Ok(Seen::Gone),
-            Watched::Changed | Watched::SessionEnded => Ok(Seen::Change),
-        }
-    }
-
-    async fn removal(&self, _own: Position) -> Result<(), StoreError> {
-        let path = self.queue.child(&self.node()?.name);
-        while self.session.watch(&path, Until::Gone).await? == Watched::Changed {}
-        Ok(())
+        self.session.watch(&self.queue.child(&name), until).await
     }
 
     async fn confirm(&self, _own: Position) -> Result<Option<Duration>, StoreError> {
@@ -109,7 +95,7 @@ impl Entry for ZooKeeperEntry {
         let confirm = |connection: Arc<Connection>| async move {
             let lease = self.session.lease_to_grant();
             let exists = connection.check_with_majority(path).await?;
-            exists.then_some(lease).ok_or_else(deleted)
+            exists.then_some(lease).ok_or_else(gone)
         };
         self.session.run(confirm).await
     }
@@ -118,7 +104,7 @@ impl Entry for ZooKeeperEntry {
         let path = &self.queue.child(&self.node()?.name);
         let data = &format::downgraded_data(&self.layout.context.holder);
         let write = |client: Arc<Connection>| async move {
-            found(client.set_data(path, data.as_bytes(), None).await)?.ok_or_else(deleted)
+            found(client.set_data(path, data.as_bytes(), None).await)?.ok_or_else(gone)
         };
         self.session.run(write).await.map(drop)
     }
@@ -204,7 +190,16 @@ impl ZooKeeperEntry {
                 write.add_create(&queue.path, &[], &acl.options(CreateMode::Container))?;
                 write.add_create(&path, data.as_bytes(), &ephemeral)?;
                 match write.commit().await.map_err(Error::from) {
-                    Ok(results) => return self.made_with_queue(client, &results, lease).await,
+                    Ok(results) => {
+                        let Some(node) = created(&results) else {
+                            let node = self.find_node(client).await?.ok_or_else(gone)?;
+                            return Ok(Entered::At(node.position));
+                        };
+                        // The queue is new, so nothing is ahead, and the write has confirmed `lease`.
+                        let first = Entered::First(node.position, lease);
+                        self.set(Creation::Made(node));
+                        return Ok(first);
+                    }
                     Err(Error::NodeExists) => {}
                     Err(Error::NoNode) => return Err(missing_root(root)),
                     Err(error) => return Err(error.into()),
@@ -230,22 +225,6 @@ impl ZooKeeperEntry {
         }
     }
 
-    /// The queue is new, so nothing is ahead of the node, and the write has confirmed `lease`.
-    async fn made_with_queue(
-        &self,
-        client: &Client,
-        results: &[MultiWriteResult],
-        lease: Option<Duration>,
-    ) -> Result<Entered, StoreError> {
-        let Some(node) = created(results) else {
-            let node = self.find_node(client).await?.ok_or_else(deleted)?;
-            return Ok(Entered::At(node.position));
-        };
-        let position = node.position;
-        self.set(Creation::Made(node));
-        Ok(Entered::First(position, lease))
-    }
-
     /// The node, if it was made. After a create with an unknown outcome, it looks for the owner
     /// among the names in the queue.
     async fn find_node(&self, client: &Client) -> Result<Option<Node>, StoreError> {
@@ -268,7 +247,7 @@ impl ZooKeeperEntry {
     fn node(&self) -> Result<Node, StoreError> {
         match self.creation() {
             Creation::Made(node) => Ok(node),
-            Creation::NotMade | Creation::Unknown => Err(deleted()),
+            Creation::NotMade | Creation::Unknown => Err(gone()),
         }
     }
 
