@@ -66,13 +66,13 @@ pub(super) async fn check_rights(
 pub(super) async fn head(connection: &Connection, queue: &str) -> Result<Option<Head>, StoreError> {
     let mut read = connection.get(queue, Some(layout::oldest(1))).await?;
     if read.more()
-        && !layout::listing(queue, &read)
+        && !layout::listing(queue, read.kvs())
             .iter()
             .any(|listed| listed.mode.is_exclusive())
     {
         read = connection.get(queue, Some(layout::all())).await?;
     }
-    let holding = &read.kvs()[..queue::holding(&layout::listing(queue, &read)).len()];
+    let holding = &read.kvs()[..queue::holding(&layout::listing(queue, read.kvs())).len()];
     let mut leases = vec![None; holding.len()];
     if holding.len() <= MOST_LEASES_READ {
         let reads = holding

@@ -93,20 +93,22 @@ impl Entry for EtcdEntry {
         Some(self.name.clone())
     }
 
-    async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError> {
+    async fn list(&self, up_to: Position, last: Option<usize>) -> Result<Snapshot, StoreError> {
         let queue = &*self.queue;
-        let front = layout::all().with_max_create_revision(up_to.0);
+        let options = last.map_or_else(layout::all, layout::newest);
+        let options = options.with_max_create_revision(up_to.0);
         let read = |connection: Arc<Connection>| async move {
-            Ok(connection.get(queue, Some(front)).await?)
+            Ok(connection.get(queue, Some(options)).await?)
         };
-        let read = self.etcd.failover.run(None, read).await?;
+        let mut found = self.etcd.failover.run(None, read).await?.take_kvs();
+        found.sort_by_key(layout::position);
+        let is_tail = last == Some(found.len());
+        let oldest = found.first().filter(|_| !is_tail);
         Ok(Snapshot {
-            entries: layout::listing(queue, &read),
-            as_of: read.kvs().last().map(layout::position),
-            holder: read
-                .kvs()
-                .first()
-                .and_then(|entry| layout::holder(queue, entry)),
+            entries: layout::listing(queue, &found),
+            is_tail,
+            as_of: found.last().map(layout::position),
+            holder: oldest.and_then(|entry| layout::holder(queue, entry)),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Where the keys are: `<prefix><escaped key>/<entry>`.
 
-use etcd_client::{GetOptions, GetResponse, KeyValue, SortOrder, SortTarget};
+use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
 
 use crate::contract::Context;
 use crate::info::{Holder, HolderInfo};
@@ -50,7 +50,7 @@ pub(super) fn holder_info(queue: &str, entry: &KeyValue) -> Option<HolderInfo> {
     format::holder_info(own_mode(queue, entry)?, entry.value(), position(entry))
 }
 
-pub(super) fn listing(queue: &str, read: &GetResponse) -> Vec<Listed> {
+pub(super) fn listing(queue: &str, entries: &[KeyValue]) -> Vec<Listed> {
     let listed = |entry: &KeyValue| Listed {
         entry: Older {
             name: entry.key().to_vec(),
@@ -58,7 +58,7 @@ pub(super) fn listing(queue: &str, read: &GetResponse) -> Vec<Listed> {
         },
         mode: own_mode(queue, entry).unwrap_or(Mode::Exclusive),
     };
-    read.kvs().iter().map(listed).collect()
+    entries.iter().map(listed).collect()
 }
 
 pub(super) fn position(entry: &KeyValue) -> Position {
@@ -70,6 +70,11 @@ pub(super) fn position(entry: &KeyValue) -> Position {
 pub(super) fn oldest(count: i64) -> GetOptions {
     let some = GetOptions::new().with_prefix().with_limit(count);
     some.with_sort(SortTarget::Create, SortOrder::Ascend)
+}
+
+/// As [`oldest`], from the other end of the queue.
+pub(super) fn newest(count: usize) -> GetOptions {
+    oldest(count as i64).with_sort(SortTarget::Create, SortOrder::Descend)
 }
 
 /// Reads every entry, the oldest first.

@@ -53,10 +53,12 @@ pub(crate) trait Entry: Send + Sync + 'static {
     /// Its name as a listing has it, once it has entered.
     fn name(&self) -> Option<Vec<u8>>;
 
-    /// Reads the queue. It may leave out the entries after the position `up_to`.
+    /// Reads the queue. It may leave out the entries after the position `up_to`, and before the
+    /// `last` few of the rest.
     ///
-    /// The read may be stale, provided that with any entry it has every older one that still exists.
-    async fn list(&self, up_to: Position) -> Result<Snapshot, StoreError>;
+    /// The read may be stale, provided that with any entry it has every older one that still exists, or
+    /// else says that it is a [tail](Snapshot::is_tail).
+    async fn list(&self, up_to: Position, last: Option<usize>) -> Result<Snapshot, StoreError>;
 
     /// Looks for entries of this queue by name. The answer may be stale, provided that it misses none
     /// that still exists and is no later than this one.
@@ -149,10 +151,12 @@ pub(crate) struct Older {
     pub seen_at: Option<Position>,
 }
 
-/// A queue, from its start.
+/// The entries of a queue, with no gap between them.
 pub(crate) struct Snapshot {
     /// The oldest first.
     pub entries: Vec<Listed>,
+    /// Whether older entries may have been left out.
+    pub is_tail: bool,
     /// No entry with a higher position is among them, whatever their names.
     pub as_of: Option<Position>,
     /// The process behind the oldest entry, if the read showed it.

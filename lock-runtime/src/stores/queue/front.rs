@@ -26,6 +26,9 @@ use crate::info::Holder;
 /// A waiter that polls asks the server again after this long, in case a watch event was lost.
 const FRESH_FOR: Duration = Duration::from_millis(400);
 
+/// How many entries a lone waiter asks for, its own among them.
+const TAIL: usize = 10;
+
 /// What one client knows of the front of one queue.
 pub(super) struct Front<E> {
     context: Arc<Context>,
@@ -111,8 +114,8 @@ impl<E: Entry> Front<E> {
         let asked = Instant::now();
         let needs_listing = !self.look_ahead(waiter, confirmed).await?;
         if needs_listing {
-            let newest = self.state.lock().newest;
-            let listing = Listing::new(waiter.entry.list(newest).await?);
+            let (newest, last) = self.state.lock().extent_for(waiter);
+            let listing = Listing::new(waiter.entry.list(newest, last).await?);
             self.state.lock().listing = listing;
         }
         let mut state = self.state.lock();
@@ -248,6 +251,17 @@ impl<E: Entry> Front<E> {
 }
 
 impl<E: Entry> State<E> {
+    /// What to ask of [`Entry::list`]. An exclusive waiter that is alone in its client needs only the
+    /// nearest entries, since any of them keeps it out. When those have gone, it lists again.
+    fn extent_for(&self, waiter: &Waiter<E>) -> (Position, Option<usize>) {
+        let is_alone =
+            self.newest == waiter.own && self.waiters.range(..waiter.own).next().is_none();
+        (
+            self.newest,
+            (waiter.is_exclusive && is_alone).then_some(TAIL),
+        )
+    }
+
     fn rank(&self, waiter: &Waiter<E>) -> Option<usize> {
         self.listing.find_own(&waiter.entry.name()?, waiter.own)
     }

@@ -25,6 +25,8 @@ pub(super) struct Listing {
     entries: BTreeMap<usize, Listed>,
     ranks: HashMap<Vec<u8>, usize>,
     as_of: Option<Position>,
+    /// Whether unknown entries may be ahead of all these, so that none counts as admitted.
+    is_tail: bool,
     /// Every entry with a lower rank is admitted.
     pub first_refused: usize,
     admitted: Tally,
@@ -40,6 +42,7 @@ impl Listing {
             ranks: names.zip(0..).collect(),
             entries: (0..).zip(entries).collect(),
             as_of: snapshot.as_of,
+            is_tail: snapshot.is_tail,
             holder: snapshot.holder,
             ..Self::default()
         };
@@ -48,6 +51,9 @@ impl Listing {
     }
 
     fn admit_more(&mut self) {
+        if self.is_tail {
+            return;
+        }
         let waiting = self.entries.range(self.first_refused..);
         let modes = waiting.clone().map(|(_, listed)| listed.mode);
         for (rank, listed) in waiting.take(admission::admitted(self.admitted.load(), modes)) {
@@ -63,10 +69,11 @@ impl Listing {
         (listed_at.is_none() || listed_at == position).then_some(rank)
     }
 
-    /// In a queue that was made anew, an owner's next entry can have the very name of its last.
+    /// In a queue that was made anew, an owner's next entry can have the very name of its last. A tail is
+    /// of use only to the waiter at its end, for which it was read.
     pub(super) fn find_own(&self, name: &[u8], own: Position) -> Option<usize> {
         let rank = self.find(name, Some(own));
-        rank.filter(|_| Some(own) <= self.as_of)
+        rank.filter(|_| Some(own) == self.as_of || Some(own) < self.as_of && !self.is_tail)
     }
 
     pub(super) fn remove(&mut self, older: &Older) {
@@ -87,7 +94,7 @@ impl Listing {
     pub(super) fn worth_asking_about(&self, rank: usize, is_poll: bool) -> (Vec<Older>, bool) {
         let (least, most) = QUESTIONS;
         let ahead = self.entries.range(..rank).rev();
-        let is_all = |count| ahead.clone().nth(count).is_none();
+        let is_all = |count| !self.is_tail && ahead.clone().nth(count).is_none();
         let count = match (self.entries.len() / ENTRIES_PER_QUESTION).clamp(least, most) {
             _ if is_poll => 1,
             affordable if is_all(affordable) => affordable,
@@ -110,7 +117,8 @@ impl Listing {
             && let Some(older) = ahead.next()
         {
             if mode.is_exclusive() || older.mode.is_exclusive() {
-                return (vec![older], nearest.is_empty() && ahead.next().is_none());
+                let is_all = !self.is_tail && nearest.is_empty() && ahead.next().is_none();
+                return (vec![older], is_all);
             }
             if nearest.len() == MOST_WATCHES {
                 return (nearest, false);
@@ -119,7 +127,7 @@ impl Listing {
             nearest.push(older);
         }
         let rest: Vec<_> = ahead.take(SPARE_WATCHES + 1).collect();
-        let is_all = rest.len() <= SPARE_WATCHES;
+        let is_all = !self.is_tail && rest.len() <= SPARE_WATCHES;
         nearest.extend(rest.into_iter().filter(|_| is_all));
         (nearest, is_all)
     }
@@ -145,6 +153,7 @@ mod tests {
         };
         Listing::new(Snapshot {
             entries: modes.into_iter().enumerate().map(listed).collect(),
+            is_tail: false,
             as_of: Some(Position(10)),
             holder: None,
         })

@@ -63,7 +63,7 @@ impl Entry for ZooKeeperEntry {
         Some(self.node().ok()?.name.into_bytes())
     }
 
-    async fn list(&self, _up_to: Position) -> Result<Snapshot, StoreError> {
+    async fn list(&self, _up_to: Position, _last: Option<usize>) -> Result<Snapshot, StoreError> {
         nodes::own_sequence(&self.queue, &self.node()?.name)?;
         // A downgrade takes a request to find, and makes no room for an exclusive owner.
         let finds_downgrade = !self.mode.is_exclusive();

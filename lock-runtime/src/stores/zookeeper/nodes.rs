@@ -77,6 +77,7 @@ pub(super) async fn entries(
     }
     Ok(Snapshot {
         entries,
+        is_tail: false,
         as_of: stat.map(|stat| Position(stat.pzxid)),
         holder: None,
     })

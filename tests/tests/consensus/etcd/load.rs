@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::tap::Tap;
 use super::{STORE, assert_kept, calls, hold_many, url_of, watches};
-use crate::steps::{connect, permit, secs};
+use crate::steps::{connect, permit, queue_up, secs};
 
 #[tokio::test]
 async fn renewals_go_in_batches_and_do_not_pile_up_behind_a_frozen_server() {
@@ -82,4 +82,40 @@ async fn waiters_on_many_keys_share_one_stream_of_watches() {
 
     drop(guards);
     assert_eq!(waiters.await.unwrap().len(), KEYS);
+}
+
+/// Otherwise a fleet with one waiter in each process would be sent the square of their number.
+#[tokio::test]
+async fn a_lone_waiter_is_sent_only_the_end_of_a_long_queue_and_still_awaits_its_turn() {
+    let _permit = permit().await;
+    let server = Etcd::start(1, &[]);
+    let node = &server.nodes[0];
+    let (holder, others) = (connect(&server.url()).await, connect(&server.url()).await);
+    let proxy = Proxy::start(node.port());
+    let lone = connect(&url_of(proxy.port())).await;
+    let guard = holder.lock("order").ttl(secs(600)).await.unwrap();
+    let mut ahead = Vec::new();
+    for _ in 0..200 {
+        ahead.push(queue_up(&others, "order", secs(600)).await);
+    }
+    eventually("two watches", async || watches(node) == 2).await;
+
+    let before = proxy.traffic().reply_bytes;
+    let request = lone.lock("order").ttl(secs(600)).wait(PATIENCE);
+    let waiter = tokio::spawn(request.into_future());
+    eventually("the lone waiter's watch", async || watches(node) == 3).await;
+    let bytes = proxy.traffic().reply_bytes - before;
+    assert!(bytes < 5000, "{bytes} bytes");
+
+    // All the entries that it knows of go, and the holder stays.
+    ahead.iter().for_each(|waiter| waiter.abort());
+    eventually("a queue of one", async || {
+        let lock = holder.inspect("order").await.unwrap();
+        lock.unwrap().waiters() == Some(1)
+    })
+    .await;
+    sleep(secs(1)).await;
+    assert!(!waiter.is_finished());
+    guard.release().await.unwrap();
+    waiter.await.unwrap().unwrap().release().await.unwrap();
 }
