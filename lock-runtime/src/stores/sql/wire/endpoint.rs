@@ -1,8 +1,9 @@
 //! The database that a URL names, and a connection to it, whichever kind it is.
 
 use super::fault::Fault;
+use super::login::fetch_login;
 #[cfg(feature = "mysql")]
-use super::mysql::{MySqlConnection, MySqlDialer};
+use super::mysql::{self, MySqlConnection};
 #[cfg(feature = "postgres")]
 use super::postgres::{PostgresConnection, PostgresDialer, PostgresStream};
 use super::script::{Reply, Script};
@@ -13,6 +14,8 @@ use crate::contract::StoreError;
 use crate::stores::Kind;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::schema_name::SchemaName;
+#[cfg(feature = "mysql")]
+use crate::stores::sql::url::mysql::MySqlUrl;
 
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct Endpoint {
@@ -24,12 +27,13 @@ pub(crate) struct Endpoint {
     /// The URL is PostgreSQL's, and has `?accept=replica`.
     pub accepts_subscriber: bool,
     pub vanished: VanishedTables,
+    login: LoginSource,
     dialer: Dialer,
 }
 
 enum Dialer {
     #[cfg(feature = "mysql")]
-    MySql(Box<MySqlDialer>),
+    MySql(Box<MySqlUrl>),
     #[cfg(feature = "postgres")]
     Postgres(Box<PostgresDialer>),
 }
@@ -48,12 +52,12 @@ impl Endpoint {
         let (dialect, address, dialer) = match kind {
             #[cfg(feature = "mysql")]
             Kind::MySql | Kind::MySqlRow => {
-                let dialer = Box::new(MySqlDialer::new(url, login)?);
-                (Dialect::MySql, dialer.address(), Dialer::MySql(dialer))
+                let url = Box::new(MySqlUrl::new(url)?);
+                (Dialect::MySql, url.server.to_string(), Dialer::MySql(url))
             }
             #[cfg(feature = "postgres")]
             Kind::Postgres => {
-                let dialer = Box::new(PostgresDialer::new(url, login)?);
+                let dialer = Box::new(PostgresDialer::new(url)?);
                 let address = dialer.address();
                 (Dialect::Postgres, address, Dialer::Postgres(dialer))
             }
@@ -65,6 +69,7 @@ impl Endpoint {
             schema: SchemaName::in_url(url)?,
             accepts_subscriber: kind == Kind::Postgres && url.accepts([Risk::Replica])?[0],
             vanished: VanishedTables::default(),
+            login,
             dialer,
         })
     }
@@ -73,19 +78,20 @@ impl Endpoint {
     pub(crate) fn findings(&self) -> Vec<String> {
         match &self.dialer {
             #[cfg(feature = "mysql")]
-            Dialer::MySql(dialer) => dialer.findings(),
+            Dialer::MySql(url) => url.security.finding().into_iter().collect(),
             #[cfg(feature = "postgres")]
             Dialer::Postgres(dialer) => dialer.findings(),
         }
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
+        let login = fetch_login(&self.login).await?;
         Ok(match &self.dialer {
             #[cfg(feature = "mysql")]
-            Dialer::MySql(dialer) => Connection::MySql(dialer.connect().await?),
+            Dialer::MySql(url) => Connection::MySql(mysql::connect(url, &login).await?),
             #[cfg(feature = "postgres")]
             Dialer::Postgres(dialer) => {
-                Connection::Postgres(dialer.connect(self.schema.as_ref()).await?)
+                Connection::Postgres(dialer.connect(&login, self.schema.as_ref()).await?)
             }
         })
     }
@@ -93,10 +99,11 @@ impl Endpoint {
     /// A connection outside the pool, on which to listen for PostgreSQL's notifications.
     #[cfg(feature = "postgres")]
     pub(crate) async fn connect_to_listen(&self) -> Option<PostgresStream> {
+        let login = fetch_login(&self.login).await.ok()?;
         match &self.dialer {
             #[cfg(feature = "mysql")]
             Dialer::MySql(_) => None,
-            Dialer::Postgres(dialer) => dialer.dial().await.ok(),
+            Dialer::Postgres(dialer) => dialer.dial(&login).await.ok(),
         }
     }
 }

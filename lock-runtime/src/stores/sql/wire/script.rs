@@ -1,7 +1,6 @@
 //! The statements of one round trip, and what came back.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::ops::Index;
 use std::str::FromStr;
 
@@ -15,7 +14,8 @@ use crate::stores::sql::name::Name;
 /// numbers.
 #[derive(Clone)]
 pub(crate) struct Script {
-    pub(super) tag: Tag,
+    /// A comment by which it can be found among the statements that the server is running.
+    pub(super) tag: String,
     /// There is at least one, and new statements go into the last.
     sections: Vec<Section>,
     /// The literals for `$1` and `$2`.
@@ -42,20 +42,9 @@ pub(crate) enum Durability {
     Confirmed,
 }
 
-/// A comment by which a script can be found among the statements that the server is running.
-#[derive(Clone, Copy)]
-pub(super) struct Tag(u64);
-
-impl Tag {
-    pub(super) const START: &str = "/*lock ";
-    pub(super) const LENGTH: usize = Self::START.len() + 16 + "*/".len();
-}
-
-impl fmt::Display for Tag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:016x}*/", Self::START, self.0)
-    }
-}
+/// A script's tag is this, 16 hexadecimal digits, and the end of the comment.
+pub(super) const TAG_START: &str = "/*lock ";
+pub(super) const TAG_LENGTH: usize = TAG_START.len() + 16 + "*/".len();
 
 /// Finds a statement's result in the [`Reply`].
 #[derive(Clone, Copy)]
@@ -64,7 +53,7 @@ pub(crate) struct StatementId(usize);
 impl Script {
     pub(crate) fn new() -> Self {
         Self {
-            tag: Tag(fastrand::u64(..)),
+            tag: format!("{TAG_START}{:016x}*/", fastrand::u64(..)),
             sections: vec![Section::default()],
             parameters: None,
             requires_primary: false,

@@ -55,12 +55,10 @@ impl MySqlConnection {
         if script.requires_primary {
             query.add_own(&tagged(&format!("SELECT {}", Dialect::MySql.on_primary())));
         }
-        let mut has_transaction = false;
         for section in script.sections() {
             // A single statement commits by itself.
             let is_transaction = section.durability.is_some() && section.statements.len() > 1;
             if is_transaction {
-                has_transaction = true;
                 query.add_own(&tagged("START TRANSACTION"));
             }
             for sql in &section.statements {
@@ -79,8 +77,7 @@ impl MySqlConnection {
                 return Err(replication::is_replica());
             }
             // A transaction that the failure has left open would keep its rows locked.
-            let must_roll_back = has_transaction && !fault.kind.ends_connection();
-            if must_roll_back && self.driver.execute("ROLLBACK").await.is_err() {
+            if !fault.kind.ends_connection() && self.driver.execute("ROLLBACK").await.is_err() {
                 fault.kind = FaultKind::Broken;
             }
             return Err(fault);

@@ -20,4 +20,4 @@ mod route;
 mod tunnel;
 
 pub(super) use self::connection::MySqlConnection;
-pub(super) use self::dialer::MySqlDialer;
+pub(super) use self::dialer::connect;

@@ -15,9 +15,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::lane::{Lane, SendOptions};
-use super::state::PoolCore;
+use super::state::{Overdue, PoolCore};
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::wire::script::{Script, Tag};
+use crate::stores::sql::wire::script::{Script, TAG_LENGTH, TAG_START};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -29,19 +29,16 @@ pub(super) async fn check_overdue(pool: Arc<PoolCore>) {
     for round in 0_u64.. {
         let overdue = pool.update(|state| {
             state.checker.take_if(|_| state.overdue.is_empty());
-            let overdue = state.overdue.iter();
-            overdue
-                .map(|(id, request)| (*id, request.tag))
-                .collect::<Vec<_>>()
+            let tag = |(id, request): (&u64, &Overdue)| (*id, request.tag.clone());
+            state.overdue.iter().map(tag).collect::<Vec<_>>()
         });
         let Some(overdue) = overdue.filter(|overdue| !overdue.is_empty()) else {
             return;
         };
         let opened_since = (round % NEW_CONNECTION_EVERY == 1).then(Instant::now);
         if let Some(running) = running_scripts(&pool, opened_since).await {
-            let is_lost = |(_, tag): &&(u64, Tag)| !running.contains(&tag.to_string());
             pool.update(|state| {
-                for (id, _) in overdue.iter().filter(is_lost) {
+                for (id, _) in overdue.iter().filter(|(_, tag)| !running.contains(tag)) {
                     // The older connections may all lead to the server that has been replaced.
                     if state.overdue.remove(id).is_some() {
                         state.idle.retain(|open| Some(open.opened) >= opened_since);
@@ -65,9 +62,7 @@ async fn running_scripts(
     };
     let mut script = Script::new();
     let running = script.add(format!(
-        "SELECT LEFT({text},{}) FROM {sessions} {text} LIKE '{}%'",
-        Tag::LENGTH,
-        Tag::START
+        "SELECT LEFT({text},{TAG_LENGTH}) FROM {sessions} {text} LIKE '{TAG_START}%'"
     ));
     // Where logins are refused, the wait for a new connection must not hold up the other checks.
     let limit = match opened_since {

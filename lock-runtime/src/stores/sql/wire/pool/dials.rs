@@ -1,7 +1,6 @@
 //! Opening connections in the background, and more slowly while the server refuses them.
 
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -68,7 +67,8 @@ impl Dials {
             self.last_login = Duration::ZERO;
         }
         let doubted = self.running.iter().filter(|dial| dial.is_doubted).count();
-        let wanted = if doubted > 0 || self.backoff.pause_ends().is_some() {
+        let pause_ends = self.backoff.pause_ends();
+        let wanted = if doubted > 0 || pause_ends.is_some() {
             wanted.min(1)
         } else {
             wanted
@@ -82,10 +82,7 @@ impl Dials {
         self.running
             .retain(|dial| !dial.is_doubted || Some(dial.id) == oldest);
         let now = Instant::now();
-        let begins = self
-            .backoff
-            .pause_ends()
-            .map_or(now, |until| until.max(now));
+        let begins = pause_ends.map_or(now, |end| end.max(now));
         let patience = PATIENCE.max(2 * self.last_login);
         for _ in 0..missing.min(room.saturating_sub(self.running.len())) {
             self.started += 1;
@@ -130,25 +127,15 @@ impl Dials {
     }
 }
 
-/// Opens one connection. It calls `doubt` if that takes longer than `patience`, and gives `None` if
-/// it takes longer than `limit`.
+/// Opens one connection, or gives `None` if that takes longer than `limit`.
 pub(super) async fn dial(
     endpoint: &Endpoint,
     limit: Duration,
-    patience: Duration,
-    doubt: impl FnOnce(),
 ) -> Option<Result<Connection, Fault>> {
     // Boxed, as a login is a large future. sqlx panics on some malformed replies.
     let connecting = AssertUnwindSafe(Box::pin(endpoint.connect())).catch_unwind();
-    let mut connecting = pin!(timeout(limit.max(LEAST_LIMIT), connecting));
-    let outcome = match timeout(patience, &mut connecting).await {
-        Ok(outcome) => outcome,
-        Err(_) => {
-            doubt();
-            connecting.await
-        }
-    };
-    Some(outcome.ok()?.unwrap_or_else(|_| {
+    let outcome = timeout(limit.max(LEAST_LIMIT), connecting).await.ok()?;
+    Some(outcome.unwrap_or_else(|_| {
         let address = &endpoint.address;
         let message = format!("the database at {address} sent a malformed reply to the login");
         Err(StoreError::new(Failure::NotApplied, message).into())

@@ -1,17 +1,15 @@
 //! Sending a script on a permit: when it is sent again, and what happens if its caller gives up.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use scopeguard::ScopeGuard;
 
 use super::check::check_overdue;
-use super::lane::Lane;
-use super::state::{Overdue, Permit, PoolCore, Returned};
+use super::state::{Overdue, Permit, Returned};
 use crate::connect::task::Task;
 use crate::stores::sql::wire::fault::{Fault, FaultKind, after_sending};
-use crate::stores::sql::wire::script::{Reply, Script, Tag};
+use crate::stores::sql::wire::script::{Reply, Script};
 
 /// How often a script is sent, if each try ends in a deadlock or finds its connection closed.
 const TRIES: usize = 4;
@@ -49,51 +47,26 @@ impl Permit {
         }
     }
 
-    /// One round trip on this very connection. If the future is dropped, the request is overdue.
+    /// One round trip on this very connection. If the future is dropped, the pool takes the round
+    /// trip over as an overdue request.
     pub(crate) async fn run_once(self, script: &Script) -> Returned {
-        let mut sent = SentScript {
-            pool: self.pool.clone(),
-            id: self.id,
-            lane: self.options.lane,
-            tag: script.tag,
-            round_trip: None,
-        };
+        let (pool, id, lane) = (self.pool.clone(), self.id, self.options.lane);
         let round_trip = self.round_trip(script.clone()).boxed();
-        let answered = sent.round_trip.insert(round_trip).await;
-        sent.round_trip = None;
-        answered
-    }
-}
-
-/// A round trip under way. If its caller gives up, the pool takes it over as an overdue request.
-struct SentScript {
-    pool: Arc<PoolCore>,
-    id: u64,
-    lane: Lane,
-    tag: Tag,
-    round_trip: Option<BoxFuture<'static, Returned>>,
-}
-
-impl Drop for SentScript {
-    fn drop(&mut self) {
-        // A future that has panicked must not be polled again.
-        if self.round_trip.is_none() || std::thread::panicking() {
-            return;
-        }
-        let pool = &self.pool;
-        pool.update(|state| {
-            let Some(round_trip) = self.round_trip.take() else {
+        let mut round_trip = scopeguard::guard(round_trip, |unfinished| {
+            // A future that has panicked must not be polled again.
+            if std::thread::panicking() {
                 return;
-            };
-            let overdue = Overdue {
-                lane: self.lane,
-                tag: self.tag,
-                _task: Task::spawn(round_trip.map(drop)),
-            };
-            state.overdue.insert(self.id, overdue);
-            state.ping_idle(pool, Duration::ZERO);
-            let check = || Task::spawn(check_overdue(pool.clone()));
-            state.checker.get_or_insert_with(check);
+            }
+            pool.update(|state| {
+                let (tag, _task) = (script.tag.clone(), Task::spawn(unfinished.map(drop)));
+                state.overdue.insert(id, Overdue { lane, tag, _task });
+                state.ping_idle(&pool, Duration::ZERO);
+                let check = || Task::spawn(check_overdue(pool.clone()));
+                state.checker.get_or_insert_with(check);
+            });
         });
+        let answered = round_trip.as_mut().await;
+        drop(ScopeGuard::into_inner(round_trip));
+        answered
     }
 }

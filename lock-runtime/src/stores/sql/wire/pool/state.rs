@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use crate::contract::Failure;
 use crate::stores::sql::wire::IDLE_SECONDS;
 use crate::stores::sql::wire::endpoint::{Connection, Endpoint};
 use crate::stores::sql::wire::fault::{Fault, FaultKind};
-use crate::stores::sql::wire::script::{Reply, Script, Tag};
+use crate::stores::sql::wire::script::{Reply, Script};
 
 /// A connection that has been idle for this long is closed, before the server or a firewall does.
 const MAX_IDLE: Duration = Duration::from_secs(IDLE_SECONDS / 2);
@@ -62,7 +63,7 @@ pub(super) struct OpenConnection {
 /// A request whose caller has gone, and that the server may still be running.
 pub(super) struct Overdue {
     pub lane: Lane,
-    pub tag: Tag,
+    pub tag: String,
     /// Waits for the answer. Dropping it closes the connection.
     pub _task: Task,
 }
@@ -112,7 +113,8 @@ impl PoolCore {
         }
     }
 
-    /// Makes a change, and then serves the borrowers as far as it can. A closed pool gives `None`.
+    /// Makes a change, and then serves the borrowers as far as it can. A closed pool gives `None`,
+    /// and drops `change` after it has unlocked the state, so `change` may own a permit.
     pub(super) fn update<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut PoolState) -> T,
@@ -134,10 +136,14 @@ impl PoolCore {
         if begins > Instant::now() {
             sleep_until(begins).await;
         }
-        let doubt = || {
-            self.update(|state| state.dials.doubt_older_than(patience));
+        let mut dialling = pin!(dial(&self.endpoint, self.timeout));
+        let outcome = match timeout(patience, &mut dialling).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.update(|state| state.dials.doubt_older_than(patience));
+                dialling.await
+            }
         };
-        let outcome = dial(&self.endpoint, self.timeout, patience, doubt).await;
         self.update(|state| {
             if let Some(fault) = state.dials.finish(id, begins, outcome.as_ref()) {
                 state.refuse_borrowers(fault, begins);

@@ -3,9 +3,6 @@
 //! Every setting is made anew with `SET LOCAL` in each transaction, because a pooler may lend us
 //! another server process for each one.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::error::PostgresError;
 use super::prepared::Prepared;
 use super::stream::{PostgresStream, Response};
@@ -16,11 +13,8 @@ use crate::stores::sql::wire::fault::{DriverError, Fault, FaultKind};
 use crate::stores::sql::wire::script::{Durability, QueryText, Reply, Script};
 
 /// Makes a commit wait for the disk and for any synchronous standby, whatever the role, the database,
-/// the server or a pooler has set.
-const SYNCED: &str = "SET LOCAL synchronous_commit=on";
-/// The same, but `remote_apply`, the one stronger value, stays. It takes the server ten times as
-/// long, so it is sent only once that value has been seen.
-const AT_LEAST_SYNCED: &str = "SELECT set_config('synchronous_commit',\
+/// the server or a pooler has set. `remote_apply`, the one stronger value, stays.
+const SYNCED: &str = "SELECT set_config('synchronous_commit',\
     CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,\
     true)";
 const UNSYNCED: &str = "SET LOCAL synchronous_commit=off";
@@ -30,17 +24,6 @@ pub(crate) struct PostgresConnection {
     prepared: Prepared,
     /// What each transaction begins with, be it an explicit or an implicit one.
     settings: Vec<String>,
-    /// Some connection of this client has had `synchronous_commit=remote_apply`.
-    has_remote_apply: Arc<AtomicBool>,
-}
-
-/// A script as text, with the indexes of the statements that tell how it was committed.
-struct Rendered {
-    query: QueryText,
-    /// Shows `synchronous_commit` as it was before [`SYNCED`] replaced it.
-    replaced: Option<usize>,
-    /// The statement that shows `synchronous_standby_names`, and the confirmed `COMMIT` after it.
-    confirmed: Option<(usize, usize)>,
 }
 
 impl PostgresConnection {
@@ -48,7 +31,6 @@ impl PostgresConnection {
         stream: PostgresStream,
         prepared: Prepared,
         schema: Option<&SchemaName>,
-        has_remote_apply: Arc<AtomicBool>,
     ) -> Self {
         let mut settings = vec![format!("SET LOCAL lock_timeout='{ROW_WAIT_SECONDS}s'")];
         settings.extend(schema.map(|schema| format!("SET LOCAL search_path={schema}")));
@@ -56,7 +38,6 @@ impl PostgresConnection {
             stream,
             prepared,
             settings,
-            has_remote_apply,
         }
     }
 
@@ -68,35 +49,24 @@ impl PostgresConnection {
             Err(_) => self.prepared = Prepared::Off,
             Ok(()) => {}
         }
-        loop {
-            let sent = self.render(script);
-            let response = self.stream.query(&sent.query.text).await;
-            let response = response.map_err(Fault::running);
-            let response = response.inspect_err(|fault| self.prepared.note_fault(script, fault))?;
-            if response.results.len() != sent.query.statements() {
-                return Err(Fault::running(PostgresError::Garbled));
-            }
-            let replaced = sent.replaced.map(|index| response.results[index].value());
-            let was_weakened = replaced == Some("remote_apply");
-            if was_weakened {
-                self.has_remote_apply.store(true, Ordering::Relaxed);
-            }
-            if let Some((standbys, commit)) = sent.confirmed {
-                require_standby_has_commit(&response, standbys, commit)?;
-                // The commit has waited for less than the user wants, so the write is made again.
-                if was_weakened {
-                    continue;
-                }
-            }
-            return Ok(sent.query.into_reply(response.results));
+        let (query, confirmed_commit) = self.render(script);
+        let response = self.stream.query(&query.text).await.map_err(Fault::running);
+        let response = response.inspect_err(|fault| self.prepared.note_fault(script, fault))?;
+        if response.results.len() != query.statements() {
+            return Err(Fault::running(PostgresError::Garbled));
         }
+        if let Some(commit) = confirmed_commit {
+            require_standby_has_commit(&response, commit)?;
+        }
+        Ok(query.into_reply(response.results))
     }
 
-    fn render(&self, script: &Script) -> Rendered {
+    /// Gives the text, and the index of the `COMMIT` of its [`Durability::Confirmed`] transaction.
+    fn render(&self, script: &Script) -> (QueryText, Option<usize>) {
         let mut query = QueryText::default();
         // The server's list of activity shows the start of the whole message.
-        query.text = script.tag.to_string();
-        let (mut replaced, mut confirmed, mut follows_reads) = (None, None, false);
+        query.text = script.tag.clone();
+        let (mut confirmed_commit, mut follows_reads) = (None, false);
         for section in script.sections() {
             if follows_reads {
                 // The reads have opened an implicit transaction, whose isolation level can no longer
@@ -114,30 +84,20 @@ impl PostgresConnection {
             match section.durability {
                 None => {}
                 Some(Durability::Unsynced) => _ = query.add_own(UNSYNCED),
-                Some(_) if self.has_remote_apply.load(Ordering::Relaxed) => {
-                    query.add_own(AT_LEAST_SYNCED);
-                }
-                Some(_) => {
-                    replaced = Some(query.add_own("SHOW synchronous_commit"));
-                    query.add_own(SYNCED);
-                }
+                Some(_) => _ = query.add_own(SYNCED),
             }
             for sql in &section.statements {
                 query.add_from_script(&self.prepared.text_for(script, sql));
             }
             if section.durability == Some(Durability::Confirmed) {
-                let standbys = query.add_own("SHOW synchronous_standby_names");
                 query.add_own("SET LOCAL client_min_messages=warning");
-                confirmed = Some((standbys, query.add_own("COMMIT")));
+                query.add_own("SHOW synchronous_standby_names");
+                confirmed_commit = Some(query.add_own("COMMIT"));
             } else if section.durability.is_some() {
                 query.add_own("COMMIT");
             }
         }
-        Rendered {
-            query,
-            replaced,
-            confirmed,
-        }
+        (query, confirmed_commit)
     }
 }
 
@@ -147,12 +107,9 @@ impl PostgresConnection {
 /// So on a server with synchronous standbys, any warning during the commit fails it. A session can
 /// learn of a new `synchronous_standby_names` after its commits have begun to wait, so a warning from
 /// the server's function for that wait fails it in any case.
-fn require_standby_has_commit(
-    response: &Response,
-    standbys: usize,
-    commit: usize,
-) -> Result<(), Fault> {
-    let has_standbys = !response.results[standbys].value().is_empty();
+fn require_standby_has_commit(response: &Response, commit: usize) -> Result<(), Fault> {
+    // The statement before the commit shows `synchronous_standby_names`.
+    let has_standbys = !response.results[commit - 1].value().is_empty();
     let is_unconfirmed = response.warnings.iter().any(|warning| {
         has_standbys && warning.statement == commit || warning.routine == "SyncRepWaitForLSN"
     });

@@ -1,8 +1,8 @@
 //! Finding the primary among a URL's servers, and choosing what to log in to it with.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
@@ -15,7 +15,7 @@ use super::connection::PostgresConnection;
 use super::login::log_in;
 use super::prepared::Prepared;
 use super::stream::PostgresStream;
-use crate::connect::login::{Login, LoginSource};
+use crate::connect::login::Login;
 use crate::connect::race::Race;
 use crate::connect::url::{StoreUrl, UrlError};
 use crate::contract::{Failure, StoreError};
@@ -23,7 +23,7 @@ use crate::stores::sql::schema_name::SchemaName;
 use crate::stores::sql::url::Server;
 use crate::stores::sql::url::postgres::PostgresUrl;
 use crate::stores::sql::wire::fault::Fault;
-use crate::stores::sql::wire::login::{await_login, fetch_login};
+use crate::stores::sql::wire::login::await_login;
 
 /// How long a server of a list may take before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(300);
@@ -38,7 +38,6 @@ const IS_PRIMARY: &str =
 
 pub(crate) struct PostgresDialer {
     url: PostgresUrl,
-    login: LoginSource,
     /// Without a database in the URL, it is that of the first user who got in. It must not change
     /// with the credentials, since another database has other locks.
     default_database: OnceLock<String>,
@@ -46,19 +45,15 @@ pub(crate) struct PostgresDialer {
     primary: AtomicUsize,
     /// It is set once the servers of a list have been compared.
     is_one_cluster: OnceCell<()>,
-    /// All the connections share this.
-    has_remote_apply: Arc<AtomicBool>,
 }
 
 impl PostgresDialer {
-    pub(crate) fn new(url: &StoreUrl, login: LoginSource) -> Result<Self, UrlError> {
+    pub(crate) fn new(url: &StoreUrl) -> Result<Self, UrlError> {
         Ok(Self {
             url: PostgresUrl::new(url)?,
-            login,
             default_database: OnceLock::new(),
             primary: AtomicUsize::new(0),
             is_one_cluster: OnceCell::new(),
-            has_remote_apply: Arc::default(),
         })
     }
 
@@ -80,17 +75,18 @@ impl PostgresDialer {
     /// A connection for scripts, which find their tables in `schema`.
     pub(crate) async fn connect(
         &self,
+        login: &Login,
         schema: Option<&SchemaName>,
     ) -> Result<PostgresConnection, Fault> {
         let application_name = self.url.application_name.clone();
         let prepared = Prepared::Undecided { application_name };
-        let (stream, shared) = (self.dial().await?, self.has_remote_apply.clone());
-        Ok(PostgresConnection::new(stream, prepared, schema, shared))
+        let stream = self.dial(login).await?;
+        Ok(PostgresConnection::new(stream, prepared, schema))
     }
 
     /// Logs in to the URL's only server, or to the primary among several.
-    pub(crate) async fn dial(&self) -> Result<PostgresStream, Fault> {
-        let (login, servers) = (&fetch_login(&self.login).await?, &self.url.servers);
+    pub(crate) async fn dial(&self, login: &Login) -> Result<PostgresStream, Fault> {
+        let servers = &self.url.servers;
         if let [server] = &**servers {
             return self.log_in(server, login).await;
         }
@@ -101,20 +97,17 @@ impl PostgresDialer {
             stream.map_ok(move |stream| (index, stream))
         };
         let mut race = Race::new(servers.len(), HEAD_START, attempt);
-        if let Some((index, stream)) = race.next_success().await {
-            self.primary.store(index, Ordering::Relaxed);
-            let compare = || self.require_one_cluster(login);
-            self.is_one_cluster.get_or_try_init(compare).await?;
-            return Ok(stream);
-        }
-        match race.into_failure() {
-            Some(error) if error.needs_mending() => Err(error.into()),
-            last => {
-                let last = last.map(|error| error.to_string()).unwrap_or_default();
-                let message = format!("found no primary among {}: {last}", self.address());
-                Err(StoreError::new(Failure::NotApplied, message).into())
+        let (index, stream) = race.first_success().await.map_err(|error| {
+            if error.needs_mending() {
+                return error;
             }
-        }
+            let message = format!("found no primary among {}: {error}", self.address());
+            StoreError::new(Failure::NotApplied, message)
+        })?;
+        self.primary.store(index, Ordering::Relaxed);
+        let compare = || self.require_one_cluster(login);
+        self.is_one_cluster.get_or_try_init(compare).await?;
+        Ok(stream)
     }
 
     /// With primaries of two clusters in a list, a client that can't reach the first would take

@@ -4,7 +4,6 @@ use std::error::Error;
 use std::{fmt, io};
 
 use crate::stores::sql::wire::fault::{DriverError, FaultKind};
-use crate::stores::sql::wire::login::NO_TLS;
 
 #[derive(Debug)]
 pub(crate) enum PostgresError {
@@ -14,8 +13,6 @@ pub(crate) enum PostgresError {
         code: String,
         message: String,
     },
-    /// The server has declined the request for TLS.
-    NoTls,
     /// The driver could not log in as the server asks, or the server has not proved itself.
     Authentication(String),
     /// The server sent something that the protocol does not allow.
@@ -37,7 +34,7 @@ impl DriverError for PostgresError {
         let (code, says) = match self {
             Self::Refused { code, message } => (code, |text| message.contains(text)),
             Self::Io(_) => return FaultKind::Broken,
-            Self::NoTls | Self::Authentication(_) => return FaultKind::Login,
+            Self::Authentication(_) => return FaultKind::Login,
             Self::Garbled => return FaultKind::Garbled,
         };
         match code.as_str() {
@@ -64,7 +61,6 @@ impl DriverError for PostgresError {
 
     fn login_advice(&self) -> Option<String> {
         match self {
-            Self::NoTls => Some(NO_TLS.to_owned()),
             Self::Authentication(cause) => Some(format!(
                 "{cause}; check the host, and have it check this user's password with \
                  scram-sha-256; `channel_binding=require` also needs a certificate that is signed \
@@ -111,7 +107,6 @@ impl fmt::Display for PostgresError {
         match self {
             Self::Io(error) => write!(f, "error communicating with the database: {error}"),
             Self::Refused { message, .. } | Self::Authentication(message) => f.write_str(message),
-            Self::NoTls => f.write_str(NO_TLS),
             Self::Garbled => f.write_str("the database sent a malformed reply"),
         }
     }

@@ -1,15 +1,13 @@
 //! One login to one server: open a socket, start TLS if `sslmode` wants it, and authenticate.
 //!
 //! `tokio-postgres` does the last step, with whichever method the server asks for. TLS is started
-//! here, so that a server without it gives an error that [`log_in`] can act on.
+//! here, so that a handshake that fails gives an error that [`log_in`] can act on.
 
 use std::future::{Ready, ready};
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use ring::digest;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::config::{self, Config};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use x509_cert::certificate::{CertificateInner, Raw};
@@ -17,9 +15,9 @@ use x509_cert::der::Decode;
 
 use super::error::PostgresError;
 use super::stream::PostgresStream;
-use crate::connect::socket::{Socket, Target};
+use crate::connect::socket::{Duplex, Socket, Target};
 use crate::stores::sql::url::{Security, Server, SslMode};
-use crate::stores::sql::wire::login::{load_tls, on_another_thread, start_tls};
+use crate::stores::sql::wire::login::{NO_TLS, load_tls, on_another_thread, start_tls, unmet};
 
 const TLS_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x2f";
 
@@ -48,7 +46,6 @@ pub(super) async fn log_in(
     }
     match open(!starts_with_tls).await {
         // That the server does not allow the second way says less than why the first one failed.
-        Err(PostgresError::NoTls) => Err(first),
         Err(second) if second.is_refused_by_rule() => Err(first),
         outcome => outcome,
     }
@@ -67,7 +64,7 @@ async fn open(
         tcp => tcp.clone(),
     };
     if !asks_for_tls {
-        return authenticate(target.open().await?, None, config.clone()).await;
+        return authenticate(target.open().await?, config.clone()).await;
     }
     let tls = load_tls(security).await?;
     let mut socket = target.open().await?;
@@ -76,14 +73,10 @@ async fn open(
     match socket.read_u8().await? {
         b'S' => {
             let stream = start_tls(socket, server, security, &tls).await?;
-            let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-            let hash = chain.first().and_then(|own| certificate_hash(own));
-            authenticate(Box::new(stream), hash, config.clone()).await
+            authenticate(stream, config.clone()).await
         }
-        b'N' if security.mode == SslMode::Prefer => {
-            authenticate(socket, None, config.clone()).await
-        }
-        b'N' => Err(PostgresError::NoTls),
+        b'N' if security.mode >= SslMode::Require => Err(unmet(NO_TLS).into()),
+        b'N' => authenticate(socket, config.clone()).await,
         _ => Err(PostgresError::Garbled),
     }
 }
@@ -91,17 +84,16 @@ async fn open(
 /// Lends the socket to the driver for the login. That runs on another thread, because SCRAM hashes
 /// the password up to 100,000 times.
 async fn authenticate(
-    mut socket: Socket,
-    certificate_hash: Option<Vec<u8>>,
+    mut socket: impl Channel + 'static,
     mut config: Config,
 ) -> Result<PostgresStream, PostgresError> {
     // With these two, the driver passes the socket straight to `AlreadySetUp`.
     config.ssl_mode(config::SslMode::Require);
     config.ssl_negotiation(config::SslNegotiation::Direct);
     let login = async move {
-        let lent = LentSocket(&mut socket, certificate_hash);
+        let lent: &mut dyn Channel = &mut socket;
         drop(config.connect_raw(lent, AlreadySetUp).await?);
-        Ok(PostgresStream::new(socket))
+        Ok(PostgresStream::new(Box::new(socket)))
     };
     on_another_thread(login).await?
 }
@@ -121,47 +113,38 @@ fn certificate_hash(certificate: &[u8]) -> Option<Vec<u8>> {
     Some(digest::digest(algorithm, certificate).as_ref().to_vec())
 }
 
-/// A socket as the driver sees it, with the [`certificate_hash`] if it has TLS.
-struct LentSocket<'a>(&'a mut Socket, Option<Vec<u8>>);
-
-/// Takes the place of the driver's TLS handshake, and leaves the socket as it is.
-struct AlreadySetUp;
-
-impl<'a> TlsConnect<LentSocket<'a>> for AlreadySetUp {
-    type Stream = LentSocket<'a>;
-    type Error = io::Error;
-    type Future = Ready<io::Result<LentSocket<'a>>>;
-
-    fn connect(self, socket: LentSocket<'a>) -> Self::Future {
-        ready(Ok(socket))
+/// A socket as the driver sees it.
+trait Channel: Duplex {
+    /// The server's certificate, if there is TLS.
+    fn certificate(&self) -> Option<&[u8]> {
+        None
     }
 }
 
-impl TlsStream for LentSocket<'_> {
+impl Channel for Socket {}
+
+impl Channel for tokio_rustls::client::TlsStream<Socket> {
+    fn certificate(&self) -> Option<&[u8]> {
+        Some(self.get_ref().1.peer_certificates()?.first()?)
+    }
+}
+
+impl TlsStream for &mut (dyn Channel + '_) {
     fn channel_binding(&self) -> ChannelBinding {
-        let hash = self.1.clone();
+        let hash = self.certificate().and_then(certificate_hash);
         hash.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
     }
 }
 
-type Polled<T> = Poll<io::Result<T>>;
+/// Takes the place of the driver's TLS handshake, and leaves the socket as it is.
+struct AlreadySetUp;
 
-impl AsyncRead for LentSocket<'_> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Polled<()> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
-    }
-}
+impl<S: TlsStream + Unpin> TlsConnect<S> for AlreadySetUp {
+    type Stream = S;
+    type Error = io::Error;
+    type Future = Ready<io::Result<S>>;
 
-impl AsyncWrite for LentSocket<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Polled<usize> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled<()> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled<()> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+    fn connect(self, socket: S) -> Self::Future {
+        ready(Ok(socket))
     }
 }

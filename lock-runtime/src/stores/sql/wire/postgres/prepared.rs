@@ -39,7 +39,7 @@ impl Prepared {
         if script.parameters.is_none() {
             return Ok(());
         }
-        let tag = script.tag;
+        let tag = &script.tag;
         if let Self::Undecided { application_name } = self {
             // A statement lasts only if the connection keeps its server process. That is so if our
             // own login has started the process. A pooler passes our name on with `SET`, if at all.
