@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::holders::HolderGroup;
-use super::lease_row::{LeaseRow, QueueHead};
+use super::lease_row::{LeaseRow, QueueHead, StoredLease};
 use super::statements::{RowId, WantedGrant};
 use crate::contract::StoreError;
 use crate::stores::sql::name::Name;
@@ -30,11 +30,14 @@ pub(super) struct AcquireItem {
 }
 
 /// What a round trip of acquires read after its writes.
+#[derive(Default)]
 pub(super) struct RowsRead {
     pub records: HashMap<Name, LeaseRow>,
     pub heads: HashMap<Name, QueueHead>,
     /// Only for readers and permits, which go by these and not by the two maps above.
     pub groups: HashMap<Name, HolderGroup>,
+    /// Those of the readers and permits that hold their keys, by owner.
+    pub holders: HashMap<String, StoredLease>,
 }
 
 impl RowsRead {
@@ -51,6 +54,9 @@ impl RowsRead {
 
     /// The lock as it concerns this owner, and the first waiter if that may be in the owner's way.
     pub(super) fn as_seen_by(&self, id: &RowId) -> (LeaseRow, Option<&QueueHead>) {
+        if let Some(own) = self.holders.get(&id.owner) {
+            return (LeaseRow::Held(own.clone()), None);
+        }
         match self.groups.get(&id.name) {
             Some(group) => group.as_seen_by(id),
             None => {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::table::LeaseTable;
 use crate::contract::{Failure, StoreError};
 use crate::stores::sql::dialect::Dialect;
+use crate::stores::sql::schema::at_connect;
 use crate::stores::sql::wire::Script;
 
 /// A setting, the values that are risky, and what to say about them.
@@ -54,7 +55,8 @@ const REPLICATION: &[&str] = &[
 impl LeaseTable {
     pub(crate) async fn diagnose(&self) -> Result<Vec<String>, StoreError> {
         let mut findings = Vec::new();
-        findings.extend(finding(self.schema().check_rights(&self.tables).await)?);
+        let rights = self.schema().check_rights(&self.tables).await;
+        findings.extend(finding(rights.map_err(at_connect))?);
         findings.extend(finding(self.schema().refuse_subscriber().await)?);
         findings.extend(self.schema().other_tables().await?);
         findings.extend(self.pool.endpoint.findings());
@@ -77,23 +79,15 @@ impl LeaseTable {
         };
         let names: Vec<_> = risks.iter().map(|(name, ..)| *name).collect();
         let settings = self.settings(&[&names, REPLICATION].concat()).await?;
-        let mut findings = Vec::new();
-        for (name, risky, advice) in risks {
-            if let Some(value) = settings.get(*name).filter(|v| risky.contains(&v.as_str())) {
-                findings.push(format!("{name} is {value}: {advice}"));
-            }
-        }
-        findings.extend(self.replication_risks(&settings).await?);
-        Ok(findings)
-    }
-
-    /// What could make a replica lack a commit when it takes over.
-    async fn replication_risks(
-        &self,
-        settings: &HashMap<String, String>,
-    ) -> Result<Vec<String>, StoreError> {
         let value = |name: &str| settings.get(name).map_or("", String::as_str);
         let mut findings = Vec::new();
+        for (name, risky, advice) in risks {
+            if risky.contains(&value(name)) {
+                findings.push(format!("{name} is {}: {advice}", value(name)));
+            }
+        }
+
+        // The rest could make a replica lack a commit when it takes over.
         if value("log_bin") == "ON" && value("sync_binlog") != "1" {
             findings.push(format!(
                 "sync_binlog is {}: a crash can lose a grant from the binary log, and so admit a \

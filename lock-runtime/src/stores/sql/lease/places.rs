@@ -38,16 +38,6 @@ struct OwnPlace {
     written: Option<Instant>,
 }
 
-impl Default for QueuePlaces {
-    fn default() -> Self {
-        Self {
-            stretch: 1,
-            kept: None,
-            owners: BTreeMap::new(),
-        }
-    }
-}
-
 impl QueuePlaces {
     fn is_due(&self) -> bool {
         is_older(self.kept, HEARTBEAT * self.stretch)
@@ -73,7 +63,11 @@ impl Places {
 
     /// Notes a place before it is asked for, as the reply may be lost.
     pub(super) fn add(&mut self, key: &Key, owner: Owner, id: &RowId) {
-        let places = self.0.entry(key.clone()).or_default();
+        let places = self.0.entry(key.clone()).or_insert(QueuePlaces {
+            stretch: 1,
+            kept: None,
+            owners: BTreeMap::new(),
+        });
         places.owners.entry(owner).or_insert_with(|| OwnPlace {
             id: id.clone(),
             written: None,

@@ -90,7 +90,7 @@ impl LeaseTable {
             script.write(Durability::Unsynced, self.sql.leave(&queued));
         }
         if ids[0].class() == Class::Several {
-            let release = |script: &mut Script| self.holders().release(script, &keeps);
+            let release = |script: &mut Script| self.sql.release_holders(script, &keeps);
             let held = script.transaction(Durability::Synced, release);
             self.notify_heads(&mut script, &names);
             let reply = self.write(permit, &script, &names).await?;

@@ -11,7 +11,7 @@ use futures_util::future::{join, join_all};
 use tokio::time::Instant;
 
 use super::batch::Answers;
-use super::holders::HolderGroupQuery;
+use super::holders::read_holders;
 use super::lease_row::{LeaseRow, StoredLease};
 use super::statements::{Class, LockedRows, RowId, group_by, names_of};
 use super::table::LeaseTable;
@@ -73,7 +73,7 @@ impl LeaseTable {
     ) {
         let mut script = Script::new();
         script.transaction(Durability::Synced, |script| {
-            self.holders().downgrade(script, &one.id, one.request.token);
+            self.sql.downgrade(script, &one.id, one.request.token);
         });
         self.notify_heads(&mut script, &[&one.id.name].into());
         let write = async {
@@ -163,7 +163,7 @@ impl LeaseTable {
         let (renewals, mut script) = (renewals.collect::<Vec<_>>(), Script::new());
         let renewed = script.transaction(Durability::Confirmed, |script| match all[0].id.class() {
             Class::Plain | Class::Leader => script.add(self.sql.renew(&renewals, locked)),
-            Class::Several => self.holders().renew(script, &renewals, locked),
+            Class::Several => self.sql.renew_holders(script, &renewals, locked),
         });
         let permit = self.pool.permit(options).await?;
         let sent = Instant::now();
@@ -205,21 +205,18 @@ impl LeaseTable {
         let mut script = Script::new();
         // This may go to another server, and a replica that lacks a lease proves no loss.
         script.requires_primary = true;
-        let mut held = Vec::new();
         if ids[0].class() == Class::Several {
-            let own = self.holders().select_own(&mut script, ids);
-            let own = HolderGroupQuery::read_own(&self.pool.run(&script, options).await?[own])?;
-            held.extend(own.into_iter().map(|(_, lease)| lease));
-        } else {
-            let records = script.add(self.sql.select(&names_of(ids)));
-            for row in &self.pool.run(&script, options).await?[records].rows {
-                if let LeaseRow::Held(lease) = LeaseRow::read(row)? {
-                    held.push(lease);
-                }
+            let holders = script.add(self.sql.select_holders(ids));
+            return read_holders(&self.pool.run(&script, options).await?[holders]);
+        }
+        let records = script.add(self.sql.select(&names_of(ids)));
+        let mut held = HashMap::new();
+        for row in &self.pool.run(&script, options).await?[records].rows {
+            if let LeaseRow::Held(lease) = LeaseRow::read(row)? {
+                held.insert(lease.owner.clone(), lease);
             }
         }
-        let by_owner = held.into_iter().map(|lease| (lease.owner.clone(), lease));
-        Ok(by_owner.collect())
+        Ok(held)
     }
 }
 

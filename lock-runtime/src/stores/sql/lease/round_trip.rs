@@ -1,12 +1,12 @@
 //! One round trip, for all the acquires that need the same kind next.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use super::batch::{AcquireItem, RowsRead};
-use super::holders::{HolderGroup, HolderGroupQuery};
+use super::holders::{FRONT, HolderGroup, read_groups, read_holders};
 use super::lease_row::{LeaseRow, QueueHead, by_name};
 use super::plan::RoundTrip;
-use super::statements::{Class, QueueCheck, RowId, Statements, names_of};
+use super::statements::{Class, QueueCheck, RowId, Statements, group_by, names_of};
 use super::table::LeaseTable;
 use crate::stores::sql::wire::{Durability, Fault, Permit, Script};
 
@@ -40,31 +40,26 @@ impl LeaseTable {
             }
         }
         // Mark each key on which we now have a place, and extend the places whose heartbeat is due.
-        let mut with_places = BTreeSet::new();
-        let mut heartbeats = BTreeMap::<_, BTreeSet<_>>::new();
-        for item in &items {
-            if trip == RoundTrip::Join || !item.others.is_empty() {
-                with_places.insert(&item.id.name);
-            }
-            for other in &item.others {
-                heartbeats
-                    .entry(item.place_lease)
-                    .or_default()
-                    .insert(other);
-            }
-        }
+        let has_heartbeat = |item: &&AcquireItem| !item.others.is_empty();
+        let has_place = |item: &&AcquireItem| trip == RoundTrip::Join || has_heartbeat(item);
+        let with_places = items.iter().filter(has_place);
+        let with_places: BTreeSet<_> = with_places.map(|item| &item.id.name).collect();
         if !with_places.is_empty() {
             script.write(Durability::Unsynced, sql.mark_queued(&with_places));
         }
         let mut kept = Vec::new();
-        for (lease, ids) in heartbeats {
+        for (lease, due) in group_by(items.iter().filter(has_heartbeat), |item| item.place_lease) {
+            let ids: BTreeSet<_> = due.iter().flat_map(|item| &item.others).collect();
             let ids: Vec<_> = ids.into_iter().collect();
             let keep = script.write(Durability::Unsynced, sql.keep_places(&ids, lease));
             kept.push((keep, ids));
         }
         let records = script.add(sql.select(&names));
-        let groups = (class == Class::Several)
-            .then(|| HolderGroupQuery::add_to(&mut script, self.holders(), &ids));
+        let groups = (class == Class::Several).then(|| {
+            let holders = script.add(sql.select_holders(&ids));
+            let loads = script.add(sql.select_loads(&names));
+            (holders, loads, script.add(sql.fronts(&names, FRONT)))
+        });
         let needs_heads = trip.reads_head() && groups.is_none();
         let heads = needs_heads.then(|| script.add(sql.fronts(&names, 1)));
 
@@ -77,16 +72,19 @@ impl LeaseTable {
                 self.wake_those_without_place(&ids).await;
             }
         }
-        let heads = heads.map(|heads| by_name(&reply[heads], QueueHead::read));
-        let records = by_name(&reply[records], LeaseRow::read)?;
-        let groups = groups.map(|groups| groups.read(&reply, &names, &records));
-        let groups = groups.transpose()?.unwrap_or_default();
-        self.wake_admitted(trip, groups.values()).await;
-        Ok(RowsRead {
-            records,
-            heads: heads.transpose()?.unwrap_or_default(),
-            groups,
-        })
+        let mut read = RowsRead {
+            records: by_name(&reply[records], LeaseRow::read)?,
+            ..RowsRead::default()
+        };
+        if let Some(heads) = heads {
+            read.heads = by_name(&reply[heads], QueueHead::read)?;
+        }
+        if let Some((holders, loads, fronts)) = groups {
+            read.holders = read_holders(&reply[holders])?;
+            read.groups = read_groups(&names, &read.records, &reply[loads], &reply[fronts])?;
+            self.wake_admitted(trip, read.groups.values()).await;
+        }
+        Ok(read)
     }
 
     /// Adds the writes of a take, for owners of one class.
@@ -96,13 +94,13 @@ impl LeaseTable {
             let values = items
                 .iter()
                 .filter_map(|item| Some((&item.id, (item.value.as_deref()?, item.wanted.lease))));
-            let announce = self.holders().announce(values.collect(), holder);
+            let announce = sql.announce(values.collect(), holder);
             script.write(Durability::Unsynced, announce);
         }
         let asked: Vec<_> = items.iter().map(|item| (&item.id, item.wanted)).collect();
         let granted_in = script.transaction(Durability::Confirmed, |script| {
             if class == Class::Several {
-                self.holders().take(script, &asked, holder, check);
+                sql.take_holders(script, &asked, holder, check);
                 return "lock_holders";
             }
             script.add(sql.take(&asked, holder, check));

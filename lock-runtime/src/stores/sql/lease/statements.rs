@@ -137,9 +137,8 @@ impl Statements {
         // token is the time, so it also serves as the clock. An extension keeps the grant's tokens.
         match dialect {
             Dialect::MySql => {
-                let mut formats = formats(dialect);
+                let format = dialect.format_of_new_row();
                 let rows = commas(grants.map(|(name, owner, tokens, lease)| {
-                    let format = formats();
                     format!("({name},{format},{owner},'{holder}',{now},{tokens},token+{lease},0)")
                 }));
                 let next_owner = match check {
@@ -273,10 +272,9 @@ impl Statements {
         let mut ids: Vec<_> = ids.iter().zip(0..).collect();
         ids.sort();
         ids.dedup_by_key(|((id, _), _)| *id);
-        let now = dialect.now();
-        let mut formats = formats(dialect);
+        let (now, format) = (dialect.now(), dialect.format_of_new_row());
         let rows = commas(ids.iter().map(|((RowId { name, owner }, lease), rank)| {
-            let (name, format, expiry) = (dialect.literal(name), formats(), self.after(*lease));
+            let (name, expiry) = (dialect.literal(name), self.after(*lease));
             format!("({name},'{owner}',{format},{now}+{rank},{expiry})")
         }));
         format!(
@@ -407,12 +405,6 @@ pub(super) fn group_by<K: Ord, T>(
         groups.entry(key(&item)).or_default().push(item);
     }
     groups
-}
-
-/// Gives the `format` of each row of an `INSERT` in turn. One check of the server serves them all.
-fn formats(dialect: Dialect) -> impl FnMut() -> &'static str {
-    let mut first = Some(dialect.format_of_new_row());
-    move || first.take().unwrap_or("1")
 }
 
 /// An expression that gives each owner's row its own value.

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::batch::{AcquireItem, ReleaseItem, RowsRead};
-use super::holders::HolderStatements;
 use super::locked_keys::LockedKeys;
 use super::places::Places;
 use super::plan::RoundTrip;
@@ -21,7 +20,7 @@ use crate::key::Key;
 use crate::mode::Mode;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::schema::{HOLDERS, IfReadOnly, LEASE_MODE, Schema, TableSpec};
+use crate::stores::sql::schema::{HOLDERS, LEASE_MODE, Schema, TableSpec, at_connect};
 use crate::stores::sql::wire::{
     Batcher, Endpoint, Fault, Lane, Pool, Reply, Row, Script, SendOptions, Size,
 };
@@ -83,7 +82,6 @@ impl LeaseTable {
         Schema {
             pool: &self.pool,
             options: self.options(),
-            if_read_only: IfReadOnly::WrongUrl,
         }
     }
 
@@ -94,10 +92,6 @@ impl LeaseTable {
     /// Lets the owner's place lapse, if it has one. Its lease expires by itself.
     pub(crate) fn forget(&self, key: &Key, owner: Owner) {
         self.places.lock().remove(key, owner);
-    }
-
-    pub(super) fn holders(&self) -> HolderStatements {
-        HolderStatements(self.sql)
     }
 
     /// An owner as the tables have it. A leader's id only says that it has a value, since the value
@@ -121,15 +115,16 @@ impl LeaseTable {
 
     /// Makes the tables that are missing, and checks them all.
     pub(crate) async fn prepare_tables(&self) -> Result<(), StoreError> {
-        self.schema().prepare(&self.tables).await
+        self.schema()
+            .prepare(&self.tables)
+            .await
+            .map_err(at_connect)
     }
 
     /// Makes `lock_holders` if it is missing, and checks it. This must come before the client's
     /// first write to that table.
     pub(super) async fn prepare_holders(&self) -> Result<(), StoreError> {
-        let mut schema = self.schema();
-        schema.if_read_only = IfReadOnly::Outage;
-        let prepare = || schema.prepare(HOLDERS);
+        let prepare = async || Ok(self.schema().prepare(HOLDERS).await?);
         self.has_holders.get_or_try_init(prepare).await.copied()
     }
 

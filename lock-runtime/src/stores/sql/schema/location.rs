@@ -4,6 +4,7 @@
 //! make and use their own tables, and both hold the same key.
 
 use crate::contract::StoreError;
+use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::schema_name::SchemaName;
 use crate::stores::sql::wire::{Pool, Script, SendOptions};
 
@@ -28,6 +29,9 @@ pub(super) struct Location {
 
 impl Location {
     pub(super) async fn ask(pool: &Pool, options: SendOptions) -> Result<Self, StoreError> {
+        if pool.endpoint.dialect == Dialect::MySql {
+            return Ok(Self::default());
+        }
         let mut script = Script::new();
         let current = script.add("SELECT current_schema()");
         let with_tables = script.add(format!(

@@ -6,9 +6,9 @@ mod tables;
 mod version;
 
 use self::location::Location;
-use self::shape::Shape;
 pub(super) use self::tables::{HOLDERS, LEASE_MODE, ROW_MODE, TableSpec};
 use super::dialect::Dialect;
+use super::schema_name::SchemaName;
 use super::wire::{Durability, Fault, FaultKind, Pool, Script, SendOptions};
 use crate::connect::url::Risk;
 use crate::contract::StoreError;
@@ -16,16 +16,6 @@ use crate::contract::StoreError;
 pub(super) struct Schema<'a> {
     pub pool: &'a Pool,
     pub options: SendOptions,
-    pub if_read_only: IfReadOnly,
-}
-
-/// What it means if the server takes no writes, or its replication makes them unsafe.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum IfReadOnly {
-    /// At connect.
-    WrongUrl,
-    /// Later, as during a fail-over.
-    Outage,
 }
 
 impl Schema<'_> {
@@ -36,14 +26,18 @@ impl Schema<'_> {
     }
 
     /// Makes the tables that are missing. It sends no DDL where all exist.
-    pub(super) async fn prepare(&self, tables: &[TableSpec]) -> Result<(), StoreError> {
+    pub(super) async fn prepare(&self, tables: &[TableSpec]) -> Result<(), Fault> {
         let missing = self.missing(tables).await?;
         if !missing.is_empty() {
-            let created = self.create(&missing).await?;
+            let found = self.locate_for_creation().await?.found;
+            let created = self.create(&missing, found).await;
             // A failure does not matter if another process made the tables in the meantime.
             if let Some(table) = self.missing(tables).await?.first() {
                 self.locate_for_creation().await?;
-                return Err(self.explain_missing(table, created));
+                return match created {
+                    Err(fault) if fault.kind != FaultKind::Denied => Err(fault),
+                    _ => Err(self.explain_missing(table).into()),
+                };
             }
         }
         self.check_rights(tables).await
@@ -54,23 +48,16 @@ impl Schema<'_> {
         if self.pool.endpoint.schema.is_some() {
             return Ok(None);
         }
-        Ok(self.locate().await?.warning())
+        Ok(Location::ask(self.pool, self.options).await?.warning())
     }
 
     fn dialect(&self) -> Dialect {
         self.pool.endpoint.dialect
     }
 
-    async fn locate(&self) -> Result<Location, StoreError> {
-        if self.dialect() == Dialect::MySql {
-            return Ok(Location::default());
-        }
-        Location::ask(self.pool, self.options).await
-    }
-
     /// Fails if the tables must not, or can't, be made where this client would make them.
     async fn locate_for_creation(&self) -> Result<Location, StoreError> {
-        let location = self.locate().await?;
+        let location = Location::ask(self.pool, self.options).await?;
         match &self.pool.endpoint.schema {
             None => location.refuse_second_set()?,
             Some(schema) if location.current.is_none() => {
@@ -87,14 +74,15 @@ impl Schema<'_> {
     /// Fails if a table that exists has the wrong shape.
     async fn missing<'t>(&self, tables: &'t [TableSpec]) -> Result<Vec<&'t TableSpec>, StoreError> {
         let mut script = Script::new();
-        let ask = |table| (table, Shape::ask(&mut script, self.dialect(), table));
-        let shapes: Vec<_> = tables.iter().map(ask).collect();
+        let mut ask = |table| shape::queries(self.dialect(), table).map(|sql| script.add(sql));
+        let asked: Vec<_> = tables.iter().map(|table| (table, ask(table))).collect();
         let reply = self.pool.run(&script, self.options).await?;
         let mut missing = Vec::new();
-        for (table, shape) in shapes {
-            if !shape.exists(&reply) {
+        for (table, queries) in asked {
+            let found = queries.map(|query| &*reply[query].rows);
+            if !shape::exists(found) {
                 missing.push(table);
-            } else if let Some(flaw) = shape.flaw(&reply, self.dialect(), table) {
+            } else if let Some(flaw) = shape::flaw(found, self.dialect(), table) {
                 let (name, ddl) = (table.name, table.ddl(self.dialect()));
                 return Err(StoreError::config(format!(
                     "the table {name} {flaw}; use another database, or make it anew: {ddl}"
@@ -104,11 +92,10 @@ impl Schema<'_> {
         Ok(missing)
     }
 
-    /// The inner result is that of the DDL. On PostgreSQL all the tables appear at once, in the
-    /// schema that has `lock_leases` if one does.
-    async fn create(&self, tables: &[&TableSpec]) -> Result<Result<(), Fault>, StoreError> {
+    /// On PostgreSQL all the tables appear at once, in the schema where `lock_leases` was `found`,
+    /// if it was.
+    async fn create(&self, tables: &[&TableSpec], found: Option<SchemaName>) -> Result<(), Fault> {
         let dialect = self.dialect();
-        let found = self.locate_for_creation().await?.found;
         let schema = self.pool.endpoint.schema.clone().or(found);
         let is_first_set = dialect == Dialect::Postgres && schema.is_none();
 
@@ -131,23 +118,19 @@ impl Schema<'_> {
                 location::require_one_set(script);
             }
         });
-        Ok(self.pool.run(&script, self.options).await.map(drop))
+        self.pool.run(&script, self.options).await.map(drop)
     }
 
-    fn explain_missing(&self, table: &TableSpec, created: Result<(), Fault>) -> StoreError {
+    fn explain_missing(&self, table: &TableSpec) -> StoreError {
         let (name, ddl) = (table.name, table.ddl(self.dialect()));
-        match created {
-            Err(fault) if fault.kind != FaultKind::Denied => self.refusal(fault),
-            _ => StoreError::config(format!(
-                "the table {name} is missing or hidden from this user, who may not create it; \
-                 GRANT the user SELECT, INSERT, UPDATE and DELETE on it, after making it if need \
-                 be: {ddl}"
-            )),
-        }
+        StoreError::config(format!(
+            "the table {name} is missing or hidden from this user, who may not create it; GRANT \
+             the user SELECT, INSERT, UPDATE and DELETE on it, after making it if need be: {ddl}"
+        ))
     }
 
     /// Tries each kind of statement on each table, without touching a row.
-    pub(super) async fn check_rights(&self, tables: &[TableSpec]) -> Result<(), StoreError> {
+    pub(super) async fn check_rights(&self, tables: &[TableSpec]) -> Result<(), Fault> {
         let mut script = Script::new();
         script.requires_primary = true;
         // This fails where a grant would, such as after semi-synchronous replication has fallen back.
@@ -161,8 +144,7 @@ impl Schema<'_> {
                 script.write(Durability::Synced, sql);
             }
         }
-        let checked = self.pool.run(&script, self.options).await;
-        checked.map(drop).map_err(|fault| self.refusal(fault))
+        self.pool.run(&script, self.options).await.map(drop)
     }
 
     /// Fails if PostgreSQL copies the leases here from another server. Unlike a standby, such a
@@ -181,16 +163,16 @@ impl Schema<'_> {
              the URL at the publisher, or disable the subscription",
         )))
     }
+}
 
-    /// At connect, a server that can't grant locks is a mistake in the URL, and not an outage.
-    fn refusal(&self, fault: Fault) -> StoreError {
-        let Fault { kind, error } = fault;
-        match (self.if_read_only, kind) {
-            (IfReadOnly::WrongUrl, FaultKind::ReadOnly) => {
-                StoreError::config(format!("{error}; point the URL at the primary server"))
-            }
-            (IfReadOnly::WrongUrl, FaultKind::Replication) => StoreError::config(error.to_string()),
-            _ => error,
+/// At connect, a server that can't grant locks is a mistake in the URL. Later, as during a fail-over,
+/// it is an outage.
+pub(super) fn at_connect(Fault { kind, error }: Fault) -> StoreError {
+    match kind {
+        FaultKind::ReadOnly => {
+            StoreError::config(format!("{error}; point the URL at the primary server"))
         }
+        FaultKind::Replication => StoreError::config(error.to_string()),
+        _ => error,
     }
 }

@@ -15,11 +15,10 @@
 mod group;
 mod statements;
 
-pub(super) use self::group::{HolderGroup, HolderGroupQuery};
-pub(super) use self::statements::HolderStatements;
+pub(super) use self::group::{HolderGroup, read_groups, read_holders};
 
 /// The owner of a lease that stands for the rows of `lock_holders`.
 pub(super) const SEVERAL: &str = "several";
 
-/// The smallest limit of some rows of `lock_holders`. It is below 1 if one of them is damaged.
-const LEAST_LIMIT: &str = "MIN(CASE WHEN weight>0 THEN weight_limit ELSE 0 END)";
+/// How many places of a queue are read. Those behind them wait until these have entered.
+pub(super) const FRONT: usize = 256;

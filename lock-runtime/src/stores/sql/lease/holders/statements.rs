@@ -1,9 +1,10 @@
-//! The SQL on `lock_holders`. Each function adds to a transaction that the caller has begun.
+//! The SQL on `lock_holders`. A function that takes a script adds to a transaction that the caller
+//! has begun.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{LEAST_LIMIT, SEVERAL};
+use super::SEVERAL;
 use crate::contract::admission::Load;
 use crate::mode::Mode;
 use crate::stores::sql::dialect::{Dialect, commas, join};
@@ -17,23 +18,19 @@ use crate::stores::sql::wire::{Script, StatementId};
 const INSERT: &str = "INSERT INTO lock_holders \
                       (name,owner,format,holder,token,weight,weight_limit,kept,expires_at,leader_value)";
 
-#[derive(Clone, Copy)]
-pub(in crate::stores::sql::lease) struct HolderStatements(pub Statements);
+/// The smallest limit of some rows of `lock_holders`. It is below 1 if one of them is damaged.
+const LEAST_LIMIT: &str = "MIN(CASE WHEN weight>0 THEN weight_limit ELSE 0 END)";
 
-impl HolderStatements {
-    fn dialect(self) -> Dialect {
-        self.0.dialect
-    }
-
+impl Statements {
     /// Admits each owner that fits, in the order given, and extends each that holds already.
-    pub(crate) fn take(
+    pub(crate) fn take_holders(
         self,
         script: &mut Script,
         asked: &[(&RowId, WantedGrant)],
         holder: &str,
         check: QueueCheck,
     ) {
-        let (Self(sql), now) = (self, self.dialect().now());
+        let now = self.dialect.now();
         let ids: Vec<_> = asked.iter().map(|(id, _)| *id).collect();
         let names = names_of(&ids);
 
@@ -48,24 +45,24 @@ impl HolderStatements {
             tokens: 1,
         };
         let leases: Vec<_> = leases.iter().map(|id| (id, empty)).collect();
-        script.add(sql.take(&leases, holder, check));
+        script.add(self.take(&leases, holder, check));
         let is_new = format!(
             "{} AND expires_at<={now} AND tokens=1 AND token<={FLOOR}",
             self.several(&names)
         );
-        script.add(sql.update_leases(&format!("token={FLOOR}+1"), 1, is_new));
+        script.add(self.update_leases(&format!("token={FLOOR}+1"), 1, is_new));
 
         // The room of a holder that has expired is given away below. Its row must go, or a request
         // that read the clock earlier, and has waited for the lease's row, would bring it back.
-        let among = sql.among(&names);
+        let among = self.among(&names);
         let expired = format!("{among} AND format=1 AND token>0 AND expires_at<={now}");
-        script.add(sql.delete("lock_holders", &expired));
+        script.add(self.delete("lock_holders", &expired));
 
         // An earlier copy of a request may have made a row. It is extended if it still counts.
-        let (own, counts) = (sql.places_of(&ids), self.counts());
-        script.add(sql.delete("lock_holders", &format!("{own} AND ({counts}) IS NOT TRUE")));
-        let longer = sql.longer(asked.iter().map(|(id, wanted)| (*id, wanted.lease)));
-        script.add(sql.update("lock_holders", &longer, &format!("{own} AND kept=0")));
+        let (own, counts) = (self.places_of(&ids), self.counts());
+        script.add(self.delete("lock_holders", &format!("{own} AND ({counts}) IS NOT TRUE")));
+        let longer = self.longer(asked.iter().map(|(id, wanted)| (*id, wanted.lease)));
+        script.add(self.update("lock_holders", &longer, &format!("{own} AND kept=0")));
 
         for (name, asked) in group_by(asked.iter().copied(), |(id, _)| &id.name) {
             script.add(self.admit(name, &asked, holder, check));
@@ -82,7 +79,7 @@ impl HolderStatements {
         holder: &str,
         check: QueueCheck,
     ) -> String {
-        let dialect = self.dialect();
+        let dialect = self.dialect;
         let (name, now, no_value) = (dialect.literal(name), dialect.now(), self.no_value());
         let mut so_far = Load::NONE;
         let askers = asked.iter().enumerate().map(|(rank, (id, wanted))| {
@@ -120,17 +117,17 @@ impl HolderStatements {
 
     /// Extends the holders that still count, and then their leases. The statement that it gives
     /// matches the holders, and on PostgreSQL returns their owners.
-    pub(crate) fn renew(
+    pub(crate) fn renew_holders(
         self,
         script: &mut Script,
         renewals: &[(&RowId, u64, Duration)],
         locked: LockedRows,
     ) -> StatementId {
-        let (Self(sql), dialect) = (self, self.dialect());
+        let dialect = self.dialect;
         let ids: Vec<_> = renewals.iter().map(|(id, ..)| *id).collect();
         let names = names_of(&ids);
         if let LockedRows::Wait = locked {
-            self.lock(script, &names);
+            self.lock_leases(script, &names);
         }
         let (now, primary) = (dialect.now(), dialect.on_primary());
         let live = format!("{} AND expires_at>{now}", self.several(&names));
@@ -142,9 +139,9 @@ impl HolderStatements {
         let filter = format!(
             "name=lease_name AND {} AND kept=0 AND token={tokens} AND token>=first_token \
              AND expires_at>{now}",
-            sql.places_of(&ids)
+            self.places_of(&ids)
         );
-        let longer = sql.longer(renewals.iter().map(|(id, _, lease)| (*id, *lease)));
+        let longer = self.longer(renewals.iter().map(|(id, _, lease)| (*id, *lease)));
         let renewed = script.add(match dialect {
             Dialect::MySql => format!(
                 "UPDATE ({leases}) leases STRAIGHT_JOIN {} SET {longer} WHERE {filter}",
@@ -167,40 +164,36 @@ impl HolderStatements {
             // A release may have just ended the lease, while this statement still sees its holders.
             Dialect::Postgres => live,
         };
-        script.add(sql.update_unlocked_leases(&changes, &leases));
+        script.add(self.update_unlocked_leases(&changes, &leases));
         renewed
     }
 
     /// Turns an exclusive holder into a reader with the same token, if it still has its lease.
     pub(crate) fn downgrade(self, script: &mut Script, id: &RowId, token: u64) {
-        let Self(sql) = self;
-        let held = format!("{} AND token={token}", sql.held_by(&[&id.as_exclusive()]));
+        let held = format!("{} AND token={token}", self.held_by(&[&id.as_exclusive()]));
         let Load { weight, limit } = Load::of(Mode::Shared);
-        self.lock(script, &[&id.name].into());
+        self.lock_leases(script, &[&id.name].into());
         script.add(format!(
             "{INSERT} SELECT name,'{}',1,holder,token,{weight},{limit},0,expires_at,{} \
              FROM lock_leases WHERE {held}",
             id.owner,
             self.no_value()
         ));
-        script.add(sql.update_leases(&format!("owner='{SEVERAL}'"), 1, held));
+        script.add(self.update_leases(&format!("owner='{SEVERAL}'"), 1, held));
     }
 
     /// Frees each holder's room, after the time that it is to be kept. The statements that it gives
     /// select the owners that held until now, without a suffix if their downgrade never arrived.
-    pub(crate) fn release(
+    pub(crate) fn release_holders(
         self,
         script: &mut Script,
         releases: &[(&RowId, Option<Duration>)],
     ) -> [StatementId; 2] {
-        let (Self(sql), now) = (self, self.dialect().now());
+        let now = self.dialect.now();
         let ids: Vec<_> = releases.iter().map(|(id, _)| *id).collect();
         let names = names_of(&ids);
-        let holding =
-            |ids: &[_]| format!("{} AND kept=0 AND {}", sql.places_of(ids), self.counts());
-        self.lock(script, &names);
-        let held = holding(&ids);
-        let held = script.add(format!("SELECT owner FROM lock_holders WHERE {held}"));
+        self.lock_leases(script, &names);
+        let held = script.add(self.select_holders(&ids));
 
         let keeps = releases
             .iter()
@@ -208,18 +201,18 @@ impl HolderStatements {
         let kept: Vec<_> = keeps.clone().map(|(id, _)| id).collect();
         if !kept.is_empty() {
             let keep = format!("kept=1,expires_at={now}+{}", per_owner(keeps));
-            script.add(sql.update("lock_holders", &keep, &holding(&kept)));
+            script.add(self.update("lock_holders", &keep, &self.holding(&kept)));
         }
-        let not_kept = format!("{} AND kept=0", sql.places_of(&ids));
-        script.add(sql.delete("lock_holders", &not_kept));
+        let not_kept = format!("{} AND kept=0", self.places_of(&ids));
+        script.add(self.delete("lock_holders", &not_kept));
         self.settle(script, &names);
 
         // An owner whose downgrade never arrived still has its exclusive lease.
         let exclusive: Vec<_> = ids.iter().map(|id| id.as_exclusive()).collect();
         let exclusive: Vec<_> = exclusive.iter().collect();
-        let still_held = script.add(sql.select_holding(&exclusive));
+        let still_held = script.add(self.select_holding(&exclusive));
         let keeps = releases.iter().map(|(_, keep)| *keep);
-        script.add(sql.release(&exclusive.into_iter().zip(keeps).collect::<Vec<_>>()));
+        script.add(self.release(&exclusive.into_iter().zip(keeps).collect::<Vec<_>>()));
         [held, still_held]
     }
 
@@ -230,7 +223,7 @@ impl HolderStatements {
         values: BTreeMap<&RowId, (&str, Duration)>,
         holder: &str,
     ) -> String {
-        let dialect = self.dialect();
+        let dialect = self.dialect;
         let (now, format) = (dialect.now(), dialect.format_of_new_row());
         let rows = commas(values.into_iter().map(|(id, (value, lease))| {
             let (name, owner, lease) = (dialect.literal(&id.name), &id.owner, micros(lease));
@@ -242,10 +235,34 @@ impl HolderStatements {
         format!("{INSERT} VALUES {rows} {update} expires_at={expiry}")
     }
 
+    /// Selects those of these owners that hold their keys by a row of `lock_holders`.
+    pub(crate) fn select_holders(self, ids: &[&RowId]) -> String {
+        let (now, holding) = (self.dialect.now(), self.holding(ids));
+        format!("SELECT owner,token,expires_at-{now} FROM lock_holders WHERE {holding}")
+    }
+
+    /// Selects, for each key with holders, their total weight, their least limit, and how soon the
+    /// first of them expires.
+    pub(crate) fn select_loads(self, names: &BTreeSet<&Name>) -> String {
+        let (hex, now) = (self.dialect.hex_name(), self.dialect.now());
+        let among = self.among(names);
+        format!(
+            "SELECT {hex},SUM(weight),{LEAST_LIMIT},MIN(expires_at)-{now} FROM lock_holders \
+             JOIN (SELECT name AS lease_name,token AS first_token FROM lock_leases \
+             WHERE {among} AND owner='{SEVERAL}' AND expires_at>{now}) leases ON name=lease_name \
+             WHERE token>=first_token AND expires_at>{now} GROUP BY name"
+        )
+    }
+
+    /// The condition that a row of `lock_holders` is one by which one of these owners holds its key.
+    fn holding(self, ids: &[&RowId]) -> String {
+        format!("{} AND kept=0 AND {}", self.places_of(ids), self.counts())
+    }
+
     /// Locks the leases' rows. It makes those that are missing, as free ones, since another
     /// transaction could otherwise make one before this one comes to [`settle`](Self::settle) it.
-    fn lock(self, script: &mut Script, names: &BTreeSet<&Name>) {
-        let dialect = self.dialect();
+    fn lock_leases(self, script: &mut Script, names: &BTreeSet<&Name>) {
+        let dialect = self.dialect;
         let format = dialect.format_of_new_row();
         let row = |name: &&Name| format!("({},{format},'','',0,0,0,0)", dialect.literal(name));
         let unchanged = match dialect {
@@ -266,7 +283,7 @@ impl HolderStatements {
         let expiry = self.of_lease("MAX(h.expires_at)", "TRUE");
         let tokens = capped_sum(&format!("GREATEST(tokens,{token}+0.0-token)"), "1");
         let changes = format!("tokens={tokens},expires_at={expiry}");
-        script.add(self.0.update_leases(&changes, 1, self.several(names)));
+        script.add(self.update_leases(&changes, 1, self.several(names)));
     }
 
     /// For a row of `lock_leases`, an aggregate of its holders that match, or 0 if none does.
@@ -279,13 +296,13 @@ impl HolderStatements {
 
     /// The condition that a row of `lock_leases` is one of these, and stands for several holders.
     fn several(self, names: &BTreeSet<&Name>) -> String {
-        let names = self.0.among(names);
+        let names = self.among(names);
         format!("{names} AND owner='{SEVERAL}' AND format=1")
     }
 
     /// The condition that a row of `lock_holders` takes up room.
-    pub(super) fn counts(self) -> String {
-        let now = self.dialect().now();
+    fn counts(self) -> String {
+        let now = self.dialect.now();
         format!(
             "lock_holders.expires_at>{now} AND lock_holders.token>=(SELECT l.token FROM lock_leases l \
              WHERE l.name=lock_holders.name AND l.owner='{SEVERAL}' AND l.format=1 \
@@ -294,6 +311,6 @@ impl HolderStatements {
     }
 
     fn no_value(self) -> String {
-        self.dialect().literal(&Name::new("", ""))
+        self.dialect.literal(&Name::new("", ""))
     }
 }
