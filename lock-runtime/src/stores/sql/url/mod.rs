@@ -82,10 +82,6 @@ impl Setting {
         UrlError::new(format!("`{}` {rest}", self.name))
     }
 
-    fn unsupported(&self, instead: &str) -> UrlError {
-        self.error(&format!("asks for what this client can't give; {instead}"))
-    }
-
     /// The meaning of the value, whatever its case, and whether it has `-` or `_`.
     fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, UrlError> {
         let plain = |text: &str| text.to_ascii_lowercase().replace('_', "-");
@@ -122,6 +118,12 @@ impl Setting {
             ("accept_invalid_certs", SslMode::Require),
         ])
     }
+}
+
+/// Fails if a setting that can't be honoured is given. `instead` says what to do about it.
+fn refuse(setting: Option<&Setting>, instead: &str) -> Result<(), UrlError> {
+    let rest = format!("asks for what this client can't give; {instead}");
+    setting.map_or(Ok(()), |setting| Err(setting.error(&rest)))
 }
 
 /// Both protocols end a field of the login at a NUL, and would read the rest as the next field.

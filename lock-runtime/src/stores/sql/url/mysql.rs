@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::security::{Asked, Spellings};
 use super::{
-    POOL_PARAMETERS, Security, Server, Setting, SslMode, host_name, refuse_nul, unix_socket,
+    POOL_PARAMETERS, Security, Server, Setting, SslMode, host_name, refuse, refuse_nul, unix_socket,
 };
 use crate::connect::socket::Target;
 use crate::connect::url::{Address, Risk, SERVER_PARAMETERS, StoreUrl, UrlError};
@@ -127,9 +127,7 @@ impl MySqlUrl {
         refuse_nul(url)?;
         let options = MySqlOptions(url);
         for (name, instead) in UNSUPPORTED {
-            if let Some(setting) = options.get(name) {
-                return Err(setting.unsupported(instead));
-            }
+            refuse(options.get(name).as_ref(), instead)?;
         }
         let limit = options.get("connect-timeout");
         let limit = limit.as_ref().map(Setting::time_limit);
@@ -211,11 +209,9 @@ impl MySqlOptions<'_> {
     }
 
     fn protection(&self) -> Result<Asked, UrlError> {
-        if let Some(fips) = self.get("ssl-fips-mode")
-            && fips.flag().unwrap_or(true)
-        {
-            return Err(fips.unsupported("remove it"));
-        }
+        let fips = self.get("ssl-fips-mode");
+        let fips = fips.filter(|fips| fips.flag().unwrap_or(true));
+        refuse(fips.as_ref(), "remove it")?;
         let either = |name, alias| self.get(name).or_else(|| self.get(alias));
         let ca = either("ssl-ca", "sslca");
         let identity = match (either("ssl-cert", "sslcert"), either("ssl-key", "sslkey")) {

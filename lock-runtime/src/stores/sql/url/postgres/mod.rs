@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use self::keywords::{Keywords, server_setting, variable};
 use self::passfile::SOCKET_FOLDER;
-use super::{Security, Server, Setting, host_name, refuse_nul, unix_socket};
+use super::{Security, Server, Setting, host_name, refuse, refuse_nul, unix_socket};
 use crate::connect::socket::Target;
 use crate::connect::url::{Address, StoreUrl, UrlError};
 
@@ -92,10 +92,11 @@ fn require_primary(keywords: &Keywords) -> Result<(), UrlError> {
     if let Some((setting, false)) = keywords.choice("target_session_attrs", &allows_primary)? {
         return Err(setting.error("must allow the primary, as only that grants locks"));
     }
-    match keywords.get("replication") {
-        Some(setting) if setting.flag().unwrap_or(true) => Err(setting.unsupported("remove it")),
-        _ => Ok(()),
-    }
+    let replication = keywords.get("replication");
+    refuse(
+        replication.filter(|setting| setting.flag().unwrap_or(true)),
+        "remove it",
+    )
 }
 
 /// Pairs the lists `host`, `hostaddr` and `port`. An empty entry stands for the default.

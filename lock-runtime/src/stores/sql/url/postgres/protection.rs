@@ -5,7 +5,7 @@ use std::path::Path;
 use super::keywords::{Keywords, default_file};
 use crate::connect::url::{StoreUrl, UrlError};
 use crate::stores::sql::url::security::{Asked, Spellings};
-use crate::stores::sql::url::{Security, Setting, SslMode};
+use crate::stores::sql::url::{Security, Setting, SslMode, refuse};
 
 const MODES: &[(&str, SslMode)] = &[
     ("disable", SslMode::Disable),
@@ -121,14 +121,10 @@ fn modes(keywords: &Keywords) -> Result<(Option<SslMode>, Option<SslMode>), UrlE
 }
 
 fn identity(url: &StoreUrl, keywords: &Keywords) -> Result<Option<(Setting, Setting)>, UrlError> {
-    let may_send = [
-        ("disable", Some(false)),
-        ("allow", Some(true)),
-        ("require", None),
-    ];
-    match keywords.choice("sslcertmode", &may_send)? {
-        Some((setting, None)) => return Err(setting.unsupported("use `allow`")),
-        Some((_, Some(false))) => return Ok(None),
+    let modes = ["disable", "allow", "require"].map(|mode| (mode, mode));
+    match keywords.choice("sslcertmode", &modes)? {
+        Some((setting, "require")) => refuse(Some(setting), "use `allow`")?,
+        Some((_, "disable")) => return Ok(None),
         _ => {}
     }
     // As in libpq, a missing certificate is no error. The server refuses the login if it needs one.
@@ -149,43 +145,28 @@ fn refuse_unsupported(
     mode: SslMode,
     has_socket: bool,
 ) -> Result<(), UrlError> {
-    let get = |keyword| keywords.get(keyword).cloned();
-    let gss = keywords.choice("gssencmode", REQUIRED)?;
-    let revoked = file(url, keywords, "sslcrl", "root.crl").or(get("sslcrldir"));
-    let unsupported = [
-        (
-            gss.and_then(|(setting, is_required)| is_required.then(|| setting.clone())),
-            "use `sslmode=verify-full` in place of GSSAPI",
-        ),
-        (
-            get("require_auth"),
-            "use `channel_binding=require` or `sslmode=verify-full`",
-        ),
-        (
-            get("requirepeer").filter(|_| has_socket),
-            "keep the socket in a folder that only the server can write to",
-        ),
-        (
-            revoked.filter(|_| mode >= SslMode::VerifyCa),
-            "pin the server's certificate with `sslrootcert`",
-        ),
-        (
-            get("sslidentity"),
-            "give PEM files as `sslcert` and `sslkey`",
-        ),
-    ];
-    let mut unsupported = unsupported.into_iter();
-    let error = unsupported.find_map(|(setting, instead)| Some(setting?.unsupported(instead)));
-    error.map_or(Ok(()), Err)
+    if let Some((gss, true)) = keywords.choice("gssencmode", REQUIRED)? {
+        refuse(Some(gss), "use `sslmode=verify-full` in place of GSSAPI")?;
+    }
+    let instead = "use `channel_binding=require` or `sslmode=verify-full`";
+    refuse(keywords.get("require_auth"), instead)?;
+    if has_socket {
+        let instead = "keep the socket in a folder that only the server can write to";
+        refuse(keywords.get("requirepeer"), instead)?;
+    }
+    if mode >= SslMode::VerifyCa {
+        let list = file(url, keywords, "sslcrl", "root.crl");
+        let revoked = list.as_ref().or(keywords.get("sslcrldir"));
+        refuse(revoked, "pin the server's certificate with `sslrootcert`")?;
+    }
+    let instead = "give PEM files as `sslcert` and `sslkey`";
+    refuse(keywords.get("sslidentity"), instead)
 }
 
 /// The file that a keyword names, or else libpq's default one. A URL with any of our own `tls`
 /// parameters gets no default files.
 fn file(url: &StoreUrl, keywords: &Keywords, keyword: &str, default: &str) -> Option<Setting> {
+    let is_own = url.parameters().any(|(name, _)| name.starts_with("tls"));
     let named = keywords.get(keyword).cloned();
-    named.or_else(|| default_file(default).filter(|_| !is_own(url)))
-}
-
-fn is_own(url: &StoreUrl) -> bool {
-    url.parameters().any(|(name, _)| name.starts_with("tls"))
+    named.or_else(|| default_file(default).filter(|_| !is_own))
 }
