@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::join;
 use tokio::time::{sleep, timeout};
 
 use super::lease::{LeaseTable, SWEEP_EVERY};
@@ -87,14 +88,13 @@ async fn sweep(leases: &LeaseTable, rows: Option<&RowLocks>, pages: usize) {
 impl Store for SqlStore {
     async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
         let leases = &self.leases;
-        match &self.rows {
+        if let Some(rows) = &self.rows {
             // Boxed, so that a call in lease mode does not make room for this larger future.
-            Some(rows) => Box::pin(rows.exchange(releases, acquires)).await,
-            None => {
-                let releasing = leases.release(releases, |answers| releases.answer(answers));
-                let acquiring = leases.acquire(acquires, |answers| acquires.answer(answers));
-                tokio::join!(releasing, acquiring);
-            }
+            Box::pin(join(rows.release(releases), rows.acquire(acquires))).await;
+        } else {
+            let releasing = leases.release(releases, |answers| releases.answer(answers));
+            let acquiring = leases.acquire(acquires, |answers| acquires.answer(answers));
+            join(releasing, acquiring).await;
         }
     }
 

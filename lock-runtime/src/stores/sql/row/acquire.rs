@@ -20,7 +20,7 @@ enum Obstacle {
 }
 
 impl RowLocks {
-    pub(super) async fn acquire(&self, acquires: &Calls<Acquire>) {
+    pub(crate) async fn acquire(&self, acquires: &Calls<Acquire>) {
         let options = self.leases.options();
         // A list `[a, b]` asks for both leases at once, and `b` may get its lease first. But `a` gets
         // a permit only while one is left for `b` too. So the earlier keys ask for theirs up front.

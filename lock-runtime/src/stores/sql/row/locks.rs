@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::blocked::BlockedOwners;
 use super::quota::ConnectionQuota;
 use super::row_lock::RowLock;
-use crate::contract::{Acquire, Calls, Owner, Release, Released, Renew, Renewed};
+use crate::contract::{Calls, Owner, Release, Released, Renew, Renewed};
 use crate::key::Key;
 use crate::stores::sql::lease::LeaseTable;
 use crate::stores::sql::wire::{BATCH, Pool, Size};
@@ -48,11 +48,7 @@ impl RowLocks {
         }
     }
 
-    pub(crate) async fn exchange(&self, releases: &Calls<Release>, acquires: &Calls<Acquire>) {
-        tokio::join!(self.release(releases), self.acquire(acquires));
-    }
-
-    async fn release(&self, releases: &Calls<Release>) {
+    pub(crate) async fn release(&self, releases: &Calls<Release>) {
         let unlock = async |release: &Release| {
             // The permit goes back also if the release times out.
             scopeguard::defer! { self.return_permit(release.owner) }

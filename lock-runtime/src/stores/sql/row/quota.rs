@@ -13,6 +13,7 @@ use crate::contract::{Owner, Priority};
 ///
 /// A list can need more than the reserve. So each of its keys gets a permit only while there are
 /// enough left for all its later keys too. The list that was served last can then always finish.
+#[derive(Default)]
 pub(super) struct ConnectionQuota {
     pub limit: usize,
     permitted: HashSet<Owner>,
@@ -25,9 +26,7 @@ impl ConnectionQuota {
     pub(super) fn new(limit: usize) -> Self {
         Self {
             limit,
-            permitted: HashSet::new(),
-            waiting: HashMap::new(),
-            priorities: HashMap::new(),
+            ..Self::default()
         }
     }
 

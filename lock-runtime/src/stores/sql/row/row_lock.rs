@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -22,14 +23,11 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(5);
 /// A locked row. A task owns its connection, so that a renewal that times out does not close it.
 /// Dropping this closes the connection.
 pub(super) struct RowLock {
-    commands: mpsc::UnboundedSender<RowCommand>,
     _task: Task,
-}
-
-/// A command to the task. It replies only if the row was still locked.
-enum RowCommand {
-    Ping(oneshot::Sender<()>),
-    Unlock(oneshot::Sender<()>),
+    /// The task confirms a ping only if the row is still locked. Closing this asks it to unlock.
+    pings: mpsc::UnboundedSender<oneshot::Sender<()>>,
+    /// The task confirms on this that it has unlocked the row.
+    unlocked: oneshot::Receiver<()>,
 }
 
 impl RowLock {
@@ -55,13 +53,8 @@ impl RowLock {
             let (connection, reply) = connection.run_and_keep(&lock).await?;
             let leased = reply[leased].value().parse() == Ok(token);
             if leased && !reply[locked].rows.is_empty() {
-                let (commands, queue) = mpsc::unbounded_channel();
                 let limit = Duration::from_secs(seconds.try_into().unwrap_or(u64::MAX));
-                let server = serve(connection, limit, queue);
-                let _task = Task::spawn(async {
-                    server.await;
-                });
-                return Ok(Some(Self { commands, _task }));
+                return Ok(Some(Self::hold(connection, limit)));
             }
             connection.run_once(&unlock()).await?.0.put_back();
             if !leased {
@@ -72,24 +65,40 @@ impl RowLock {
         Ok(None)
     }
 
+    /// Starts the task. It gives the connection up if a ping fails, or takes longer than `limit`.
+    fn hold(mut connection: Permit, limit: Duration) -> Self {
+        let (pings, mut asked) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
+        let (confirm_unlock, unlocked) = oneshot::channel();
+        let serve = async move {
+            let mut ping = Script::new();
+            ping.add("DO 1");
+            while let Some(confirm) = asked.recv().await {
+                let answered = timeout(limit, connection.run_once(&ping)).await;
+                (connection, _) = answered.ok()?.ok()?;
+                let _ = confirm.send(());
+            }
+            connection.run_once(&unlock()).await.ok()?.0.put_back();
+            confirm_unlock.send(()).ok()
+        };
+        Self {
+            _task: Task::spawn(serve.map(drop)),
+            pings,
+            unlocked,
+        }
+    }
+
     /// Restarts the server's idle timer, and says whether the row is still locked.
     pub(super) fn ping(&self) -> impl Future<Output = bool> + use<> {
-        self.command(RowCommand::Ping)
+        let (confirm, confirmed) = oneshot::channel();
+        // If the task has ended, this drops `confirm`.
+        let _ = self.pings.send(confirm);
+        async { confirmed.await.is_ok() }
     }
 
     /// Says whether the row was locked until now.
     pub(super) async fn unlock(self) -> bool {
-        self.command(RowCommand::Unlock).await
-    }
-
-    fn command(
-        &self,
-        command: fn(oneshot::Sender<()>) -> RowCommand,
-    ) -> impl Future<Output = bool> + use<> {
-        let (confirm, confirmed) = oneshot::channel();
-        // If the task has ended, this drops `confirm`.
-        let _ = self.commands.send(command(confirm));
-        async { confirmed.await.is_ok() }
+        drop(self.pings);
+        self.unlocked.await.is_ok()
     }
 }
 
@@ -131,27 +140,4 @@ fn unlock() -> Script {
         "SET wait_timeout={IDLE_SECONDS},@unlocked=RELEASE_ALL_LOCKS()"
     ));
     script
-}
-
-/// Carries out commands until the row is unlocked, or the connection fails.
-async fn serve(
-    mut connection: Permit,
-    limit: Duration,
-    mut commands: mpsc::UnboundedReceiver<RowCommand>,
-) -> Option<()> {
-    let mut ping = Script::new();
-    ping.add("DO 1");
-    loop {
-        match commands.recv().await? {
-            RowCommand::Ping(confirm) => {
-                let answered = timeout(limit, connection.run_once(&ping)).await;
-                (connection, _) = answered.ok()?.ok()?;
-                let _ = confirm.send(());
-            }
-            RowCommand::Unlock(confirm) => {
-                connection.run_once(&unlock()).await.ok()?.0.put_back();
-                return confirm.send(()).ok();
-            }
-        }
-    }
 }
