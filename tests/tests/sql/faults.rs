@@ -20,6 +20,22 @@ on! { [mysql, postgres]:
     renewals_pass_while_every_acquire_is_stuck,
     requests_that_wait_for_a_connection_share_a_statement,
 }
+on! { [postgres]: a_connection_that_ends_with_any_error_counts_as_closed }
+
+/// A pooler or a standby can end a session with a code that says nothing about the connection.
+async fn a_connection_that_ends_with_any_error_counts_as_closed(db: Database) {
+    let client = connect(&format!("{}&options=-c%20exit_on_error%3Don", db.url())).await;
+    let _guard = client.lock("k").watchdog(false).await.unwrap();
+    db.query(
+        "CREATE SEQUENCE tries;\
+         CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS \
+         $$BEGIN IF nextval('tries')=1 THEN RAISE 'goodbye'; END IF; RETURN NEW; END$$;\
+         CREATE TRIGGER fail_once BEFORE UPDATE ON lock_leases \
+         FOR EACH ROW EXECUTE FUNCTION fail_once()",
+    );
+    assert!(client.force_release("k").await.unwrap());
+    assert_eq!(db.number("SELECT last_value FROM tries"), 2);
+}
 
 async fn a_closed_idle_connection_fails_no_call(db: Database) {
     let proxy = db.proxy();

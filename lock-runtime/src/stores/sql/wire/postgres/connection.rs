@@ -9,7 +9,7 @@ use super::stream::{PostgresStream, Response};
 use crate::contract::Failure;
 use crate::stores::sql::schema_name::SchemaName;
 use crate::stores::sql::wire::ROW_WAIT_SECONDS;
-use crate::stores::sql::wire::fault::{DriverError, Fault, FaultKind};
+use crate::stores::sql::wire::fault::{Fault, FaultKind};
 use crate::stores::sql::wire::script::{Durability, QueryText, Reply, Script};
 
 /// Makes a commit wait for the disk and for any synchronous standby, whatever the role, the database,
@@ -43,14 +43,16 @@ impl PostgresConnection {
 
     pub(crate) async fn run(&mut self, script: &Script) -> Result<Reply, Fault> {
         let (stream, settings) = (&mut self.stream, &self.settings);
-        match self.prepared.provide(stream, settings, script).await {
-            Err(error) if error.kind().ends_connection() => return Err(Fault::running(error)),
+        let provided = self.prepared.provide(stream, settings, script).await;
+        match provided.map_err(|error| self.fault(error)) {
+            Err(fault) if fault.kind.ends_connection() => return Err(fault),
             // The user may lack the right to `pg_settings`, and a proxy may refuse `PREPARE`.
             Err(_) => self.prepared = Prepared::Off,
             Ok(()) => {}
         }
         let (query, confirmed_commit) = self.render(script);
-        let response = self.stream.query(&query.text).await.map_err(Fault::running);
+        let response = self.stream.query(&query.text).await;
+        let response = response.map_err(|error| self.fault(error));
         let response = response.inspect_err(|fault| self.prepared.note_fault(script, fault))?;
         if response.results.len() != query.statements() {
             return Err(Fault::running(PostgresError::Garbled));
@@ -59,6 +61,14 @@ impl PostgresConnection {
             require_standby_has_commit(&response, commit)?;
         }
         Ok(query.into_reply(response.results))
+    }
+
+    fn fault(&self, error: PostgresError) -> Fault {
+        let mut fault = Fault::running(error);
+        if self.stream.has_hung_up {
+            fault.kind = FaultKind::Broken;
+        }
+        fault
     }
 
     /// Gives the text, and the index of the `COMMIT` of its [`Durability::Confirmed`] transaction.

@@ -20,6 +20,8 @@ use crate::stores::sql::wire::script::{ResultSet, Row};
 pub(crate) struct PostgresStream {
     socket: Socket,
     received: BytesMut,
+    /// The server has closed the connection, whatever error it gave for that.
+    pub(super) has_hung_up: bool,
 }
 
 /// What the server sent for one query.
@@ -40,8 +42,11 @@ pub(super) struct ServerWarning {
 
 impl PostgresStream {
     pub(super) fn new(socket: Socket) -> Self {
-        let received = BytesMut::new();
-        Self { socket, received }
+        Self {
+            socket,
+            received: BytesMut::new(),
+            has_hung_up: false,
+        }
     }
 
     /// Runs statements in one round trip. If one fails, it rolls back the transaction that this has
@@ -79,7 +84,10 @@ impl PostgresStream {
         loop {
             let message = match self.receive().await {
                 // A server that hangs up may have said why just before.
-                Err(error @ PostgresError::Io(_)) => return Err(response.error.unwrap_or(error)),
+                Err(error @ PostgresError::Io(_)) => {
+                    self.has_hung_up = true;
+                    return Err(response.error.unwrap_or(error));
+                }
                 message => message?,
             };
             match message {
