@@ -53,6 +53,7 @@ impl RowsRead {
     }
 
     /// The lock as it concerns this owner, and the first waiter if that may be in the owner's way.
+    /// One of several holders sees its own lease.
     pub(super) fn as_seen_by(&self, id: &RowId) -> (LeaseRow, Option<&QueueHead>) {
         if let Some(own) = self.holders.get(&id.owner) {
             return (LeaseRow::Held(own.clone()), None);

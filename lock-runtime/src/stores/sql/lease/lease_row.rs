@@ -7,7 +7,7 @@ use crate::contract::StoreError;
 use crate::info::Holder;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::{ResultSet, Row};
+use crate::stores::sql::wire::Row;
 
 /// A lock's row, as one read saw it.
 #[derive(Clone, Debug)]
@@ -82,9 +82,9 @@ impl QueueHead {
 
 /// Reads rows whose first column is the name.
 pub(super) fn by_name<T>(
-    result: &ResultSet,
+    rows: &[Row],
     read: fn(&Row) -> Result<T, StoreError>,
 ) -> Result<HashMap<Name, T>, StoreError> {
     let entry = |row: &Row| Ok((row.name(0)?, read(row)?));
-    result.rows.iter().map(entry).collect()
+    rows.iter().map(entry).collect()
 }

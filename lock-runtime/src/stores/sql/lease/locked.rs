@@ -11,7 +11,8 @@ use super::table::LeaseTable;
 use crate::contract::StoreError;
 use crate::stores::sql::name::Name;
 use crate::stores::sql::wire::{
-    Durability, Fault, FaultKind, Lane, Permit, Reply, Script, SendOptions, after_sending,
+    Durability, Fault, FaultKind, Lane, Permit, Reply, Script, SendOptions, StatementId,
+    after_sending,
 };
 
 impl LeaseTable {
@@ -70,7 +71,7 @@ impl LeaseTable {
         let reply = reply.map_err(after_sending)?;
         let mut locked = Vec::new();
         for (all, unlocked) in counts {
-            let read = |id| by_name(&reply[id], |row| row.number::<u64>(1));
+            let read = |id: StatementId| by_name(&reply[id].rows, |row| row.number::<u64>(1));
             let unlocked = read(unlocked)?;
             let mut all = read(all)?;
             all.retain(|name, rows| unlocked.get(name).is_none_or(|free| free < rows));

@@ -73,11 +73,11 @@ impl LeaseTable {
             }
         }
         let mut read = RowsRead {
-            records: by_name(&reply[records], LeaseRow::read)?,
+            records: by_name(&reply[records].rows, LeaseRow::read)?,
             ..RowsRead::default()
         };
         if let Some(heads) = heads {
-            read.heads = by_name(&reply[heads], QueueHead::read)?;
+            read.heads = by_name(&reply[heads].rows, QueueHead::read)?;
         }
         if let Some((holders, loads, fronts)) = groups {
             read.holders = read_holders(&reply[holders])?;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use super::lease_row::by_name;
 use super::statements::{FLOOR, capped_sum, micros};
 use super::table::LeaseTable;
 use crate::contract::StoreError;
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::name::Name;
 use crate::stores::sql::wire::{Durability, Script};
 
 /// How often one of the database's clients sweeps.
@@ -94,21 +94,18 @@ impl LeaseTable {
         for _ in 0..pages {
             let page = format!("SELECT {hex},{rows}{after} ORDER BY name LIMIT {PAGE}");
             let page = self.query_in_time(&page).await?;
-            let page = page
-                .iter()
-                .map(|row| Ok((row.name(0)?, row.number::<i64>(1)?)));
-            let (names, values): (Vec<Name>, Vec<i64>) = page.collect::<Result<_, StoreError>>()?;
-            let Some(highest) = values.into_iter().max() else {
+            let numbers = by_name(&page, |row| row.number::<i64>(1))?;
+            let Some(&highest) = numbers.values().max() else {
                 break;
             };
 
-            let (mut script, among) = (Script::new(), self.sql.among(&names.iter().collect()));
+            let (mut script, among) = (Script::new(), self.sql.among(&numbers.keys().collect()));
             delete(&mut script, among, highest);
             self.run_in_time(&script).await?;
-            let Some(last) = names.get(PAGE - 1) else {
+            let Some(last) = page.get(PAGE - 1) else {
                 break;
             };
-            after = format!(" AND name>{}", self.dialect().literal(last));
+            after = format!(" AND name>{}", self.dialect().literal(&last.name(0)?));
         }
         Ok(())
     }

@@ -41,7 +41,9 @@ pub(super) trait DriverError: Error + Send + Sync + 'static {
     fn kind(&self) -> FaultKind;
 
     /// What went wrong, in the server's words if it gave any.
-    fn reason(&self) -> String;
+    fn reason(&self) -> String {
+        self.to_string()
+    }
 
     /// The cause and the fix, if a login that fails in this way needs other settings.
     fn login_advice(&self) -> Option<String>;

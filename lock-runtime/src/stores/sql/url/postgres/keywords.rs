@@ -143,6 +143,17 @@ impl Keywords {
         chosen.transpose()
     }
 
+    /// The file that a keyword names, or else the `default` one in `~/.postgresql`, if it is there.
+    /// A URL with any of our own `tls` parameters gets no default files.
+    pub(super) fn file(&self, url: &StoreUrl, keyword: &str, default: &str) -> Option<Setting> {
+        self.get(keyword).cloned().or_else(|| {
+            let is_own = url.parameters().any(|(name, _)| name.starts_with("tls"));
+            let path = env::home_dir()?.join(".postgresql").join(default);
+            let file = outside_url(&format!("~/.postgresql/{default}"), &path.to_string_lossy());
+            (!is_own && path.exists()).then_some(file)
+        })
+    }
+
     /// The first value that a keyword is given stays.
     fn add(&mut self, keyword: &'static str, setting: Setting) {
         self.0.entry(keyword).or_insert(setting);
@@ -207,13 +218,6 @@ impl Keywords {
 /// The name in sqlx's parameter `options[name]`.
 pub(super) fn server_setting(parameter: &str) -> Option<&str> {
     parameter.strip_prefix("options[")?.strip_suffix(']')
-}
-
-/// A file in `~/.postgresql`, if it is there.
-pub(super) fn default_file(name: &str) -> Option<Setting> {
-    let path = env::home_dir()?.join(".postgresql").join(name);
-    let setting = outside_url(&format!("~/.postgresql/{name}"), &path.to_string_lossy());
-    path.exists().then_some(setting)
 }
 
 fn keyword(name: &str) -> Option<&'static str> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::keywords::{Keywords, default_file};
+use super::keywords::Keywords;
 use crate::connect::url::{StoreUrl, UrlError};
 use crate::stores::sql::url::security::{Asked, Spellings};
 use crate::stores::sql::url::{Security, Setting, SslMode, refuse};
@@ -63,7 +63,7 @@ pub(super) fn read(
 }
 
 fn asked(url: &StoreUrl, keywords: &Keywords, needs_tls: bool) -> Result<Asked, UrlError> {
-    let root = file(url, keywords, "sslrootcert", "root.crt");
+    let root = keywords.file(url, "sslrootcert", "root.crt");
     let system = root.as_ref().filter(|root| root.value == "system");
     let (mode, default_mode) = modes(keywords)?;
     if let Some(system) = system
@@ -128,11 +128,11 @@ fn identity(url: &StoreUrl, keywords: &Keywords) -> Result<Option<(Setting, Sett
         _ => {}
     }
     // As in libpq, a missing certificate is no error. The server refuses the login if it needs one.
-    let certificate = file(url, keywords, "sslcert", "postgresql.crt");
+    let certificate = keywords.file(url, "sslcert", "postgresql.crt");
     let Some(certificate) = certificate.filter(|file| Path::new(&file.value).exists()) else {
         return Ok(None);
     };
-    match file(url, keywords, "sslkey", "postgresql.key") {
+    match keywords.file(url, "sslkey", "postgresql.key") {
         Some(key) => Ok(Some((certificate, key))),
         None if !certificate.is_in_url => Ok(None),
         None => Err(certificate.error("needs `sslkey`; a CA's file is `sslrootcert`")),
@@ -155,18 +155,10 @@ fn refuse_unsupported(
         refuse(keywords.get("requirepeer"), instead)?;
     }
     if mode >= SslMode::VerifyCa {
-        let list = file(url, keywords, "sslcrl", "root.crl");
+        let list = keywords.file(url, "sslcrl", "root.crl");
         let revoked = list.as_ref().or(keywords.get("sslcrldir"));
         refuse(revoked, "pin the server's certificate with `sslrootcert`")?;
     }
     let instead = "give PEM files as `sslcert` and `sslkey`";
     refuse(keywords.get("sslidentity"), instead)
-}
-
-/// The file that a keyword names, or else libpq's default one. A URL with any of our own `tls`
-/// parameters gets no default files.
-fn file(url: &StoreUrl, keywords: &Keywords, keyword: &str, default: &str) -> Option<Setting> {
-    let is_own = url.parameters().any(|(name, _)| name.starts_with("tls"));
-    let named = keywords.get(keyword).cloned();
-    named.or_else(|| default_file(default).filter(|_| !is_own))
 }

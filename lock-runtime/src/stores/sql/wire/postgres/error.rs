@@ -55,10 +55,6 @@ impl DriverError for PostgresError {
         }
     }
 
-    fn reason(&self) -> String {
-        self.to_string()
-    }
-
     fn login_advice(&self) -> Option<String> {
         match self {
             Self::Authentication(cause) => Some(format!(
