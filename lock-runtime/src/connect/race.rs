@@ -49,7 +49,7 @@ where
     }
 
     /// The first answer, or else the failure to report.
-    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "redis", feature = "postgres")), allow(dead_code))]
     pub(crate) async fn first_success(&mut self) -> Result<T, StoreError> {
         let answer = self.next_success().await;
         let no_server = || StoreError::new(Failure::NotApplied, "no server is known");
@@ -82,6 +82,7 @@ where
 
     /// The failure to report: the first that says what to fix, or else the latest.
     /// It is `None` if no attempt has failed.
+    #[cfg_attr(not(any(feature = "redis", feature = "etcd")), allow(dead_code))]
     pub(crate) fn into_failure(self) -> Option<StoreError> {
         self.failure
     }
