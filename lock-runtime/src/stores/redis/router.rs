@@ -142,12 +142,20 @@ impl Router {
     /// Runs the requests, and yields each call's outcomes as they come.
     pub(super) fn run(&self, ops: &[Op]) -> impl Stream<Item = CallResult> {
         let run = move |group| self.run_group(ops, group);
-        let calls: FuturesUnordered<_> = self.groups(ops).into_iter().map(run).collect();
-        stream::unfold(calls, move |mut calls| async move {
+        let start = (self.groups(ops), FuturesUnordered::new());
+        stream::unfold(start, move |(mut unsent, mut calls)| async move {
             loop {
-                match calls.next().await? {
-                    Ok(result) => return Some((result, calls)),
-                    Err(Split(pieces)) => calls.extend(pieces.into_iter().map(run)),
+                // `FuturesUnordered` wakes its task after a first poll. If a caller has sent, that
+                // would wake the background thread for nothing, so a lone call is awaited directly.
+                let call = if unsent.len() == 1 && calls.is_empty() {
+                    run(unsent.remove(0)).await
+                } else {
+                    calls.extend(unsent.drain(..).map(run));
+                    calls.next().await?
+                };
+                match call {
+                    Ok(result) => return Some((result, (unsent, calls))),
+                    Err(Split(pieces)) => unsent = pieces,
                 }
             }
         })

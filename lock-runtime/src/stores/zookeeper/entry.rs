@@ -45,6 +45,9 @@ enum Creation {
     /// A create was sent, and its outcome is unknown.
     Unknown,
     Made(Node),
+    /// It was made in one transaction with its queue, so most likely they can go in one too. That
+    /// spares the server a write to its disk.
+    MadeWithQueue(Node),
 }
 
 #[async_trait]
@@ -137,6 +140,19 @@ impl Entry for ZooKeeperEntry {
             return Ok(false);
         }
         let client = self.session.connection().await?;
+        if let Creation::MadeWithQueue(node) = self.creation() {
+            let mut write = client.new_multi_writer();
+            write.add_delete(&self.queue.child(&node.name), None)?;
+            write.add_delete(&self.queue.path, None)?;
+            match write.commit().await.map_err(Error::from) {
+                Ok(_) => return Ok(true),
+                // A password that the chroot no longer accepts is still good inside the queue.
+                Err(Error::NotEmpty | Error::NoNode | Error::NoAuth) => {
+                    self.set(Creation::Made(node));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
         let Some(node) = self.find_node(&client).await? else {
             return Ok(false);
         };
@@ -197,7 +213,7 @@ impl ZooKeeperEntry {
                         };
                         // The queue is new, so nothing is ahead, and the write has confirmed `lease`.
                         let first = Entered::First(node.position, lease);
-                        self.set(Creation::Made(node));
+                        self.set(Creation::MadeWithQueue(node));
                         return Ok(first);
                     }
                     Err(Error::NodeExists) => {}
@@ -246,7 +262,7 @@ impl ZooKeeperEntry {
 
     fn node(&self) -> Result<Node, StoreError> {
         match self.creation() {
-            Creation::Made(node) => Ok(node),
+            Creation::Made(node) | Creation::MadeWithQueue(node) => Ok(node),
             Creation::NotMade | Creation::Unknown => Err(gone()),
         }
     }
