@@ -27,8 +27,11 @@ impl Timers {
         if from == to {
             return;
         }
-        if let Some(from) = from {
-            self.0.remove(&Reverse((from, timer)));
+        match from.map(|from| Reverse((from, timer))) {
+            // The usual case, a timer that has just fired, needs no search.
+            Some(entry) if self.0.last() == Some(&entry) => drop(self.0.pop_last()),
+            Some(entry) => drop(self.0.remove(&entry)),
+            None => {}
         }
         if let Some(to) = to {
             self.0.insert(Reverse((to, timer)));

@@ -263,21 +263,18 @@ pub(super) fn encode(
         _ => is_recording && scope != KeyScope::LockAlone,
     };
 
-    let mut keys: Vec<_> = ops.iter().map(|op| names.lock(&op.key)).collect();
-    if queues {
-        keys.extend(ops.iter().map(|op| names.queue(&op.key)));
-    }
+    let mut common_keys = Vec::new();
     if last.is_some_and(Action::needs_counter) {
-        keys.push(names.counter(slot));
+        common_keys.push(names.counter(slot));
     }
     // While a slot moves, a node starts a script only if it has all the keys, and aborts it at
     // any command on a key that the script has deleted. A key that never exists keeps a script
     // that may do so from starting.
     if queues && !matches!(last, Some(Action::Inspect)) {
-        keys.extend(slot.map(|slot| names.absent(slot)));
+        common_keys.extend(slot.map(|slot| names.absent(slot)));
     }
     if records {
-        keys.push(names.records(slot));
+        common_keys.push(names.records(slot));
     }
 
     let (mut releases, mut most_tokens) = (0, 0);
@@ -290,7 +287,15 @@ pub(super) fn encode(
     }
     let script = last.map_or(&EXCHANGE.plain, |action| action.script(records));
     let mut command = script.command(form);
-    command.arg((keys.len(), keys, ops.len()));
+    let queued = if queues { ops } else { &[] };
+    command.arg(ops.len() + queued.len() + common_keys.len());
+    for op in ops {
+        command.arg(names.lock(&op.key));
+    }
+    for op in queued {
+        command.arg(names.queue(&op.key));
+    }
+    command.arg((common_keys, ops.len()));
     command.arg((
         &*context.client,
         names.channels(),
@@ -308,8 +313,10 @@ pub(super) fn encode(
 }
 
 fn add_arguments(command: &mut Cmd, op: &Op) {
-    let suffix = entry::suffix(op.mode, op.value.as_deref());
-    let number = format!("{}{suffix}", op.owner.0);
+    // One allocation serves the owner's number, its suffix, and the token that a renewal adds.
+    let mut number = String::with_capacity(64);
+    number += itoa::Buffer::new().format(op.owner.0);
+    number += &entry::suffix(op.mode, op.value.as_deref());
     match op.action {
         Action::Reserve { queue, ticket } => {
             command.arg((number, "reserve", u8::from(queue), ticket.unwrap_or(0), 0))
@@ -337,7 +344,8 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
             command.arg((number, millis(lease), u8::from(queue)))
         }
         Action::Renew { token, lease, .. } => {
-            command.arg((format!("{number}:{token}:"), millis(lease)))
+            number.extend([":", itoa::Buffer::new().format(token), ":"]);
+            command.arg((number, millis(lease)))
         }
         Action::Inspect | Action::Force => command,
     };
