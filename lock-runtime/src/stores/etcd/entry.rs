@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
+use etcd_client::{Compare, CompareOp, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -21,7 +21,7 @@ use super::watches::Watches;
 use crate::connect::backoff::Backoff;
 use crate::contract::{Acquire, Context, Failure, StoreError};
 use crate::stores::queue::{
-    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, TAIL, Until,
     format, gone,
 };
 
@@ -81,8 +81,10 @@ impl Entry for EtcdEntry {
             let holder = first.and_then(|entry| layout::holder(&self.queue, entry));
             return Ok(Entered::GaveUp { holder });
         };
-        if reads.get(1).is_none_or(|queue| queue.count() != 1) {
-            return Ok(Entered::At(layout::position(own)));
+        let tail = reads.get(1).map(GetResponse::kvs);
+        if tail.is_none_or(|tail| tail.len() != 1) {
+            let tail = tail.map(|tail| self.snapshot(tail.to_vec(), Some(TAIL)));
+            return Ok(Entered::At(layout::position(own), tail));
         }
         // A lease that an earlier call made may be nearly over, so it needs a keep-alive first.
         let confirmed = is_fresh.then(|| self.ttl());
@@ -100,16 +102,8 @@ impl Entry for EtcdEntry {
         let read = |connection: Arc<Connection>| async move {
             Ok(connection.get(queue, Some(options)).await?)
         };
-        let mut found = self.etcd.failover.run(None, read).await?.take_kvs();
-        found.sort_by_key(layout::position);
-        let is_tail = last == Some(found.len());
-        let oldest = found.first().filter(|_| !is_tail);
-        Ok(Snapshot {
-            entries: layout::listing(queue, &found),
-            is_tail,
-            as_of: found.last().map(layout::position),
-            holder: oldest.and_then(|entry| layout::holder(queue, entry)),
-        })
+        let found = self.etcd.failover.run(None, read).await?.take_kvs();
+        Ok(self.snapshot(found, last))
     }
 
     async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError> {
@@ -207,6 +201,19 @@ impl EtcdEntry {
         }
     }
 
+    /// Describes what a read has found, which asked for the `last` few entries or else for all.
+    fn snapshot(&self, mut found: Vec<KeyValue>, last: Option<usize>) -> Snapshot {
+        found.sort_by_key(layout::position);
+        let is_tail = last == Some(found.len());
+        let oldest = found.first().filter(|_| !is_tail);
+        Snapshot {
+            entries: layout::listing(&self.queue, &found),
+            is_tail,
+            as_of: found.last().map(layout::position),
+            holder: oldest.and_then(|entry| layout::holder(&self.queue, entry)),
+        }
+    }
+
     /// Says whether this call made the lease, and not an earlier one.
     async fn grant_lease(&self, connection: &Connection) -> Result<bool, StoreError> {
         let Etcd {
@@ -233,7 +240,8 @@ impl EtcdEntry {
 
     /// Puts the key, unless it is there, or the lock is taken and the owner will not wait.
     ///
-    /// The first read in the response is of our own entry, or else the holder's. A second one counts the queue.
+    /// The first read in the response is of our own entry, or else the holder's. A second one is of the
+    /// queue's tail.
     async fn put_if_absent(
         &self,
         connection: &Connection,
@@ -251,8 +259,7 @@ impl EtcdEntry {
         let on_lease = PutOptions::new().with_lease(self.lease_id);
         let mut steps = vec![TxnOp::put(&*self.name, data, Some(on_lease)), own()];
         if if_taken != IfTaken::Follow {
-            let count = GetOptions::new().with_prefix().with_count_only();
-            steps.push(TxnOp::get(queue, Some(count)));
+            steps.push(TxnOp::get(queue, Some(layout::newest(TAIL))));
         }
         let txn = Txn::new()
             .when([absent])

@@ -9,6 +9,9 @@ use crate::contract::{Acquire, Failure, StoreError};
 use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
+/// How many entries a lone waiter asks for, its own among them.
+pub(crate) const TAIL: usize = 10;
+
 /// One client's connection to a kind of server.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync + 'static {
@@ -129,8 +132,8 @@ pub(crate) enum IfTaken {
 pub(crate) enum Entered {
     /// Nothing is ahead of it. It has the lease to grant, if the request did the work of [`Entry::confirm`].
     First(Position, Option<Duration>),
-    /// Others may be ahead of it.
-    At(Position),
+    /// Others may be ahead of it. It has the last [`TAIL`] entries, if the request also read those.
+    At(Position, Option<Snapshot>),
     /// The queue is not empty, so no entry was made. Only after [`IfTaken::GiveUp`].
     GaveUp { holder: Option<Holder> },
 }

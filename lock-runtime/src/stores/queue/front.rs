@@ -14,10 +14,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Entry, Older, Position, Seen, Until, gone};
+use super::backend::{Entry, Older, Position, Seen, Snapshot, TAIL, Until, gone};
 use super::listing::Listing;
 use crate::connect::task::Task;
 use crate::contract::{Context, Failure, Owner, StoreError};
@@ -25,9 +26,6 @@ use crate::info::Holder;
 
 /// A waiter that polls asks the server again after this long, in case a watch event was lost.
 const FRESH_FOR: Duration = Duration::from_millis(400);
-
-/// How many entries a lone waiter asks for, its own among them.
-const TAIL: usize = 10;
 
 /// What one client knows of the front of one queue.
 pub(super) struct Front<E> {
@@ -92,10 +90,11 @@ impl<E: Entry> Front<E> {
     }
 
     /// Applies the admission rule, and asks the server if what is known will not do. It sets `confirmed`
-    /// if a request has also done the work of [`Entry::confirm`].
+    /// if a request has also done the work of [`Entry::confirm`]. `tail` is what the waiter read as it entered.
     pub(super) async fn admits(
         self: &Arc<Self>,
         waiter: &Waiter<E>,
+        tail: Option<Snapshot>,
         confirmed: &mut Option<Duration>,
     ) -> Result<bool, StoreError> {
         let known = || {
@@ -115,8 +114,19 @@ impl<E: Entry> Front<E> {
         let needs_listing = !self.look_ahead(waiter, confirmed).await?;
         if needs_listing {
             let (newest, last) = self.state.lock().extent_for(waiter);
-            let listing = Listing::new(waiter.entry.list(newest, last).await?);
-            self.state.lock().listing = listing;
+            let list = || waiter.entry.list(newest, last);
+            let snapshot = match tail.filter(|_| last.is_some()) {
+                Some(tail) => tail,
+                // Its turn has most likely come, so the confirmation shares the round trip.
+                None if self.state.lock().is_stale_tail_of(waiter) => {
+                    let snapshot;
+                    (snapshot, *confirmed) =
+                        try_join(list(), waiter.entry.confirm(waiter.own)).await?;
+                    snapshot
+                }
+                None => list().await?,
+            };
+            self.state.lock().listing = Listing::new(snapshot);
         }
         let mut state = self.state.lock();
         // What a later waiter has looked up says nothing of the entries ahead of the first.
@@ -141,12 +151,12 @@ impl<E: Entry> Front<E> {
     ) -> Result<bool, StoreError> {
         let (older, is_all) = {
             let state = self.state.lock();
-            let Some(rank) = state.rank(waiter).filter(|_| waiter.is_exclusive) else {
+            let is_of_use = waiter.is_exclusive && !state.is_stale_tail_of(waiter);
+            let Some(rank) = state.rank(waiter).filter(|_| is_of_use) else {
                 return Ok(false);
             };
-            state
-                .listing
-                .worth_asking_about(rank, state.listed_at.is_some())
+            let is_poll = state.listed_at.is_some();
+            state.listing.worth_asking_about(rank, is_poll)
         };
         let mut names: Vec<_> = older.iter().map(|older| older.name.clone()).collect();
         names.push(waiter.entry.name().ok_or_else(gone)?);
@@ -260,6 +270,12 @@ impl<E: Entry> State<E> {
             self.newest,
             (waiter.is_exclusive && is_alone).then_some(TAIL),
         )
+    }
+
+    /// Whether the listing is this waiter's tail, and the watch on its nearest entry has fired. Asking
+    /// about the tail's other entries would leave open what is ahead of them.
+    fn is_stale_tail_of(&self, waiter: &Waiter<E>) -> bool {
+        self.listing.is_tail && self.listed_at.is_none() && self.rank(waiter).is_some()
     }
 
     fn rank(&self, waiter: &Waiter<E>) -> Option<usize> {

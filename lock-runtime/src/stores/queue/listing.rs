@@ -26,7 +26,7 @@ pub(super) struct Listing {
     ranks: HashMap<Vec<u8>, usize>,
     as_of: Option<Position>,
     /// Whether unknown entries may be ahead of all these, so that none counts as admitted.
-    is_tail: bool,
+    pub is_tail: bool,
     /// Every entry with a lower rank is admitted.
     pub first_refused: usize,
     admitted: Tally,

@@ -18,9 +18,9 @@ pub(super) use self::backend::{
     Backend, Entered, Entry, Found, Head, IfTaken, Keys, Leaver, Listed, Older, Position, Renewal,
     Seen, Snapshot, Until, gone, holding,
 };
-#[cfg(feature = "etcd")]
-pub(super) use self::history::History;
 pub(super) use self::store::{ABILITIES, QueueStore};
+#[cfg(feature = "etcd")]
+pub(super) use self::{backend::TAIL, history::History};
 
 /// The most locks in one page of a listing.
 pub(super) const PAGE: usize = 256;

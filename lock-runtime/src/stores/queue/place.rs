@@ -99,9 +99,9 @@ impl<E: Entry> Place<E> {
             (true, false) => IfTaken::Wait,
             (true, true) => IfTaken::Follow,
         };
-        let (own, is_first, mut confirmed) = match self.find_or_enter(if_taken).await? {
-            Entered::First(own, confirmed) => (own, true, confirmed),
-            Entered::At(own) => (own, false, None),
+        let (own, is_first, mut confirmed, tail) = match self.find_or_enter(if_taken).await? {
+            Entered::First(own, confirmed) => (own, true, confirmed, None),
+            Entered::At(own, tail) => (own, false, None, tail),
             Entered::GaveUp { holder } => return Ok(Outcome::Refused(holder)),
         };
         let is_new = matches!(*self.stage.lock(), Stage::Entering);
@@ -118,7 +118,7 @@ impl<E: Entry> Place<E> {
             is_exclusive: self.is_exclusive,
         };
         let is_behind_ours = is_new && will_wait && front.has_waiter_before(own);
-        if is_first || !is_behind_ours && front.admits(&waiter, &mut confirmed).await? {
+        if is_first || !is_behind_ours && front.admits(&waiter, tail, &mut confirmed).await? {
             front.stop_waiting(own);
             return self.grant(own, confirmed).await;
         }
@@ -201,11 +201,11 @@ impl<E: Entry> Place<E> {
             }
         };
         if let Some(own) = known {
-            return Ok(Entered::At(own));
+            return Ok(Entered::At(own, None));
         }
         self.history.check()?;
         let entered = self.entry.enter(if_taken).await?;
-        if let Entered::First(own, _) | Entered::At(own) = entered {
+        if let Entered::First(own, _) | Entered::At(own, _) = entered {
             self.history.note_entry(own, self.floor)?;
         }
         Ok(entered)

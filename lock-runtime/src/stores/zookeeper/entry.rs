@@ -55,7 +55,7 @@ impl Entry for ZooKeeperEntry {
     async fn enter(&self, if_taken: IfTaken) -> Result<Entered, StoreError> {
         let enter = |client: Arc<Connection>| async move {
             match self.find_node(&client).await? {
-                Some(node) => Ok(Entered::At(node.position)),
+                Some(node) => Ok(Entered::At(node.position, None)),
                 None => self.create(&client, if_taken).await,
             }
         };
@@ -209,7 +209,7 @@ impl ZooKeeperEntry {
                     Ok(results) => {
                         let Some(node) = created(&results) else {
                             let node = self.find_node(client).await?.ok_or_else(gone)?;
-                            return Ok(Entered::At(node.position));
+                            return Ok(Entered::At(node.position, None));
                         };
                         // The queue is new, so nothing is ahead, and the write has confirmed `lease`.
                         let first = Entered::First(node.position, lease);
@@ -233,7 +233,7 @@ impl ZooKeeperEntry {
             if let Some((stat, sequence)) = found(outcome)? {
                 let (name, position) = (format!("{}{sequence}", self.stem), Position(stat.czxid));
                 self.set(Creation::Made(Node { name, position }));
-                return Ok(Entered::At(position));
+                return Ok(Entered::At(position, None));
             }
             if queue.recipe != Recipe::Own {
                 nodes::make_queue(client, queue, root, &acl).await?;
