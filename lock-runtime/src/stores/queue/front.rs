@@ -82,7 +82,7 @@ impl<E: Entry> Front<E> {
 
     /// Whether an earlier waiter of this client has been refused, so that one at `own` would be too.
     pub(super) fn has_waiter_before(&self, own: Position) -> bool {
-        self.state.lock().waiters.range(..own).next().is_some()
+        self.state.lock().has_waiter_before(own)
     }
 
     pub(super) fn holder(&self) -> Option<Holder> {
@@ -130,7 +130,7 @@ impl<E: Entry> Front<E> {
         }
         let mut state = self.state.lock();
         // What a later waiter has looked up says nothing of the entries ahead of the first.
-        if needs_listing || state.waiters.range(..waiter.own).next().is_none() {
+        if needs_listing || !state.has_waiter_before(waiter.own) {
             state.listed_at = Some(asked);
         }
         let verdict = state.admits(waiter);
@@ -261,11 +261,14 @@ impl<E: Entry> Front<E> {
 }
 
 impl<E: Entry> State<E> {
+    fn has_waiter_before(&self, own: Position) -> bool {
+        self.waiters.range(..own).next().is_some()
+    }
+
     /// What to ask of [`Entry::list`]. An exclusive waiter that is alone in its client needs only the
     /// nearest entries, since any of them keeps it out. When those have gone, it lists again.
     fn extent_for(&self, waiter: &Waiter<E>) -> (Position, Option<usize>) {
-        let is_alone =
-            self.newest == waiter.own && self.waiters.range(..waiter.own).next().is_none();
+        let is_alone = self.newest == waiter.own && !self.has_waiter_before(waiter.own);
         (
             self.newest,
             (waiter.is_exclusive && is_alone).then_some(TAIL),
