@@ -89,11 +89,40 @@ pub(super) fn unprivileged(program: &Path, folder: &Folder) -> Command {
     command
 }
 
-/// The program that runs another with its wall clock shifted.
-pub fn faketime() -> PathBuf {
-    Package {
+/// A command that runs `program` on a false clock, such as `+3m` in the notation of `faketime`.
+///
+/// `faketime` names a semaphore and some shared memory after its process id, and refuses to start
+/// if they exist. One that was killed leaves them behind, and ids are used again. So a shell
+/// removes what bears its own id, and then becomes `faketime`.
+pub fn faketime(clock: &str, program: &str) -> Command {
+    const PACKAGE: Package = Package {
         apt: "faketime",
         brew: "libfaketime",
+    };
+    let script = r#"rm -f /dev/shm/sem.faketime_sem_$$ /dev/shm/faketime_shm_$$; exec "$@""#;
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", script, "sh"])
+        .arg(PACKAGE.program(&["faketime"]))
+        .args(["-f", clock, program]);
+    command
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn faketime_starts_although_a_killed_one_had_its_process_id() {
+        let command = faketime("@2001-02-03 04:05:06", "date");
+        let script = r#"touch /dev/shm/sem.faketime_sem_$$ /dev/shm/faketime_shm_$$; exec "$@""#;
+        let output = Command::new("sh")
+            .args(["-c", script, "sh"])
+            .arg(command.get_program())
+            .args(command.get_args())
+            .arg("+%F")
+            .output()
+            .unwrap();
+        assert_eq!(output.stdout, b"2001-02-03\n", "{output:?}");
     }
-    .program(&["faketime"])
 }

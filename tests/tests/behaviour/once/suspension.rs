@@ -1,7 +1,5 @@
 //! A machine that has been suspended, so that the clock of `std::time::Instant` has stood still.
 
-use std::process::Command;
-
 use lock_runtime::LockClient;
 use lock_tests::server::faketime;
 use lock_tests::{Deployment, Form, Worker};
@@ -11,8 +9,7 @@ use lock_tests::{Deployment, Form, Worker};
 #[tokio::test]
 async fn a_body_is_not_polled_once_its_lease_has_ended_during_a_suspension() {
     let redis = Deployment::start(Form::Redis);
-    let mut command = Command::new(faketime());
-    command.args(["-f", "+0 x0.01", env!("CARGO_BIN_EXE_lock-worker")]);
+    let mut command = faketime("+0 x0.01", env!("CARGO_BIN_EXE_lock-worker"));
     let url = redis.url("lock:") + "&timeout=50s";
     let mut holder = Worker::spawn(command.args([&url, "hold", "1", "3s", "50s"]));
     assert!(holder.line().await.unwrap().starts_with("entered"));
@@ -20,5 +17,6 @@ async fn a_body_is_not_polled_once_its_lease_has_ended_during_a_suspension() {
     let rival = LockClient::connect(url).await.unwrap();
     let _guard = rival.lock("job:1").wait_forever().await.unwrap();
     holder.tell("go on");
-    assert_eq!(holder.line().await.unwrap(), "Lost");
+    // Waiting for the end also lets `faketime` remove its shared memory before it is dropped.
+    assert_eq!(holder.rest().await, ["Lost"]);
 }

@@ -1,6 +1,5 @@
 //! Separate processes that call annotated functions, and are killed or paused.
 
-use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
 use humantime::format_duration;
@@ -113,10 +112,8 @@ pub async fn fifty_killed_waiters_hold_up_a_live_one_briefly(stage: Stage) {
 
 /// A worker whose wall clock is off by `offset`, in the notation of `faketime`.
 fn skewed(stage: &Stage, offset: &str, wait: &str) -> Worker {
-    let mut command = Command::new(lock_tests::server::faketime());
-    command
-        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-        .args(["-f", offset, WORKER]);
+    let mut command = lock_tests::server::faketime(offset, WORKER);
+    command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     Worker::spawn(command.arg(stage.url()).args(["hold", "1", &lease(), wait]))
 }
 
