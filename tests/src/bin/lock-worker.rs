@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use lock_runtime::{LockClient, LockError, distributed_lock};
 use lock_tests::Mode;
 use serde_json::json;
@@ -173,9 +173,7 @@ async fn append(id: u64, file: &Path) -> Result<()> {
 
 #[distributed_lock(key = "job:<id>", ttl = ttl, wait = wait, limit = limit)]
 async fn hold(id: u32, ttl: Duration, wait: Duration, limit: u32) -> Result<(), LockError> {
-    announce_entry();
-    next_line().await;
-    println!("ran on");
+    enter_and_await_line().await;
     Ok(())
 }
 
@@ -187,8 +185,15 @@ async fn lead() {
         }
     }
     let _term = Term;
-    announce_entry();
-    next_line().await;
+    enter_and_await_line().await;
+}
+
+/// Announces its entry only when it already waits for the line.
+///
+/// A test may pause this process as soon as it reads `entered`. If the read began after that, it
+/// could find its line at once and run on within the same poll, which no lease can prevent.
+async fn enter_and_await_line() {
+    join(next_line(), async { announce_entry() }).await;
     println!("ran on");
 }
 
