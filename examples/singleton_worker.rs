@@ -7,6 +7,7 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,6 +16,9 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 const KEY: &str = "example:outbox-relay";
+
+/// The latest term in which a batch has started. Only this demonstration needs to know it.
+static LATEST_TERM: AtomicU64 = AtomicU64::new(0);
 
 /// It returns when its replica shuts down. If it loses its lock, it is dropped at an await.
 async fn relay_messages(name: &'static str, term: LockHandle) {
@@ -35,6 +39,7 @@ async fn relay_messages(name: &'static str, term: LockHandle) {
 
 fn relay_batch(name: &str, term: u64) {
     println!("{name} starts a batch in term {term}");
+    LATEST_TERM.fetch_max(term, Ordering::Relaxed);
     std::thread::sleep(Duration::from_millis(600));
     println!("{name} finishes its batch");
 }
@@ -56,6 +61,10 @@ async fn next_leader(leaders: &mut Observer) -> Result<Leader> {
     loop {
         if let Some(leader) = leaders.next().await? {
             println!("the observer sees that {} leads", leader.value());
+            // An observer can hear of a term before the leader does. Let its work begin.
+            while LATEST_TERM.load(Ordering::Relaxed) < leader.fencing_token() {
+                sleep(Duration::from_millis(10)).await;
+            }
             return Ok(leader);
         }
     }
