@@ -112,8 +112,8 @@ async fn a_lock_outlives_a_minority_but_not_a_majority() {
 
     nodes[2].pause();
     assert_fails(guard.refresh().await, Unavailable, "no majority");
-    nodes[2].resume();
-    nodes[2].command::<()>(&["DEL", "lock:a"]);
+    // That node stays silent: its answer to a retried renewal would restore the lock everywhere.
+    nodes[3].command::<()>(&["DEL", "lock:a"]);
     assert_fails(guard.refresh().await, Lost, "no longer has it");
 }
 

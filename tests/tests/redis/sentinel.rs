@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lock_runtime::ErrorKind::Config;
 use lock_runtime::LockClient;
-use lock_tests::server::RedisSentinel;
+use lock_tests::server::{Redis, RedisSentinel};
 use lock_tests::wait::{eventually, until};
 
 use crate::crowd::{Crowd, take_turns};
@@ -22,7 +22,7 @@ async fn a_holder_and_waiters_live_through_the_death_of_the_primary() {
     let crowd = Crowd::gather(&url, "a", TTL).await;
     let renewed = connect(&url).await.lock("b").ttl(TTL).await.unwrap();
     // Whichever replica is promoted has confirmed.
-    let has_both = |node: &lock_tests::server::Redis| node.command(&["EXISTS", "lock:b"]);
+    let has_both = |node: &Redis| node.command(&["EXISTS", "lock:b"]);
     until("both replicas to have the locks", || {
         servers.data.nodes.iter().all(has_both)
     });
@@ -54,8 +54,9 @@ async fn a_manual_fail_over_is_followed_with_one_sentinel_dead_and_one_silent() 
     eventually("a lock on the new primary alone", async || {
         let key = format!("key-{}", fastrand::u64(..));
         let _guard = client.lock(&key).await.unwrap();
-        let name = format!("lock:{key}");
-        new.command(&["EXISTS", &name]) && !old.command::<bool>(&["EXISTS", &name])
+        // A sentinel ends every connection to a server whose role it changes, this one too.
+        let has_lock = |node: &Redis| node.try_command(&["EXISTS", &format!("lock:{key}")]).ok();
+        has_lock(new) == Some(true) && has_lock(old) == Some(false)
     })
     .await;
 }
