@@ -103,6 +103,9 @@ impl Members {
 
     /// It stops them first, since a parent that dies no longer leads us to a child that it just made.
     pub fn kill(&mut self) -> Result<(), Errno> {
+        // A killed `dlock` may still be exiting. If the group is stopped by then, the system sends it
+        // SIGHUP, which ends the command. So its children must be known before the stop.
+        self.search();
         let _ = self.stop();
         self.signal_with_newcomers(Signal::SIGKILL);
         self.signal_group(Signal::SIGKILL)
@@ -200,5 +203,50 @@ fn unless_gone(sent: Result<(), Errno>) -> Result<(), Errno> {
     match sent {
         Err(Errno::ESRCH) => Ok(()),
         sent => sent,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, read_to_string};
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+    use std::thread;
+
+    use lock_tests::Process;
+    use nix::sys::wait::WaitStatus;
+
+    use super::*;
+
+    /// The worker has a group of its own and no mark, so only its parent tells that it belongs.
+    const SCRIPT: &str = r#"
+        env -i PATH="$PATH" timeout 90 sh -c 'echo started; sleep 30; echo survived'; true
+    "#;
+
+    /// Does what the system does when the exit of a killed `dlock` comes just after the stop.
+    fn hang_up_once_stopped(leader: Pid) {
+        if let WaitStatus::Stopped(..) = waitpid(leader, Some(WaitPidFlag::WUNTRACED)).unwrap() {
+            let _ = killpg(leader, Signal::SIGHUP);
+            let _ = killpg(leader, Signal::SIGCONT);
+        }
+    }
+
+    #[test]
+    fn a_hang_up_that_ends_the_stopped_command_hides_none_of_its_children() {
+        for _ in 0..20 {
+            let mut command = Command::new("sh");
+            command.args(["-c", SCRIPT]).process_group(0);
+            let mut job = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+            let leader = Pid::from_raw(job.id().cast_signed());
+            let mut output = BufReader::new(job.pipes().1);
+            output.read_line(&mut String::new()).unwrap();
+
+            let mut members = Members::of_job("UNUSED_MARK=1".into(), Some(leader));
+            thread::scope(|scope| {
+                scope.spawn(|| hang_up_once_stopped(leader));
+                members.kill().unwrap();
+            });
+            assert_eq!(read_to_string(output).unwrap(), "");
+        }
     }
 }
