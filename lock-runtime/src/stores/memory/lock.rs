@@ -193,6 +193,12 @@ impl Lock {
         }
     }
 
+    pub(super) fn wake_first_waiter(&self) {
+        if let Some(first) = self.queue.values().next() {
+            first.wake();
+        }
+    }
+
     /// Keeps the client's places alive, if it has any.
     pub(super) fn hear_from(&mut self, context: &Context, now: Instant) {
         if let Some(heard) = self.heard.get_mut(&context.client) {

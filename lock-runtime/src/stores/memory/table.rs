@@ -108,6 +108,8 @@ impl Table {
                 (Some(State::Held(token)), Some(keep)) => {
                     let kept = (State::Kept(token), now + keep);
                     lock.change(&id, |own| (own.state, own.expires) = kept);
+                    // It then learns that the claim ends sooner.
+                    lock.wake_first_waiter();
                     Released::Freed
                 }
                 (Some(State::Held(_)), None) => {

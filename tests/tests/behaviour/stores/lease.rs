@@ -4,6 +4,7 @@ use std::future::pending;
 use std::time::{Duration, Instant};
 
 use lock_runtime::ErrorKind;
+use lock_tests::wait::eventually;
 use tokio::time::sleep;
 
 use crate::stage::{
@@ -161,4 +162,22 @@ pub async fn min_hold_does_not_lengthen_a_longer_hold_or_is_refused(stage: Stage
     let is_refused = !stage.facts.min_hold;
     assert_eq!(failure(ran), is_refused.then_some(ErrorKind::Config));
     assert_free(&rival, "k").await;
+}
+
+pub async fn a_waiter_enters_when_a_short_min_hold_ends_and_not_at_its_next_poll(stage: Stage) {
+    const MIN_HOLD: Duration = Duration::from_millis(100);
+    if !stage.facts.min_hold || stage.facts.shortest_lease > MIN_HOLD {
+        return;
+    }
+    let [client, rival] = stage.clients().await;
+    // A busy machine can delay any one round. A waiter that is left to its poll is late in all.
+    eventually("a waiter that enters in time", async || {
+        let holder = client.lock("k").min_hold(MIN_HOLD).await.unwrap();
+        let granted = Instant::now();
+        let waiter = tokio::spawn(rival.lock("k").run(async move { granted.elapsed() }));
+        sleep(MIN_HOLD / 2).await;
+        holder.release().await.unwrap();
+        soon(waiter).await.unwrap().unwrap() < 3 * MIN_HOLD
+    })
+    .await;
 }

@@ -5,7 +5,13 @@
 local function release(lock, index, owner, kept_for)
   if awaits_downgrade(lock, owner) then owner = lock.owner end
   local own, token = find(lock, owner)
-  if own == 'h' and kept_for > 0 then return keep(lock, owner, token, kept_for) end
+  if own == 'h' and kept_for > 0 then
+    keep(lock, owner, token, kept_for)
+    -- The next waiter asks again, and so learns that the lease now ends sooner.
+    local first = lock.queue and first_alive(lock.queue)
+    if first then wake(first) end
+    return
+  end
   if own ~= 'h' then
     if lock.queue then leave(lock.queue, owner) end
     report(index, NOT_OWNER)
