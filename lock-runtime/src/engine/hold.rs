@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use tokio::sync::Notify;
 
 use super::clock::{Clock, Moment};
+use super::state::CallerId;
 use crate::contract::Owner;
 use crate::error::{ErrorKind, LockError};
 use crate::key::Key;
@@ -57,6 +58,8 @@ pub(crate) struct Hold {
     /// Whether the holder has asked to be told when to finish, and so can be trusted to do that.
     pub heeds_stopping: AtomicBool,
     pub(super) owner: Owner,
+    /// Tells it from the holds of other readers that share its grant.
+    pub(super) caller: CallerId,
     /// Until when the holder may rely on the lock. Whoever sees it pass sets it to [`OVER`], so that
     /// a renewal whose answer comes late can't bring the lock back.
     deadline: AtomicU64,
@@ -73,6 +76,7 @@ impl Hold {
     pub(super) fn new(
         key: Key,
         owner: Owner,
+        caller: CallerId,
         token: u64,
         template: &'static str,
         mode: Mode,
@@ -85,6 +89,7 @@ impl Hold {
             mode,
             heeds_stopping: AtomicBool::new(false),
             owner,
+            caller,
             deadline: AtomicU64::new(deadline.bits()),
             limit: AtomicU64::new(UNLIMITED),
             end: OnceLock::new(),

@@ -89,6 +89,12 @@ impl Terms {
         self.min_hold.is_none() && self.leader.is_none()
     }
 
+    /// Whether several readers may hold one grant together. They then share its lease, so none may have
+    /// a clock of its own. A `fair` one must pass no waiter, however briefly.
+    pub(super) fn may_share_grant(&self) -> bool {
+        self.mode == Mode::Shared && !self.is_timed() && !self.fair
+    }
+
     /// Whether some option counts time from the grant.
     pub(crate) fn is_timed(&self) -> bool {
         !self.watchdog || self.max_hold.is_some() || self.min_hold.is_some()

@@ -288,9 +288,15 @@ impl Ledger {
             let is_disturbed = is_meddled_with || self.calm_from.is_some();
             record.check_delays(&claim, token, &self.grants, is_disturbed);
             if let Some(outer) = record.entered.get(&token) {
-                saw("a re-entry");
+                let is_joined = grant.asked == Mode::Shared && path[0] != outer[0];
+                saw(if is_joined {
+                    "a reader that joins a grant"
+                } else {
+                    "a re-entry"
+                });
+                let may_repeat = path.starts_with(outer) || grant.asked == Mode::Shared;
                 let otherwise = format_args!("call {path:?} got token {token} for {key} again");
-                require(Rule::TokensRise, path.starts_with(outer), otherwise);
+                require(Rule::TokensRise, may_repeat, otherwise);
             } else {
                 record.check_new_token(path, token, &self.grants);
                 record.kept.retain(|_, until| *until > now);

@@ -1,5 +1,6 @@
 //! Scripted scenarios of readers, permits and leaders.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -106,5 +107,66 @@ fn a_shutdown_gives_back_a_term_that_has_yet_to_begin() {
         let ((), ended) = tokio::join!(world.clients[0].shutdown(Duration::ZERO), polled_late);
         assert_eq!(kind(ended), Some(ErrorKind::Closed));
         drop(world.clients[1].try_lock("a").await.unwrap());
+    });
+}
+
+#[test]
+fn the_readers_of_a_hot_key_need_one_grant_for_many_calls() {
+    for setup in [USUAL, UNORDERED] {
+        play(setup, async |world| {
+            let read = async |_| {
+                let mut tokens = Vec::new();
+                while elapsed() < ms(100) {
+                    let guard = world.clients[0].lock("a").shared(true).await.unwrap();
+                    tokens.push(guard.fencing_token());
+                    work(ms(1)).await;
+                    guard.release().await.unwrap();
+                }
+                tokens
+            };
+            let tokens = join_all((0..64).map(read)).await.concat();
+            let (calls, grants) = (tokens.len(), tokens.iter().collect::<BTreeSet<_>>().len());
+            assert!(grants < calls / 10, "{grants} grants for {calls} calls");
+        });
+    }
+}
+
+#[test]
+fn hot_readers_keep_a_writer_waiting_for_their_fresh_grant_and_one_body_at_most() {
+    for (setup, writer) in [(USUAL, 0), (USUAL, 1), (UNORDERED, 0), (UNORDERED, 1)] {
+        play(setup, async |world| {
+            // Their bodies differ in length, so that the key is never free by itself.
+            let read = async |number: u64| {
+                while elapsed() < ms(1000) {
+                    let call = world.clients[0].lock("a").shared(true);
+                    call.run(work(ms(10 + number % 11))).await.unwrap();
+                }
+            };
+            let write = async {
+                while elapsed() < ms(900) {
+                    sleep(ms(53)).await;
+                    let called = elapsed();
+                    let entered = world.clients[writer].lock("a").run(async { elapsed() });
+                    let waited = entered.await.unwrap() - called;
+                    assert!(waited <= ms(20 + 5 + 8), "{waited:?}");
+                }
+            };
+            tokio::join!(biased; join_all((0..64).map(read)), write);
+        });
+    }
+}
+
+#[test]
+fn a_place_behind_a_local_holder_uses_up_no_attempt() {
+    play(USUAL, async |world| {
+        let client = &world.clients[0];
+        let holder = client.lock("a").run(work(ms(2000)));
+        let patient = async {
+            sleep(ms(10)).await;
+            let retry = crate::Retry::fixed(ms(10)).max_attempts(1);
+            client.lock("a").retry(retry).run(async {}).await
+        };
+        let (held, served) = tokio::join!(biased; holder, patient);
+        assert_eq!((kind(held), kind(served)), (None, None));
     });
 }

@@ -94,6 +94,19 @@ impl Habits {
         }
     }
 
+    /// Most calls read one key, with terms that let them share a grant.
+    pub(super) fn of_hot_readers() -> Self {
+        const S: Mode = Mode::Shared;
+        Self {
+            keys: &KEYS[..1],
+            terms: Terms {
+                ttl: pick(&[ms(100), ms(300)]),
+                ..Terms::default()
+            },
+            modes: &[S, S, S, S, S, S, S, Mode::Exclusive],
+        }
+    }
+
     /// A call within `depth` others.
     pub(super) fn plan(&self, depth: u32) -> CallPlan {
         let count = if one_in(5) { 3 } else { 1 };
@@ -175,6 +188,23 @@ fn random_terms() -> Terms {
 }
 
 impl CallPlan {
+    pub(super) fn brief_read() -> Self {
+        Self {
+            keys: vec![KEYS[0]],
+            terms: Terms {
+                mode: Mode::Shared,
+                ttl: ms(300),
+                ..Terms::default()
+            },
+            wait: Some(ms(300)),
+            release: ReleaseMode::Background,
+            cancel_delay: ms(0),
+            style: Style::Run(OnLost::Cancel),
+            body: Vec::new(),
+            mishap: None,
+        }
+    }
+
     /// Whether its body is dropped when its lock is lost.
     pub(super) fn cancels(&self) -> bool {
         matches!(self.style, Style::Run(OnLost::Cancel) | Style::Leader)

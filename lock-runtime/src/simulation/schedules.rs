@@ -11,7 +11,7 @@ use super::cases::USUAL;
 use super::faults::{Faults, Flaw, LONGEST_DELAY};
 use super::journal::{Journal, Rule, note, require, saw};
 use super::ledger::{Claim, TRANSIT};
-use super::plan::{Habits, KEYS, LONGEST_CANCEL_DELAY, LONGEST_MIN_HOLD};
+use super::plan::{CallPlan, Habits, KEYS, LONGEST_CANCEL_DELAY, LONGEST_MIN_HOLD};
 use super::random::{one_in, pick};
 use super::setup::Setup;
 use super::time::{self, ms};
@@ -20,7 +20,7 @@ use crate::contract::Abilities;
 use crate::engine::Moment;
 use crate::mode::Mode;
 
-const DEFAULT_SEEDS: u64 = 2000;
+const DEFAULT_SEEDS: u64 = 2500;
 
 #[derive(Clone, Copy)]
 enum Sort {
@@ -53,10 +53,13 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
             Sort::Calm | Sort::Faulty => None,
         },
     };
-    simulate(seed, with_history, setup, schedule)
+    let has_hot_readers = seed % 5 == 4 && !matches!(sort, Sort::Flawed(_));
+    simulate(seed, with_history, setup, async |world| {
+        schedule(world, has_hot_readers).await
+    })
 }
 
-async fn schedule(world: &Arc<World>) {
+async fn schedule(world: &Arc<World>, has_hot_readers: bool) {
     let setup = world.server.setup;
     if let Some(until) = setup.calm_from {
         for store in &world.stores {
@@ -64,7 +67,14 @@ async fn schedule(world: &Arc<World>) {
             note(format_args!("{:?}", store.faults.lock()));
         }
     }
-    let habits = Habits::random();
+    let habits = if has_hot_readers {
+        for client in 0..setup.clients {
+            make_hot(world, client);
+        }
+        Habits::of_hot_readers()
+    } else {
+        Habits::random()
+    };
     for number in 0..fastrand::usize(2..10) {
         let client = fastrand::usize(..setup.clients);
         match fastrand::u8(..40) {
@@ -84,6 +94,14 @@ async fn schedule(world: &Arc<World>) {
         None => check_all_released(world).await,
     }
     check_service_resumes(world).await;
+}
+
+/// Has enough brief readers come and go for the client to take the first key for a hot one.
+fn make_hot(world: &Arc<World>, client: usize) {
+    for number in 0..8 {
+        let caller = Caller::root(world.clone(), client, 100 * (client + 1) + number);
+        world.spawn(caller.call(CallPlan::brief_read()));
+    }
 }
 
 async fn force(world: Arc<World>, client: usize) {
@@ -183,6 +201,7 @@ fn explore(sort: Sort, test: &str, reached: &[&str]) {
         "a renewal within a delay",
         "a sibling after a delay",
         "readers together",
+        "a reader that joins a grant",
         "permits together",
         "shared children side by side",
         "a downgrade",

@@ -58,6 +58,13 @@ macro_rules! tests_of_any_store {
             a_list_and_the_other_options_work_in_each_mode
             min_hold_keeps_only_its_own_room
         );
+        topic!($form, run, hot_readers:
+            readers_that_stay_are_shown_one_by_one
+            a_shared_grant_is_renewed_until_its_last_reader_leaves
+            every_reader_of_a_shared_grant_is_told_of_its_loss
+            a_reader_that_is_cut_off_delays_the_release_of_a_shared_grant
+            hot_readers_let_the_writers_of_any_client_in
+        );
         topic!($form, run, keys:
             look_alike_keys_are_separate_locks
             odd_keys_queue_and_hand_over
@@ -80,6 +87,7 @@ macro_rules! tests_of_any_store {
             min_hold_keeps_everyone_out_past_the_ttl_or_is_refused
             min_hold_returns_at_once_and_outlasts_its_client_or_is_refused
             min_hold_does_not_lengthen_a_longer_hold_or_is_refused
+            a_waiter_enters_when_a_short_min_hold_ends_and_not_at_its_next_poll
         );
         topic!($form, run, limits:
             a_limit_admits_that_many_or_is_refused
@@ -122,6 +130,7 @@ macro_rules! tests_of_any_store {
             a_lost_lock_is_not_downgraded
             while_a_writer_waits_a_nested_read_enters_and_a_nested_write_fails
             many_readers_outlast_their_ttl_and_leave_nothing
+            a_writer_behind_a_holder_of_its_own_client_keeps_a_later_reader_out
         );
         topic!($form, run, reentry:
             a_nested_call_keeps_the_token_and_only_the_outermost_releases

@@ -9,7 +9,7 @@ use super::outbox::Outbox;
 use super::timers::Timers;
 use crate::contract::Owner;
 use crate::engine::clock::Moment;
-use crate::engine::hold::Hold;
+use crate::engine::hold::{End, Hold};
 use crate::engine::id_map::IdMap;
 use crate::engine::settings::Settings;
 use crate::engine::wait::Refusal;
@@ -61,6 +61,12 @@ impl Agenda {
     /// Tells a waiter whether it has its key.
     pub(super) fn decide(&mut self, caller: CallerId, decision: Result<Arc<Hold>, Refusal>) {
         self.effects.push(Effect::Decide(caller, decision));
+    }
+
+    /// Ends a hold, and tells whoever watches it.
+    pub(super) fn end_hold(&mut self, hold: Arc<Hold>, why: End) {
+        hold.finish(why);
+        self.effects.push(Effect::Announce(hold));
     }
 
     /// Logs and counts something that went wrong under a holder.

@@ -33,12 +33,14 @@ pub(super) enum Event<'a> {
     /// A holder wants a renewal now.
     Refreshed(Owner, RefreshKind, CallerId),
     /// A holder is done. If a caller is given, it waits for the store's answer.
-    Released(Owner, HoldUse, Option<CallerId>),
+    Released(&'a Hold, HoldUse, Option<CallerId>),
 
     WaiterTimerFired(CallerId),
     OwnerTimerFired(Owner),
     /// For all of `unavailable_after`, the first waiter has had no answer, or only failures.
     OutageTimerFired,
+    PlaceTimerFired,
+    HeatTimerFired,
 
     /// The store says that it is worth asking about this owner now.
     Woken(Owner),

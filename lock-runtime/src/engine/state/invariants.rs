@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::acquisition::Step;
 use super::agenda::{Agenda, Counts};
+use super::hot_readers::Sharing;
 use super::key_state::KeyState;
 use super::key_table::KeyTable;
 use super::lease::LeaseStatus;
@@ -59,13 +60,20 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                 }
             },
             Stage::Holding(lease) => {
-                invariant!(lease.hold.owner == owner, "a lease has its own hold");
+                invariant!(
+                    lease.holds().all(|hold| hold.owner == owner),
+                    "a lease has its own holds"
+                );
+                invariant!(
+                    lease.holds().count() == 1 || lease.terms.may_share_grant(),
+                    "only readers share a grant"
+                );
                 invariant!(
                     lease.deadline < lease.expiry,
                     "a holder stops before the store"
                 );
                 // No hold ends at the start of time, so this sees only an end that is known.
-                let is_told = lease.hold.end(Moment::START).is_some();
+                let is_told = lease.holds().all(|hold| hold.end(Moment::START).is_some());
                 invariant!(
                     lease.status == LeaseStatus::Live || is_told,
                     "a loss is told"
@@ -98,11 +106,11 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
         "each waiter and owner has its timer"
     );
     if let Some(queue) = &state.queue {
-        check_queue(state, queue);
+        check_queue(state, queue, agenda.now);
     }
 }
 
-fn check_queue(state: &KeyState, queue: &WaitQueue) {
+fn check_queue(state: &KeyState, queue: &WaitQueue, now: Moment) {
     let waiters = || queue.waiters.iter();
     invariant!(!queue.waiters.is_empty(), "an empty queue is dropped");
     for (caller, waiter) in waiters() {
@@ -157,7 +165,9 @@ fn check_queue(state: &KeyState, queue: &WaitQueue) {
     }
     let first = queue.ready.first();
     let is_in_the_way = state.in_the_way.values().any(|last| *last < first);
-    let is_blocked = is_in_the_way || !queue.entering.is_empty() || state.forces > 0;
+    let follows =
+        first.and_then(|first| state.sharing_for(first, now)) == Some(Sharing::AwaitAnswer);
+    let is_blocked = is_in_the_way || follows || !queue.entering.is_empty() || state.forces > 0;
     invariant!(
         is_blocked || queue.ready.is_empty(),
         "a waiter asks as soon as it may"
@@ -190,7 +200,12 @@ fn timers(state: &KeyState) -> impl Iterator<Item = (Moment, Timer)> {
     let waiters = waiters
         .filter_map(move |(caller, waiter)| Some((waiter.timer?, Timer::Waiter(id, caller))));
     let outage = queue.and_then(|queue| Some((queue.outage_timer?, Timer::Outage(id))));
-    owners.chain(waiters).chain(outage)
+    let place = queue.and_then(|queue| Some((queue.place_timer?, Timer::Place(id))));
+    let heat = state
+        .heat
+        .as_ref()
+        .map(|heat| (heat.period_ends, Timer::Heat(id)));
+    owners.chain(waiters).chain(outage).chain(place).chain(heat)
 }
 
 pub(super) fn check_client(keys: &KeyTable, agenda: &Agenda) {

@@ -9,12 +9,13 @@ use super::acquisition::{Acquisition, Step};
 use super::agenda::Agenda;
 use super::delay::Delay;
 use super::event::{Answer, CallerId, Event, HoldUse, KeyId};
+use super::hot_readers::{Heat, Sharing};
 use super::lease::{Lease, LeaseStatus};
 use super::outbox::Trigger;
 use super::owners::{Owners, Stage};
 use super::release::{PendingRelease, ReleaseKind, ReleaseOutcome};
 use super::small_map::{SmallMap, SmallSet};
-use super::wait_queue::{WaitQueue, Waiter};
+use super::wait_queue::{ASKS_BEHIND_HOLDER_AFTER, WaitQueue, Waiter};
 use crate::contract::{
     Acquire, Acquired, Failure, Grant, Owner, Release, Renew, StoreError, Taken,
 };
@@ -43,6 +44,9 @@ pub(super) struct KeyState {
     /// How many forced releases are under way. No new owner asks meanwhile, or the force could hit
     /// the next holder.
     pub forces: u32,
+    /// How many readers have left of late, and whether that makes the key [hot](super::hot_readers).
+    pub departures: u8,
+    pub heat: Option<Box<Heat>>,
 }
 
 impl KeyState {
@@ -54,18 +58,25 @@ impl KeyState {
             queue: None,
             in_the_way: SmallMap::Empty,
             forces: 0,
+            departures: 0,
+            heat: None,
         }
     }
 
     /// Whether there is nothing left to remember.
     pub(super) fn is_idle(&self) -> bool {
-        self.owners.all().is_empty() && self.queue.is_none() && self.forces == 0
+        let is_unused = self.owners.all().is_empty() && self.queue.is_none();
+        is_unused && self.forces == 0 && self.heat.is_none()
     }
 
-    /// Whether a local caller has the key to itself, so that no plain waiter need ask the store.
+    /// The lease of a local caller that has the key to itself.
+    fn exclusive_lease(&self) -> Option<&Lease> {
+        let lease = self.owners.lease(self.holders.first()?);
+        Some(lease).filter(|lease| lease.terms.mode == Mode::Exclusive)
+    }
+
     pub(super) fn is_held(&self) -> bool {
-        let mode = |holder| self.owners.lease(holder).terms.mode;
-        self.holders.first().map(mode) == Some(Mode::Exclusive)
+        self.exclusive_lease().is_some()
     }
 
     /// Whether local holders alone are enough to refuse this waiter.
@@ -104,10 +115,12 @@ impl KeyState {
                 self.owners
                     .change_lease(owner, agenda, |lease, _| lease.refresh(kind, caller, now));
             }
-            Event::Released(owner, usage, caller) => self.release(owner, usage, caller, agenda),
+            Event::Released(hold, usage, caller) => self.release(hold, usage, caller, agenda),
             Event::WaiterTimerFired(caller) => self.end_wait(caller, agenda),
             Event::OwnerTimerFired(owner) => self.timer_fired(owner, agenda),
             Event::OutageTimerFired => self.outage_timer_fired(agenda),
+            Event::PlaceTimerFired => {}
+            Event::HeatTimerFired => self.begin_period(agenda),
             Event::Woken(owner) => match self.owners.stage(owner) {
                 Stage::Acquiring(_) => self.owners.ask_again(owner, Trigger::Call, agenda),
                 Stage::Holding(_) => self.owners.change_lease(owner, agenda, Lease::wake),
@@ -135,42 +148,40 @@ impl KeyState {
 
     /// Takes every step that the key is ready for.
     fn advance(&mut self, agenda: &mut Agenda) {
-        let is_held = self.is_held();
+        let held_since = self.exclusive_lease().map(|lease| lease.granted);
         while let Some(queue) = &self.queue
             && (!self.holders.is_empty() || queue.last_refusal.is_some())
             && let Some(caller) = queue.overdue.first()
         {
             self.give_up(caller, agenda);
         }
+        if let Some(queue) = &mut self.queue {
+            // Where there are no readers, nobody could pass a waiter that has no place.
+            let asks_at = held_since
+                .filter(|_| agenda.settings.abilities.shared)
+                .map(|since| since + ASKS_BEHIND_HOLDER_AFTER);
+            let may_ask = held_since.is_none() || asks_at.is_some_and(|at| at <= agenda.now);
+            if may_ask && let Some(caller) = queue.next_plain() {
+                queue.ready.add(caller);
+            }
+            queue.set_place_timer(
+                asks_at.filter(|_| !may_ask && !queue.plain.is_empty()),
+                agenda,
+            );
+        }
+        while self.forces == 0
+            && let Some(caller) = self.queue.as_ref().and_then(|queue| queue.ready.first())
+        {
+            match self.sharing_for(caller, agenda.now) {
+                Some(Sharing::Join(owner)) => self.join(caller, owner, agenda),
+                None if self.try_to_ask(caller, agenda) => {}
+                Some(Sharing::AwaitAnswer) | None => break,
+            }
+        }
         self.queue.take_if(|queue| queue.waiters.is_empty());
         let Some(queue) = &mut self.queue else {
             return;
         };
-
-        if !is_held && let Some(caller) = queue.next_plain() {
-            queue.ready.add(caller);
-        }
-        while self.forces == 0
-            && let Some(caller) = queue.ready.first()
-            && self.in_the_way.values().all(|last| Some(caller) <= *last)
-        {
-            let is_together =
-                !agenda.settings.abilities.ordered && queue.may_enter_together(caller, agenda.now);
-            if !is_together && !queue.entering.is_empty() {
-                break;
-            }
-            let terms = queue.waiter(caller).terms.clone();
-            let acquisition =
-                Acquisition::new(caller, terms, Step::Due(Trigger::Call), Streak::default());
-            let owner = self.owners.add(acquisition, agenda);
-            queue.assign(caller, owner);
-            agenda.outbox.acquires.due.push_back(owner);
-            if is_together {
-                queue.entering.add(caller);
-            } else if !agenda.settings.abilities.ordered {
-                self.in_the_way.insert(owner, None);
-            }
-        }
         if let Some(oldest) = queue.owners.first() {
             self.owners.change_acquisition(oldest, agenda, |oldest, _| {
                 if let Step::Refused { poll_at, .. } = &mut oldest.step {
@@ -185,9 +196,37 @@ impl KeyState {
             // one may have had its refusal before the store went silent.
             let is_answered =
                 matches!(step, Some(Step::Refused { .. })) && queue.unanswered_since.is_none();
-            let needs_answer = !is_held && !is_answered;
+            let needs_answer = held_since.is_none() && !is_answered;
             queue.watch_store(needs_answer, limit, agenda);
         }
+    }
+
+    /// Gives a waiter an owner whose acquire is due, unless an earlier request is in the way. Says
+    /// whether it could.
+    fn try_to_ask(&mut self, caller: CallerId, agenda: &mut Agenda) -> bool {
+        let queue = self.queue.as_mut().expect("the key has a waiter");
+        let is_ordered = agenda.settings.abilities.ordered;
+        let is_together = !is_ordered && queue.may_enter_together(caller, agenda.now);
+        let is_in_the_way = self.in_the_way.values().any(|last| *last < Some(caller));
+        if is_in_the_way || !is_together && !queue.entering.is_empty() {
+            return false;
+        }
+        let terms = queue.waiter(caller).terms.clone();
+        let may_share = terms.may_share_grant();
+        let acquisition =
+            Acquisition::new(caller, terms, Step::Due(Trigger::Call), Streak::default());
+        let owner = self.owners.add(acquisition, agenda);
+        queue.assign(caller, owner);
+        agenda.outbox.acquires.due.push_back(owner);
+        if is_together {
+            queue.entering.add(caller);
+        } else if !is_ordered {
+            self.in_the_way.insert(owner, None);
+        }
+        if let Some(heat) = &mut self.heat {
+            heat.newest = may_share.then_some(owner);
+        }
+        true
     }
 
     fn queue(&mut self) -> &mut WaitQueue {
@@ -445,7 +484,7 @@ impl KeyState {
     }
 
     /// Makes a waiter a holder.
-    fn admit(
+    pub(super) fn admit(
         &mut self,
         caller: CallerId,
         owner: Owner,
@@ -455,7 +494,9 @@ impl KeyState {
     ) -> (Waiter, Arc<Hold>) {
         let waiter = self.queue().remove(caller, agenda);
         let (key, template, mode) = (self.key.clone(), waiter.wait.template, waiter.terms.mode);
-        let hold = Arc::new(Hold::new(key, owner, token, template, mode, deadline));
+        let hold = Arc::new(Hold::new(
+            key, owner, caller, token, template, mode, deadline,
+        ));
         agenda.decide(caller, Ok(hold.clone()));
         (waiter, hold)
     }
@@ -481,8 +522,10 @@ impl KeyState {
             owner = self.owners.add(next, agenda);
             self.queue().assign(caller, owner);
         }
+        // Behind a local holder, a plain waiter asks only to have a place, which is no attempt.
+        let is_attempt = !self.is_held() || !self.queue().plain.contains(caller);
         let waiter = self.queue().waiter_mut(caller);
-        waiter.attempts = waiter.attempts.saturating_add(1);
+        waiter.attempts = waiter.attempts.saturating_add(is_attempt.into());
         let retry = waiter.terms.retry;
         let is_spent = retry.is_some_and(|retry| retry.is_spent_by(waiter.attempts));
         // A waiter whose wait has ended has stayed only for this answer.
@@ -594,28 +637,35 @@ impl KeyState {
 
     fn release(
         &mut self,
-        owner: Owner,
+        hold: &Hold,
         usage: HoldUse,
         caller: Option<CallerId>,
         agenda: &mut Agenda,
     ) {
-        let loss = self.owners.lease(owner).hold.end(agenda.now);
-        let delayed_until = match usage {
+        let (owner, loss) = (hold.owner, hold.end(agenda.now));
+        let own_delay = match usage {
             HoldUse::CutOff { until } if until > agenda.now => Some(until),
             _ => None,
         };
-        match loss {
-            Some(end) if self.holders.contains(owner) => self.lose(owner, end, agenda),
-            Some(_) => {}
-            None => {
-                self.owners.change_lease(owner, agenda, |lease, agenda| {
-                    lease.end_hold(End::Released, agenda);
-                });
-                if delayed_until.is_none() && self.pass_on(owner, agenda) {
-                    return agenda.confirm(caller);
-                }
-                self.vacate(owner, agenda.now);
+        if let Some(end) = loss.filter(|_| self.holders.contains(owner)) {
+            self.lose(owner, end, agenda);
+        }
+        if hold.mode == Mode::Shared {
+            self.note_departure(agenda);
+            let leave = |lease: &mut Lease, _: &mut _| lease.remove_reader(hold.caller, own_delay);
+            if let Some(hold) = self.owners.change_lease(owner, agenda, leave) {
+                agenda.end_hold(hold, End::Released);
+                return agenda.confirm(caller);
             }
+        }
+        if loss.is_none() {
+            self.owners.change_lease(owner, agenda, |lease, agenda| {
+                lease.end_holds(End::Released, agenda);
+            });
+            if own_delay.is_none() && self.pass_on(owner, agenda) {
+                return agenda.confirm(caller);
+            }
+            self.vacate(owner, agenda.now);
         }
         let lease = self.owners.lease(owner);
         if lease.status == LeaseStatus::Abandoned {
@@ -625,9 +675,12 @@ impl KeyState {
             kept_until: lease.kept_until().filter(|_| usage != HoldUse::Unused),
             intact: loss.is_none().then(|| lease.hold.clone()),
         };
-        // A store that has let the lease run out is not worth waiting for.
+        let delayed_until =
+            own_delay.max(lease.delayed_until().filter(|until| *until > agenda.now));
+        // A caller waits neither for another reader's delay, nor for a store that has let the lease run out.
         let mut caller = caller;
-        agenda.confirm(caller.take_if(|_| loss == Some(End::Expired)));
+        agenda
+            .confirm(caller.take_if(|_| delayed_until != own_delay || loss == Some(End::Expired)));
         let Some(until) = delayed_until else {
             let release =
                 PendingRelease::new(kind, lease.terms.clone(), lease.expiry, caller, agenda);

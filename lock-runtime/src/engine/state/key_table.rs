@@ -27,7 +27,6 @@ impl KeyTable {
         self.states.iter().flatten()
     }
 
-    #[cfg(test)]
     pub(super) fn len(&self) -> usize {
         self.ids.len()
     }

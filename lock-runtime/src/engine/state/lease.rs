@@ -1,8 +1,9 @@
 //! An owner's second stage: holding the key, with the watchdog that renews it.
 
-use std::mem;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{iter, mem};
 
 use super::agenda::Agenda;
 use super::event::{Answer, CallerId, Effect, RefreshKind};
@@ -17,11 +18,11 @@ use crate::mode::Mode;
 use crate::report::Trouble;
 use crate::retry::{Retry, Streak};
 
-/// How long after a grant it may still pass from one local caller to the next.
-const PASSES_ON_FOR: Duration = Duration::from_millis(5);
+/// How long after a grant it may still pass from one local caller to the next, or be joined by readers.
+const FRESH_FOR: Duration = Duration::from_millis(5);
 
 pub(super) struct Lease {
-    /// The present holder's view of it.
+    /// The present holder's view of it, or that of one of the readers that share it.
     pub hold: Arc<Hold>,
     pub terms: Arc<Terms>,
     pub status: LeaseStatus,
@@ -32,7 +33,7 @@ pub(super) struct Lease {
     first_token: u64,
     tokens: u32,
     /// When the grant arrived, which is no earlier than the store made it.
-    granted: Moment,
+    pub granted: Moment,
     /// When `max_hold` and `min_hold` began to count. `None` while the holder's list is incomplete.
     started: Option<Moment>,
     /// The time between renewals. As a `Duration` it would add 16 bytes to every lock.
@@ -48,6 +49,15 @@ pub(super) struct Lease {
     doubted: Option<Moment>,
     failures: Streak,
     refreshes: Option<Box<Refreshes>>,
+    other_readers: Option<Box<OtherReaders>>,
+}
+
+/// The readers that [share a grant](super::hot_readers), besides the one in [`Lease::hold`].
+#[derive(Default)]
+struct OtherReaders {
+    holds: BTreeMap<CallerId, Arc<Hold>>,
+    /// The end of the last `cancel_delay` of those that have left.
+    delayed_until: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +103,7 @@ impl Lease {
             doubted: None,
             failures: Streak::default(),
             refreshes: None,
+            other_readers: None,
             terms,
         };
         if start == Start::AtGrant {
@@ -173,7 +184,41 @@ impl Lease {
     pub(super) fn spare_token(&self, now: Moment) -> Option<u64> {
         let token = self.hold.token + 1;
         let is_covered = self.served() < self.tokens.into();
-        Some(token).filter(|_| is_covered && now < self.granted + PASSES_ON_FOR)
+        Some(token).filter(|_| is_covered && self.is_fresh(now))
+    }
+
+    pub(super) fn is_fresh(&self, now: Moment) -> bool {
+        now < self.granted + FRESH_FOR
+    }
+
+    pub(super) fn holds(&self) -> impl Iterator<Item = &Arc<Hold>> {
+        let others = self.other_readers.iter();
+        iter::once(&self.hold).chain(others.flat_map(|others| others.holds.values()))
+    }
+
+    pub(super) fn add_reader(&mut self, hold: Arc<Hold>) {
+        let others = self.other_readers.get_or_insert_default();
+        others.holds.insert(hold.caller, hold);
+    }
+
+    /// Takes out the hold of a reader that is done, unless no other is left on this lease.
+    pub(super) fn remove_reader(
+        &mut self,
+        caller: CallerId,
+        delayed_until: Option<Moment>,
+    ) -> Option<Arc<Hold>> {
+        let others = self.other_readers.as_mut()?;
+        others.delayed_until = others.delayed_until.max(delayed_until);
+        if caller != self.hold.caller {
+            return others.holds.remove(&caller);
+        }
+        let (_, next) = others.holds.pop_first()?;
+        Some(mem::replace(&mut self.hold, next))
+    }
+
+    /// Until when the release must wait because one of the readers that shared it was cut off.
+    pub(super) fn delayed_until(&self) -> Option<Moment> {
+        self.other_readers.as_ref()?.delayed_until
     }
 
     /// Gives the lease to the next local caller, with no request to the store.
@@ -295,7 +340,8 @@ impl Lease {
                 self.is_owed_whole_lease = false;
                 self.is_downgrading &= matches!(renewed, Renewed::StillExclusive(_));
                 if self.status == LeaseStatus::Live {
-                    self.hold.extend(now, self.deadline)?;
+                    self.holds()
+                        .try_for_each(|hold| hold.extend(now, self.deadline))?;
                 }
                 self.settle_refreshes(sent, agenda, || Ok(()));
             }
@@ -365,18 +411,21 @@ impl Lease {
         }
     }
 
-    /// Ends the present hold, and tells whoever watches it. Returns the first reason that was given.
-    pub(super) fn end_hold(&mut self, why: End, agenda: &mut Agenda) -> End {
-        let end = self.hold.finish(why);
+    /// Ends every hold, and tells whoever watches it.
+    pub(super) fn end_holds(&mut self, why: End, agenda: &mut Agenda) {
+        for hold in self.holds() {
+            agenda.end_hold(hold.clone(), why);
+        }
         // These callers look at the hold when they wake, and find out why it has ended.
         self.settle_refreshes(agenda.now, agenda, || Ok(()));
-        agenda.effects.push(Effect::Announce(self.hold.clone()));
-        end
     }
 
     pub(super) fn lose(&mut self, why: End, agenda: &mut Agenda) {
         self.status = LeaseStatus::Lost;
-        let cause = self.end_hold(why, agenda).cause().into();
-        agenda.report(Trouble::Lost, self.hold.clone(), cause);
+        self.end_holds(why, agenda);
+        for hold in self.holds() {
+            let first_reason = hold.end(agenda.now).unwrap_or(why);
+            agenda.report(Trouble::Lost, hold.clone(), first_reason.cause().into());
+        }
     }
 }

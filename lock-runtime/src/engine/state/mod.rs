@@ -12,6 +12,7 @@ mod agenda;
 mod delay;
 mod event;
 mod health;
+mod hot_readers;
 #[cfg(test)]
 mod invariants;
 mod key_state;
@@ -180,7 +181,7 @@ impl State {
 
     pub(super) fn release(&mut self, hold: &Hold, usage: HoldUse, caller: Option<CallerId>) {
         match self.key_of(hold.owner) {
-            Some(id) => self.dispatch(id, Event::Released(hold.owner, usage, caller)),
+            Some(id) => self.dispatch(id, Event::Released(hold, usage, caller)),
             // The body has outlasted a lease that was lost, and has expired since.
             None => self.agenda.confirm(caller),
         }
@@ -270,6 +271,8 @@ impl State {
                 Some(Timer::Owner(id, owner)) => (id, Event::OwnerTimerFired(owner)),
                 Some(Timer::Waiter(id, caller)) => (id, Event::WaiterTimerFired(caller)),
                 Some(Timer::Outage(id)) => (id, Event::OutageTimerFired),
+                Some(Timer::Place(id)) => (id, Event::PlaceTimerFired),
+                Some(Timer::Heat(id)) => (id, Event::HeatTimerFired),
                 None => return,
             };
             self.dispatch(id, event);
@@ -413,9 +416,9 @@ impl State {
         counts.acquiring + counts.delaying + counts.releasing == 0
     }
 
-    /// Whether the client has gone or is closed, and has no owners left.
+    /// Whether the client has gone or is closed, and has no key in use.
     pub(super) fn is_finished(&self) -> bool {
-        matches!(self.life, Life::Detached | Life::Closed) && self.agenda.directory.keys.is_empty()
+        matches!(self.life, Life::Detached | Life::Closed) && self.keys.len() == 0
     }
 
     /// Every hold whose holder may not know of its end. It is called after a panic too, so it relies
@@ -423,10 +426,10 @@ impl State {
     pub(super) fn into_holds(self) -> Vec<Arc<Hold>> {
         let stages = self.keys.iter().flat_map(|state| state.owners.all().iter());
         let held = stages.filter_map(|(_, stage)| match stage {
-            Stage::Holding(lease) => Some(lease.hold.clone()),
+            Stage::Holding(lease) => Some(lease.holds()),
             _ => None,
         });
-        held.collect()
+        held.flatten().cloned().collect()
     }
 
     /// The name and size of each collection.

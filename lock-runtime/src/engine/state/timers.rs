@@ -7,13 +7,17 @@ use super::event::{CallerId, KeyId};
 use crate::contract::Owner;
 use crate::engine::clock::Moment;
 
-/// Whose timer it is. Each waiter, owner and key has one at most.
+/// Whose timer it is. Each waiter and owner has one at most, and each key one of each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Owner(KeyId, Owner),
     Waiter(KeyId, CallerId),
     /// For `unavailable_after`.
     Outage(KeyId),
+    /// For the first waiter behind a local holder to take a place in the store's queue.
+    Place(KeyId),
+    /// For the end of a [hot key's](super::hot_readers) period.
+    Heat(KeyId),
 }
 
 /// The latest timer comes first. Most new timers are later than all the others, and a B-tree searches

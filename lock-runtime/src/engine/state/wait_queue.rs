@@ -1,11 +1,14 @@
 //! The calls of this client that wait for one key.
 //!
 //! Not every waiter asks the store. Of the *plain* ones, which want the exclusive lock in no strict
-//! order, only the first does, and only once no local caller has that lock. Any other is *placed*: it
-//! gets a place of its own in the store's queue, which is its order of arrival among all processes.
+//! order, only the first does. Any other is *placed*: it gets a place of its own in the store's queue,
+//! which is its order of arrival among all processes.
 //!
 //! A plain waiter becomes a placed one when a reader, or a caller with a limit, arrives after it.
 //! Otherwise that caller would pass it.
+//!
+//! Behind a local holder, the first plain waiter does not ask at once, since the grant may pass to it.
+//! But if the hold goes on, it needs a place, or the readers of other clients would pass it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +25,9 @@ use crate::mode::Mode;
 
 const FEW_TOKENS: u32 = 128;
 const MANY_TOKENS: u32 = 512;
+/// How long after a local holder's grant the first plain waiter asks the store. After a shorter hold
+/// it can ask together with the release, which saves a round trip.
+pub(super) const ASKS_BEHIND_HOLDER_AFTER: Duration = Duration::from_millis(20);
 
 pub(super) struct Waiter {
     pub terms: Arc<Terms>,
@@ -69,6 +75,8 @@ pub(super) struct WaitQueue {
     pub unanswered_since: Option<Moment>,
     /// When the first waiter gives up because of that.
     pub outage_timer: Option<Moment>,
+    /// When the first plain waiter asks the store although a local caller has the key.
+    pub place_timer: Option<Moment>,
 }
 
 const PRESENT: &str = "the caller waits for this key";
@@ -142,6 +150,7 @@ impl WaitQueue {
         }
         if self.waiters.is_empty() {
             self.set_outage_timer(None, agenda);
+            self.set_place_timer(None, agenda);
         }
         waiter
     }
@@ -169,6 +178,11 @@ impl WaitQueue {
     fn set_outage_timer(&mut self, to: Option<Moment>, agenda: &mut Agenda) {
         let from = std::mem::replace(&mut self.outage_timer, to);
         agenda.timers.reset(Timer::Outage(self.key), from, to);
+    }
+
+    pub(super) fn set_place_timer(&mut self, to: Option<Moment>, agenda: &mut Agenda) {
+        let from = std::mem::replace(&mut self.place_timer, to);
+        agenda.timers.reset(Timer::Place(self.key), from, to);
     }
 
     fn set_timer(&mut self, caller: CallerId, to: Option<Moment>, agenda: &mut Agenda) {

@@ -8,6 +8,7 @@ pub mod foreign_code;
 pub mod fork;
 pub mod holder_faults;
 pub mod holders;
+pub mod hot_readers;
 pub mod keys;
 pub mod leader_faults;
 pub mod leaders;

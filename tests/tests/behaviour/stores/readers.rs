@@ -224,3 +224,20 @@ pub async fn many_readers_outlast_their_ttl_and_leave_nothing(stage: Stage) {
     assert_free(&writer, "k").await;
     stage.assert_nothing_left().await;
 }
+
+pub async fn a_writer_behind_a_holder_of_its_own_client_keeps_a_later_reader_out(stage: Stage) {
+    if !stage.facts.shared {
+        return;
+    }
+    let [client, other] = stage.clients().await;
+    let holder = client.lock("k").await.unwrap();
+    let writes = spawn_waiter(&client, "k");
+    stage.await_waiters(&other, "k", 1).await;
+    let reads = spawn_as(Shared, &other, "k");
+    stage.await_waiters(&other, "k", 2).await;
+    holder.release().await.unwrap();
+    let writer = entered(writes).await;
+    assert!(!reads.is_finished(), "the reader overtook the writer");
+    writer.release().await.unwrap();
+    drop(entered(reads).await);
+}
