@@ -75,7 +75,7 @@ impl Chart {
         let x = |step: usize| LEFT + (RIGHT - LEFT) * step as f64 / (self.rates.len() - 1) as f64;
         let y = |rate: f64| BOTTOM - (BOTTOM - TOP) * rate / (lines * GRID);
 
-        let title = "Cycles a second, by the number of tasks on distinct keys (more is better)";
+        let title = "Calls a second, by the number of tasks, on fresh keys (more is better)";
         let mut shapes = format!("<text x='12' y='30' font-weight='bold'>{title}</text>\n");
         for rate in (0..=lines as u32).map(|line| f64::from(line) * GRID) {
             let (y, thousands) = (y(rate), rate / 1e3);

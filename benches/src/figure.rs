@@ -1,6 +1,7 @@
 //! A measured value, and how it is printed.
 
 use std::fmt;
+use std::ops::Div;
 
 /// The median of some rounds, and their range.
 #[derive(Clone, Copy)]
@@ -31,6 +32,7 @@ pub enum Figure {
     Times(Spread),
     Index(Spread),
     Count(Spread),
+    Decimal(Spread),
 }
 
 impl Figure {
@@ -41,7 +43,8 @@ impl Figure {
         | Self::Percent(spread)
         | Self::Times(spread)
         | Self::Index(spread)
-        | Self::Count(spread)) = self;
+        | Self::Count(spread)
+        | Self::Decimal(spread)) = self;
         spread
     }
 
@@ -63,6 +66,7 @@ impl Figure {
             (Self::Percent(_), _) => (1.0, 1, "%"),
             (Self::Times(_), _) => (1.0, 2, "×"),
             (Self::Index(_), _) => (1.0, 3, ""),
+            (Self::Decimal(_), _) => (1.0, 2, ""),
             (Self::Count(_), _) => (1.0, 0, ""),
         }
     }
@@ -76,6 +80,15 @@ impl Figure {
         } else {
             format!("{self} ({low} to {high})")
         }
+    }
+}
+
+/// The ratio of the medians.
+impl Div for Figure {
+    type Output = Self;
+
+    fn div(self, other: Self) -> Self {
+        Self::Times((self.value() / other.value()).into())
     }
 }
 

@@ -17,11 +17,9 @@ pub enum Contender {
     /// With a `limit` of [`PERMITS`].
     OursLimited,
     /// The store's usual recipe on its own client, spinning while the key is taken. On Redis that
-    /// is `SET NX PX` and a compare-and-delete script, on one multiplexed connection.
+    /// is `SET NX PX` and a compare-and-delete script, on one multiplexed connection. On SQL it is a
+    /// prepared insert and delete.
     Bare,
-    /// This library's SQL statements, sent directly through `sqlx`. On SQL, `Bare` is only a prepared
-    /// insert and delete, with no tokens.
-    BareLeaseTable,
     Rslock,
     /// `rslock` with a retry delay of 20 ms.
     RslockTuned,
@@ -33,8 +31,6 @@ pub enum Work {
     Cycles(Cycles),
     /// Holds this many locks, with a ttl of 3 s, for two ttls.
     Hold { locks: usize },
-    /// This many calls queue up behind a holder, and then each has its turn.
-    Queue { waiters: usize },
     /// Times a nested call, and a Tokio mutex.
     Nest,
     /// One client's readers overlap, with bodies of this length, and another's writer is timed.
@@ -43,6 +39,12 @@ pub enum Work {
     Succession(Handover),
     /// Gets through this many locks or waiters.
     Scale { load: Load, size: usize },
+    /// This many clients keep taking one key, with bodies of 5 ms.
+    Fleet { clients: usize, limit: u32 },
+    /// This many clients wait to lead, on an SQL store.
+    Idle { candidates: usize },
+    /// Times each feature.
+    Features,
 }
 
 /// How a holder gives way to the client that waits.
@@ -78,23 +80,40 @@ pub struct Cycles {
     /// How long a task sleeps between calls.
     pub gap: Duration,
     pub length: Duration,
+    /// How many other keys the client observes meanwhile.
+    pub observers: usize,
 }
 
 impl Cycles {
     /// One task with an empty body.
     pub const ALONE: Self = Self {
         tasks: 1,
-        keys: Keys::OnePerTask,
+        keys: Keys::Fresh,
         body: Duration::ZERO,
         gap: Duration::ZERO,
         length: Duration::from_secs(1),
+        observers: 0,
+    };
+    /// Many tasks on one key, with empty bodies.
+    pub const HOT: Self = Self {
+        tasks: 64,
+        keys: Keys::Shared,
+        ..Self::ALONE
+    };
+    /// For two processes, of which one is waiting by the time that the other's body ends.
+    pub const PING_PONG: Self = Self {
+        tasks: 1,
+        body: Duration::from_millis(10),
+        gap: Duration::from_millis(1),
+        ..Self::HOT
     };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Keys {
     Shared,
-    OnePerTask,
+    /// Each call has a key that was never used before.
+    Fresh,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,4 +138,8 @@ pub struct Sample {
     pub bytes: u64,
     pub lost: usize,
     pub failed: usize,
+    pub statements: i64,
+    pub connections: i64,
+    /// The time of one use of each feature, unless the store lacks it.
+    pub features: Vec<(String, Option<Duration>)>,
 }

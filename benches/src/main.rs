@@ -8,10 +8,11 @@
 mod chart;
 mod figure;
 mod job;
-mod modes;
+
 mod race;
+mod relay;
 mod report;
-mod scale;
+
 mod scenarios;
 mod statistics;
 mod worker;
@@ -19,7 +20,7 @@ mod worker;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 use lock_tests::Form;
 
 use crate::race::Race;
@@ -29,12 +30,12 @@ use crate::scenarios::Scenario;
 #[derive(Parser)]
 #[command(about = "Measures lock-runtime beside its peers, on servers that it starts on loopback")]
 struct Arguments {
-    /// The scenarios to run. All of them by default.
+    /// The scenarios to run.
     scenarios: Vec<Scenario>,
     /// How many times to run each contender.
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..100))]
     rounds: u16,
-    /// The stores for `stores` and `scale`, separated by commas. All of them by default.
+    /// The stores for the scenarios that have several, separated by commas. All of them by default.
     #[arg(long, value_delimiter = ',', value_parser = race::store)]
     stores: Vec<Form>,
     /// Divides the sizes in `scale` by this, for a quick look.
@@ -54,8 +55,8 @@ fn main() -> Result<()> {
         return worker::run(serde_json::from_str(job)?);
     }
     let scenarios = match &*arguments.scenarios {
-        [] => Scenario::value_variants(),
-        chosen => chosen,
+        [] => Scenario::usual(),
+        chosen => chosen.to_vec(),
     };
     let race = Race {
         rounds: arguments.rounds,

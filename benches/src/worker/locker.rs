@@ -10,7 +10,6 @@ use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo};
 use rslock::LockManager;
 
-use super::lease_table::LeaseTable;
 use super::recipes::Recipe;
 use crate::job::{Contender, PERMITS};
 
@@ -24,7 +23,7 @@ pub enum Locker {
     OursLimited,
     Bare(MultiplexedConnection, Script),
     Recipe(Box<Recipe>),
-    LeaseTable(Box<LeaseTable>),
+
     Rslock(LockManager),
 }
 
@@ -87,9 +86,7 @@ impl Locker {
                 Self::Bare(connection, Script::new(unlock))
             }
             Contender::Bare => Self::Recipe(Box::new(Recipe::connect(url).await?)),
-            Contender::BareLeaseTable => {
-                Self::LeaseTable(Box::new(LeaseTable::connect(url).await?))
-            }
+
             Contender::Rslock | Contender::RslockTuned => {
                 let mut manager = LockManager::from_clients(vec![redis_client(url)?]);
                 if contender == Contender::RslockTuned {
@@ -129,7 +126,7 @@ impl Locker {
             Self::Recipe(recipe) => {
                 Box::pin(recipe.with_lock(&format!("order:{id}"), body)).await?
             }
-            Self::LeaseTable(table) => Box::pin(table.with_lock(body)).await?,
+
             Self::Rslock(manager) => {
                 let key = format!("rslock:order:{id}");
                 let lock = manager.acquire_no_guard(key.as_bytes(), TTL).await?;

@@ -1,6 +1,7 @@
 //! A worker process: it connects, prints `ready`, waits for a line, works, and prints a [`Sample`].
 
-mod lease_table;
+mod features;
+mod fleet;
 mod locker;
 mod recipes;
 mod rivals;
@@ -13,8 +14,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use lock_runtime::{LockError, default_client, distributed_lock};
-use tokio::sync::Semaphore;
+use lock_runtime::{Leader, LockError, default_client, distributed_lock};
+
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::locker::Locker;
@@ -32,11 +34,14 @@ pub fn run(job: Job) -> Result<()> {
         let sample = match job.work {
             Work::Cycles(cycles) => cycle(locker, cycles).await,
             Work::Hold { locks } => hold(locks).await,
-            Work::Queue { waiters } => queue(locker, waiters).await,
+
             Work::Nest => nest(7).await,
             Work::WriteAmongReaders { body } => rivals::write_among_readers(&job.url, body).await,
             Work::Succession(handover) => rivals::succession(&job.url, handover).await,
             Work::Scale { load, size } => scale::run(&job.url, load, size).await,
+            Work::Fleet { clients, limit } => fleet::contend(&job.url, clients, limit).await,
+            Work::Idle { candidates } => fleet::idle(&job.url, candidates).await,
+            Work::Features => features::run().await,
         };
         if let Ok(client) = default_client() {
             client.shutdown(Duration::from_secs(1)).await;
@@ -49,11 +54,9 @@ pub fn run(job: Job) -> Result<()> {
 }
 
 async fn cycle(locker: Arc<Locker>, work: Cycles) -> Result<Sample> {
+    let _observers = observe(work.observers).await?;
     let end = Instant::now() + work.length;
-    let task = |index| {
-        let id = if work.keys == Keys::Shared { 0 } else { index };
-        tokio::spawn(cycle_until(locker.clone(), work, id, end))
-    };
+    let task = |_| tokio::spawn(cycle_until(locker.clone(), work, end));
     let mut all = Sample {
         elapsed: work.length,
         ..Sample::default()
@@ -67,8 +70,21 @@ async fn cycle(locker: Arc<Locker>, work: Cycles) -> Result<Sample> {
     Ok(all)
 }
 
+/// Starts observers of this many vacant keys, and returns once each waits for a leader.
+async fn observe(keys: usize) -> Result<JoinSet<Result<Option<Leader>, LockError>>> {
+    let start = async |number| {
+        let mut observer = default_client()?.observe(format!("observed:{number}"));
+        observer.next().await?;
+        anyhow::Ok(async move { observer.next().await })
+    };
+    Ok(try_join_all((0..keys).map(start))
+        .await?
+        .into_iter()
+        .collect())
+}
+
 /// The last call runs to its end, so a task that starved shows its whole wait.
-async fn cycle_until(locker: Arc<Locker>, work: Cycles, id: usize, end: Instant) -> Result<Sample> {
+async fn cycle_until(locker: Arc<Locker>, work: Cycles, end: Instant) -> Result<Sample> {
     let since_1970 = || {
         SystemTime::UNIX_EPOCH
             .elapsed()
@@ -91,6 +107,10 @@ async fn cycle_until(locker: Arc<Locker>, work: Cycles, id: usize, end: Instant)
                 sleep(work.body).await;
                 sample.bodies.push((began, since_1970()));
             }
+        };
+        let id = match work.keys {
+            Keys::Shared => 0,
+            Keys::Fresh => fastrand::usize(..1_000_000_000_000),
         };
         locker.with_lock(id, body).await?;
         cycles += 1;
@@ -121,31 +141,6 @@ async fn hold(locks: usize) -> Result<Sample> {
         ..Sample::default()
     };
     Ok(sample)
-}
-
-async fn queue(locker: Arc<Locker>, waiters: usize) -> Result<Sample> {
-    let holder = default_client()?.lock("order:0").await?;
-    let (before, began) = (usage::resident_bytes()?, Instant::now());
-    let arrivals = Arc::new(Semaphore::new(0));
-    let waiter = |_| {
-        let (locker, arrivals) = (locker.clone(), arrivals.clone());
-        tokio::spawn(async move {
-            arrivals.add_permits(1);
-            locker.with_lock(0, async {}).await
-        })
-    };
-    let tasks: Vec<_> = (0..waiters).map(waiter).collect();
-    drop(arrivals.acquire_many(waiters.try_into()?).await?);
-    let bytes = usage::resident_bytes()? - before;
-    holder.release().await?;
-    for task in tasks {
-        task.await??;
-    }
-    Ok(Sample {
-        elapsed: began.elapsed(),
-        bytes,
-        ..Sample::default()
-    })
 }
 
 #[distributed_lock(key = "order:<id>")]

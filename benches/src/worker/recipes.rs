@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
-use futures_util::FutureExt;
+
 use sqlx::{Connection, MySqlConnection, PgConnection, query, raw_sql};
 use tokio::sync::Mutex;
 use zookeeper_client::{Acls, CreateMode};
@@ -10,8 +10,6 @@ use zookeeper_client::{Acls, CreateMode};
 pub enum Recipe {
     /// An insert that takes over an expired row, and an owner-checked delete.
     MySql(Mutex<MySqlConnection>),
-    /// The same, with `SELECT … FOR UPDATE` held on a second connection.
-    MySqlRow(Mutex<MySqlConnection>, Mutex<MySqlConnection>),
     Postgres(Mutex<PgConnection>),
     /// Create a sequential node, list its siblings, delete it.
     ZooKeeper(zookeeper_client::Client),
@@ -30,13 +28,7 @@ impl Recipe {
             "mysql" => {
                 let mut leases = MySqlConnection::connect(plain).await?;
                 raw_sql(TABLE).execute(&mut leases).await?;
-                if !url.contains("mode=row") {
-                    return Ok(Self::MySql(leases.into()));
-                }
-                let rows = "CREATE TABLE IF NOT EXISTS bare_rows (name varchar(255) PRIMARY KEY); \
-                            REPLACE INTO bare_rows VALUES ('order:0')";
-                raw_sql(rows).execute(&mut leases).await?;
-                Self::MySqlRow(leases.into(), MySqlConnection::connect(plain).await?.into())
+                Self::MySql(leases.into())
             }
             "postgres" => {
                 let mut leases = PgConnection::connect(plain).await?;
@@ -60,20 +52,9 @@ impl Recipe {
 
     pub async fn with_lock(&self, key: &str, body: impl Future<Output = ()>) -> Result<()> {
         let owner = fastrand::i64(..);
-        let body = body.map(anyhow::Ok);
+
         match self {
             Self::MySql(leases) => with_mysql_lease(leases, key, owner, body).await?,
-            Self::MySqlRow(leases, rows) => {
-                let with_row = async {
-                    let mut rows = rows.lock().await;
-                    let mut transaction = rows.begin().await?;
-                    let select = query("SELECT name FROM bare_rows WHERE name = ? FOR UPDATE");
-                    select.bind(key).fetch_one(&mut *transaction).await?;
-                    body.await?;
-                    Ok(transaction.rollback().await?)
-                };
-                with_mysql_lease(leases, key, owner, with_row).await?;
-            }
             Self::Postgres(leases) => {
                 let leases = &mut *leases.lock().await;
                 let take = "INSERT INTO bare_leases VALUES ($1, $2, now() + interval '30 s') \
@@ -84,7 +65,7 @@ impl Recipe {
                     .bind(owner)
                     .fetch_one(&mut *leases)
                     .await?;
-                body.await?;
+                body.await;
                 let free = query("DELETE FROM bare_leases WHERE name = $1 AND owner = $2");
                 free.bind(key).bind(owner).execute(leases).await?;
             }
@@ -95,7 +76,7 @@ impl Recipe {
                     client.list_children("/bare").await?.len() == 1,
                     "the key is taken"
                 );
-                body.await?;
+                body.await;
                 client
                     .delete(&format!("/bare/lock-{sequence}"), None)
                     .await?;
@@ -114,7 +95,7 @@ impl Recipe {
                     client.kv_client().txn(take).await?.succeeded(),
                     "the key is taken"
                 );
-                body.await?;
+                body.await;
                 leases.revoke(lease).await?;
             }
         }
@@ -126,7 +107,7 @@ async fn with_mysql_lease(
     leases: &Mutex<MySqlConnection>,
     key: &str,
     owner: i64,
-    body: impl Future<Output = Result<()>>,
+    body: impl Future<Output = ()>,
 ) -> Result<()> {
     let leases = &mut *leases.lock().await;
     let take = "INSERT INTO bare_leases VALUES (?, ?, UTC_TIMESTAMP(6) + INTERVAL 30 SECOND) \
@@ -137,7 +118,7 @@ async fn with_mysql_lease(
         .bind(owner)
         .execute(&mut *leases)
         .await?;
-    body.await?;
+    body.await;
     let free = query("DELETE FROM bare_leases WHERE name = ? AND owner = ?");
     let freed = free.bind(key).bind(owner).execute(leases).await?;
     ensure!(freed.rows_affected() == 1, "the key was taken");

@@ -7,11 +7,10 @@ use lock_tests::server::Redis;
 
 use crate::figure::Figure::{Micros, PerSecond, Percent};
 use crate::job::Contender::{Ours, OursLimited, OursShared};
-use crate::job::{Cycles, Handover, Keys, Load, PERMITS, Work};
+use crate::job::{Cycles, Handover, Keys, PERMITS, Work};
 use crate::race::{Entry, Race};
 use crate::report::Report;
 use crate::report::Target::{AtLeast, AtMost};
-use crate::scale::compare_sizes;
 
 const BODY: Duration = Duration::from_millis(50);
 const BODY_MICROS: f64 = BODY.as_micros() as f64;
@@ -46,9 +45,7 @@ pub fn run(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
     let [leader, plain] = results.map(|rounds| Micros(rounds.median(|round| round.wait(0.5))));
     let work = "From a leader's `shutdown` to the next leader, median";
     report.ratio(work, leader, ("a plain hand-off", plain), AtMost(2.0));
-
-    let names = ["One Redis", "Readers of one key"];
-    compare_sizes(race, report, names, url, Load::Readers, race.shrink(10_000))
+    Ok(())
 }
 
 fn permits(url: &str, race: &Race, report: &mut Report) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::figure::Figure::{Bytes, Count, Micros};
 use crate::job::Contender::Ours;
 use crate::job::{Load, Sample, Work};
 use crate::race::{Entry, Race};
-use crate::report::{Report, TENFOLD, Target};
+use crate::report::{Report, Target};
 use crate::statistics::Rounds;
 
 /// How many calls wait on distinct keys while `try_lock` is timed.
@@ -34,7 +34,7 @@ fn sizes(form: Form) -> [usize; 3] {
 }
 
 /// Adds a row for the load at this size and at a tenth of it.
-pub fn compare_sizes(
+fn compare_sizes(
     race: &Race,
     report: &mut Report,
     names: [&str; 2],
@@ -50,7 +50,7 @@ pub fn compare_sizes(
     let time = |rounds| Micros(mean(rounds, |sample| sample.elapsed.as_micros() as f64));
     let memory = |rounds| Bytes(mean(rounds, |sample| sample.bytes as f64));
     let figures = [results.each_ref().map(time), results.each_ref().map(memory)];
-    report.growth(names, sizes, figures, TENFOLD);
+    report.growth(names, sizes, figures);
     Ok(())
 }
 
@@ -84,6 +84,15 @@ pub fn run(race: &Race, report: &mut Report) -> Result<()> {
             ),
         ] {
             compare_sizes(race, report, [name, work], url, load, size)?;
+        }
+
+        if form == Form::Redis {
+            for (work, load, size) in [
+                ("Waiters on one key", Load::OneKey { fair: false }, 100_000),
+                ("Readers of one key", Load::Readers, 10_000),
+            ] {
+                compare_sizes(race, report, [name, work], &url, load, race.shrink(size))?;
+            }
         }
 
         let waiters = race.shrink(WAITERS_BESIDE);
