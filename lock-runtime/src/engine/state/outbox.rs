@@ -18,6 +18,9 @@ const GATHERING: Duration = Duration::from_millis(1);
 
 /// With no more requests than this in flight, waiting for a batch costs more than it saves.
 const NEARLY_IDLE: usize = 4;
+/// With fewer, callers would wait for a batch to fill while a distant store has nothing to do. Nobody
+/// waits for a renewal, so those go in larger batches.
+const EXCHANGES_IN_FLIGHT: usize = 4;
 
 /// While renewals wait for room, acquires and polls get only one part in this many of theirs.
 const SHARE_BESIDE_RENEWALS: usize = 8;
@@ -120,23 +123,29 @@ impl Outbox {
     /// When the next releases and acquires go out, if there are any.
     pub(super) fn next_exchange(&self) -> Option<Moment> {
         let (ready, in_flight) = self.exchange_load();
-        self.gather(ready, in_flight, self.last_exchange)
+        self.gather(ready, in_flight, EXCHANGES_IN_FLIGHT, self.last_exchange)
     }
 
     /// When the batch of renewals goes out, unless it is empty.
     pub(super) fn next_renewals(&self) -> Option<Moment> {
         let ready = self.renewals.batch.len();
         let in_flight = self.renewals.in_flight().saturating_sub(ready);
-        self.gather(ready, in_flight, self.renewals.last_batch)
+        self.gather(ready, in_flight, 1, self.renewals.last_batch)
     }
 
     /// When the requests that are `ready` go out, if the batch before them did at `last`.
     ///
-    /// A client that is nearly idle sends at once. A busier one gathers until as many requests are
-    /// ready as are in flight. So it sends two large batches by turns, and the store works on one while
-    /// the callers prepare the other.
-    fn gather(&self, ready: usize, in_flight: usize, last: Moment) -> Option<Moment> {
-        let gathers = in_flight > NEARLY_IDLE && ready < in_flight.min(self.acquires.batch);
+    /// A client that is nearly idle sends at once. A busier one gathers a batch, of a size that keeps
+    /// about this many `batches` in flight.
+    fn gather(
+        &self,
+        ready: usize,
+        in_flight: usize,
+        batches: usize,
+        last: Moment,
+    ) -> Option<Moment> {
+        let gathers =
+            in_flight > NEARLY_IDLE && ready < (in_flight / batches).min(self.acquires.batch);
         match ready {
             0 => None,
             _ if gathers => Some(last + GATHERING),
