@@ -20,8 +20,9 @@ pub enum Contender {
     /// is `SET NX PX` and a compare-and-delete script, on one multiplexed connection. On SQL it is a
     /// prepared insert and delete.
     Bare,
+    /// `rslock` as it comes.
     Rslock,
-    /// `rslock` with a retry delay of 20 ms.
+    /// `rslock` with `TCP_NODELAY`, and a retry delay of 20 ms.
     RslockTuned,
 }
 

@@ -5,7 +5,7 @@ use lock_tests::server::Redis;
 
 use super::rate;
 use crate::figure::Figure::Micros;
-use crate::job::Contender::{Bare, Ours, OursBackground, Rslock};
+use crate::job::Contender::{Bare, Ours, OursBackground, Rslock, RslockTuned};
 use crate::job::{Cycles, Work};
 use crate::race::{Entry, Race};
 use crate::relay;
@@ -17,6 +17,7 @@ const HEADER: &[&str] = &[
     "Calls",
     "× bare",
     "× rslock",
+    "× tuned rslock",
     "`release = \"background\"`, × bare",
     "On loopback, × bare",
 ];
@@ -38,6 +39,7 @@ pub fn run(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
             (&far, Ours),
             (&far, Bare),
             (&far, Rslock),
+            (&far, RslockTuned),
             (&far, OursBackground),
             (&near, Ours),
             (&near, Bare),
@@ -45,11 +47,11 @@ pub fn run(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
         let results = race.run(entries.map(|(url, contender)| Entry::new(url, contender, work)))?;
         if tasks == 1 {
             // Bare's wait for a free key is one round trip.
-            let [far, near] = [1, 5].map(|index| results[index].median(|round| round.wait(0.5)));
+            let [far, near] = [1, 6].map(|index| results[index].median(|round| round.wait(0.5)));
             let added = Micros((far.median - near.median).into());
             report.figure("What the relay adds to a round trip", added, Target::None);
         }
-        let [ours, bare, rslock, background, ours_near, bare_near] = results.map(rate);
+        let [ours, bare, rslock, tuned, background, ours_near, bare_near] = results.map(rate);
         report.row(
             HEADER,
             [
@@ -57,6 +59,7 @@ pub fn run(redis: &Redis, race: &Race, report: &mut Report) -> Result<()> {
                 ours.with_range(),
                 AtLeast(beside_bare).mark(ours / bare),
                 beside_rslock.mark(ours / rslock),
+                (ours / tuned).to_string(),
                 AtLeast(in_background).mark(background / bare),
                 (ours_near / bare_near).to_string(),
             ],

@@ -57,7 +57,7 @@ async fn ours_limited(id: usize, body: impl Future<Output = ()>) -> Result<(), L
     Ok(())
 }
 
-/// The peers get `TCP_NODELAY`, as we have it.
+/// A client with `TCP_NODELAY`, as we have it.
 fn redis_client(url: &str) -> Result<Client> {
     let settings = TcpSettings::default().set_nodelay(true);
     Ok(Client::open(
@@ -87,11 +87,10 @@ impl Locker {
             }
             Contender::Bare => Self::Recipe(Box::new(Recipe::connect(url).await?)),
 
-            Contender::Rslock | Contender::RslockTuned => {
+            Contender::Rslock => Self::Rslock(LockManager::new(vec![url])),
+            Contender::RslockTuned => {
                 let mut manager = LockManager::from_clients(vec![redis_client(url)?]);
-                if contender == Contender::RslockTuned {
-                    manager.set_retry(u32::MAX, Duration::from_millis(20));
-                }
+                manager.set_retry(u32::MAX, Duration::from_millis(20));
                 Self::Rslock(manager)
             }
         };
