@@ -89,10 +89,10 @@ impl Terms {
         self.min_hold.is_none() && self.leader.is_none()
     }
 
-    /// Whether several readers may hold one grant together. They then share its lease, so none may have
-    /// a clock of its own. A `fair` one must pass no waiter, however briefly.
+    /// Whether readers may hold one grant together, or permits one after another. They then share its
+    /// lease, so none may have a clock of its own. A `fair` one must pass no waiter, however briefly.
     pub(super) fn may_share_grant(&self) -> bool {
-        self.mode == Mode::Shared && !self.is_timed() && !self.fair
+        !self.mode.is_exclusive() && !self.is_timed() && !self.fair
     }
 
     /// Whether some option counts time from the grant.

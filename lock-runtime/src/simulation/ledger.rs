@@ -288,13 +288,12 @@ impl Ledger {
             let is_disturbed = is_meddled_with || self.calm_from.is_some();
             record.check_delays(&claim, token, &self.grants, is_disturbed);
             if let Some(outer) = record.entered.get(&token) {
-                let is_joined = grant.asked == Mode::Shared && path[0] != outer[0];
-                saw(if is_joined {
-                    "a reader that joins a grant"
-                } else {
-                    "a re-entry"
+                saw(match grant.asked {
+                    _ if path[0] == outer[0] => "a re-entry",
+                    Mode::Shared => "a reader that joins a grant",
+                    _ => "a permit that is passed on",
                 });
-                let may_repeat = path.starts_with(outer) || grant.asked == Mode::Shared;
+                let may_repeat = path.starts_with(outer) || !grant.asked.is_exclusive();
                 let otherwise = format_args!("call {path:?} got token {token} for {key} again");
                 require(Rule::TokensRise, may_repeat, otherwise);
             } else {

@@ -1,5 +1,6 @@
 //! Scripted scenarios of readers, permits and leaders.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
@@ -169,4 +170,42 @@ fn a_place_behind_a_local_holder_uses_up_no_attempt() {
         let (held, served) = tokio::join!(biased; holder, patient);
         assert_eq!((kind(held), kind(served)), (None, None));
     });
+}
+
+#[test]
+fn brief_permits_of_a_hot_key_pass_on_within_their_limit_and_let_others_in() {
+    for setup in [USUAL, UNORDERED] {
+        play(setup, async |world| {
+            let (inside, tokens) = (Cell::new(0), RefCell::new(Vec::new()));
+            let visit = async || {
+                assert!(inside.replace(inside.get() + 1) < 2, "one too many");
+                tokens
+                    .borrow_mut()
+                    .push(crate::current().unwrap().fencing_token());
+                work(ms(1)).await;
+                inside.set(inside.get() - 1);
+            };
+            let crowd = join_all((0..32).map(async |_| {
+                while elapsed() < ms(500) {
+                    world.clients[0]
+                        .lock("a")
+                        .limit(2)
+                        .run(visit())
+                        .await
+                        .unwrap();
+                }
+            }));
+            let others = async {
+                sleep(ms(300)).await;
+                let tried = world.clients[0].try_lock("a").limit(2).await;
+                assert_eq!(kind(tried), Some(ErrorKind::Busy));
+                let rival = world.clients[1].lock("a").limit(2).wait(ms(100));
+                rival.run(visit()).await.unwrap();
+            };
+            tokio::join!(biased; crowd, others);
+            let tokens = tokens.into_inner();
+            let grants = tokens.iter().collect::<BTreeSet<_>>().len();
+            assert!(grants < tokens.len() / 2, "{grants} of {}", tokens.len());
+        });
+    }
 }

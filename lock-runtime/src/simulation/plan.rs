@@ -94,16 +94,17 @@ impl Habits {
         }
     }
 
-    /// Most calls read one key, with terms that let them share a grant.
-    pub(super) fn of_hot_readers() -> Self {
+    /// Most calls read one key or take its permits, with terms that let them share a grant.
+    pub(super) fn of_hot_key() -> Self {
         const S: Mode = Mode::Shared;
+        const P: Mode = limited(2, 1);
         Self {
             keys: &KEYS[..1],
             terms: Terms {
-                ttl: pick(&[ms(100), ms(300)]),
+                ttl: ms(300),
                 ..Terms::default()
             },
-            modes: &[S, S, S, S, S, S, S, Mode::Exclusive],
+            modes: pick(&[&[S, S, S, S, S, Mode::Exclusive], &[P, P, P, P, P, S]]),
         }
     }
 
@@ -188,13 +189,13 @@ fn random_terms() -> Terms {
 }
 
 impl CallPlan {
-    pub(super) fn brief_read() -> Self {
+    /// A call in the usual mode of these habits, with no body.
+    pub(super) fn brief(habits: &Habits) -> Self {
         Self {
-            keys: vec![KEYS[0]],
+            keys: habits.keys.to_vec(),
             terms: Terms {
-                mode: Mode::Shared,
-                ttl: ms(300),
-                ..Terms::default()
+                mode: habits.modes[0],
+                ..habits.terms.clone()
             },
             wait: Some(ms(300)),
             release: ReleaseMode::Background,

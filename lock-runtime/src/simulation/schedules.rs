@@ -53,13 +53,13 @@ fn run(sort: Sort, seed: u64, with_history: bool) -> Journal {
             Sort::Calm | Sort::Faulty => None,
         },
     };
-    let has_hot_readers = seed % 5 == 4 && !matches!(sort, Sort::Flawed(_));
+    let has_hot_key = seed % 5 == 4 && !matches!(sort, Sort::Flawed(_));
     simulate(seed, with_history, setup, async |world| {
-        schedule(world, has_hot_readers).await
+        schedule(world, has_hot_key).await
     })
 }
 
-async fn schedule(world: &Arc<World>, has_hot_readers: bool) {
+async fn schedule(world: &Arc<World>, has_hot_key: bool) {
     let setup = world.server.setup;
     if let Some(until) = setup.calm_from {
         for store in &world.stores {
@@ -67,14 +67,20 @@ async fn schedule(world: &Arc<World>, has_hot_readers: bool) {
             note(format_args!("{:?}", store.faults.lock()));
         }
     }
-    let habits = if has_hot_readers {
-        for client in 0..setup.clients {
-            make_hot(world, client);
-        }
-        Habits::of_hot_readers()
+    let habits = if has_hot_key {
+        Habits::of_hot_key()
     } else {
         Habits::random()
     };
+    if has_hot_key {
+        for number in 100..100 + 20 * setup.clients {
+            let caller = Caller::root(world.clone(), number % setup.clients, number);
+            world.spawn(caller.call(CallPlan::brief(&habits)));
+            if one_in(3) {
+                sleep(ms(1)).await;
+            }
+        }
+    }
     for number in 0..fastrand::usize(2..10) {
         let client = fastrand::usize(..setup.clients);
         match fastrand::u8(..40) {
@@ -94,14 +100,6 @@ async fn schedule(world: &Arc<World>, has_hot_readers: bool) {
         None => check_all_released(world).await,
     }
     check_service_resumes(world).await;
-}
-
-/// Has enough brief readers come and go for the client to take the first key for a hot one.
-fn make_hot(world: &Arc<World>, client: usize) {
-    for number in 0..8 {
-        let caller = Caller::root(world.clone(), client, 100 * (client + 1) + number);
-        world.spawn(caller.call(CallPlan::brief_read()));
-    }
 }
 
 async fn force(world: Arc<World>, client: usize) {
@@ -202,6 +200,7 @@ fn explore(sort: Sort, test: &str, reached: &[&str]) {
         "a sibling after a delay",
         "readers together",
         "a reader that joins a grant",
+        "a permit that is passed on",
         "permits together",
         "shared children side by side",
         "a downgrade",

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::acquisition::Step;
 use super::agenda::{Agenda, Counts};
-use super::hot_readers::Sharing;
+use super::hot_key::Sharing;
 use super::key_state::KeyState;
 use super::key_table::KeyTable;
 use super::lease::LeaseStatus;
@@ -14,6 +14,7 @@ use super::owners::Stage;
 use super::timers::Timer;
 use super::wait_queue::WaitQueue;
 use crate::engine::clock::Moment;
+use crate::mode::Mode;
 
 /// With more keys than this, going through them all at each step would take a test minutes. The key
 /// that has changed is always checked.
@@ -65,7 +66,7 @@ pub(super) fn check_key(state: &KeyState, agenda: &Agenda) {
                     "a lease has its own holds"
                 );
                 invariant!(
-                    lease.holds().count() == 1 || lease.terms.may_share_grant(),
+                    lease.holds().count() == 1 || lease.terms.mode == Mode::Shared,
                     "only readers share a grant"
                 );
                 invariant!(
@@ -165,8 +166,7 @@ fn check_queue(state: &KeyState, queue: &WaitQueue, now: Moment) {
     }
     let first = queue.ready.first();
     let is_in_the_way = state.in_the_way.values().any(|last| *last < first);
-    let follows =
-        first.and_then(|first| state.sharing_for(first, now)) == Some(Sharing::AwaitAnswer);
+    let follows = first.and_then(|first| state.sharing_for(first, now)) == Some(Sharing::Follow);
     let is_blocked = is_in_the_way || follows || !queue.entering.is_empty() || state.forces > 0;
     invariant!(
         is_blocked || queue.ready.is_empty(),

@@ -9,11 +9,11 @@ use super::acquisition::{Acquisition, Step};
 use super::agenda::Agenda;
 use super::delay::Delay;
 use super::event::{Answer, CallerId, Event, HoldUse, KeyId};
-use super::hot_readers::{Heat, Sharing};
+use super::hot_key::{Heat, Sharing};
 use super::lease::{Lease, LeaseStatus};
 use super::outbox::Trigger;
 use super::owners::{Owners, Stage};
-use super::release::{PendingRelease, ReleaseKind, ReleaseOutcome};
+use super::release::{PendingRelease, ReleaseKind, ReleaseOutcome, UNDONE_FOR_AT_LEAST};
 use super::small_map::{SmallMap, SmallSet};
 use super::wait_queue::{ASKS_BEHIND_HOLDER_AFTER, WaitQueue, Waiter};
 use crate::contract::{
@@ -44,7 +44,7 @@ pub(super) struct KeyState {
     /// How many forced releases are under way. No new owner asks meanwhile, or the force could hit
     /// the next holder.
     pub forces: u32,
-    /// How many readers have left of late, and whether that makes the key [hot](super::hot_readers).
+    /// How many readers and permits have left of late, and whether that makes the key [hot](super::hot_key).
     pub departures: u8,
     pub heat: Option<Box<Heat>>,
 }
@@ -175,7 +175,7 @@ impl KeyState {
             match self.sharing_for(caller, agenda.now) {
                 Some(Sharing::Join(owner)) => self.join(caller, owner, agenda),
                 None if self.try_to_ask(caller, agenda) => {}
-                Some(Sharing::AwaitAnswer) | None => break,
+                Some(Sharing::Follow) | None => break,
             }
         }
         self.queue.take_if(|queue| queue.waiters.is_empty());
@@ -559,7 +559,7 @@ impl KeyState {
             return self.owners.remove(owner, agenda);
         }
         let terms = acquisition.terms.clone();
-        let expiry = agenda.now + terms.first_lease();
+        let expiry = agenda.now + terms.first_lease().max(UNDONE_FOR_AT_LEAST);
         let undo = PendingRelease::new(ReleaseKind::Undo, terms, expiry, None, agenda);
         self.begin_release(owner, undo, agenda);
     }
@@ -650,8 +650,8 @@ impl KeyState {
         if let Some(end) = loss.filter(|_| self.holders.contains(owner)) {
             self.lose(owner, end, agenda);
         }
-        if hold.mode == Mode::Shared {
-            self.note_departure(agenda);
+        if !hold.mode.is_exclusive() {
+            self.note_departure(owner, agenda);
             let leave = |lease: &mut Lease, _: &mut _| lease.remove_reader(hold.caller, own_delay);
             if let Some(hold) = self.owners.change_lease(owner, agenda, leave) {
                 agenda.end_hold(hold, End::Released);
@@ -662,7 +662,9 @@ impl KeyState {
             self.owners.change_lease(owner, agenda, |lease, agenda| {
                 lease.end_holds(End::Released, agenda);
             });
-            if own_delay.is_none() && self.pass_on(owner, agenda) {
+            if own_delay.is_none()
+                && (self.pass_on(owner, agenda) || self.pass_permit_on(owner, agenda))
+            {
                 return agenda.confirm(caller);
             }
             self.vacate(owner, agenda.now);
@@ -715,11 +717,23 @@ impl KeyState {
             }
             return false;
         };
-        let (waiter, hold) = self.admit(caller, owner, token, lease.deadline, agenda);
+        self.pass_to(caller, owner, token, agenda);
+        true
+    }
+
+    /// Makes a waiter the next holder of a lease.
+    pub(super) fn pass_to(
+        &mut self,
+        caller: CallerId,
+        owner: Owner,
+        token: u64,
+        agenda: &mut Agenda,
+    ) {
+        let deadline = self.owners.lease(owner).deadline;
+        let (waiter, hold) = self.admit(caller, owner, token, deadline, agenda);
         let (start, now) = (waiter.wait.start, agenda.now);
         self.owners
             .change_lease(owner, agenda, |lease, _| lease.pass_to(hold, start, now));
-        true
     }
 
     fn begin_release(&mut self, owner: Owner, release: PendingRelease, agenda: &mut Agenda) {

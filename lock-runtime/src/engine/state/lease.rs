@@ -52,7 +52,7 @@ pub(super) struct Lease {
     other_readers: Option<Box<OtherReaders>>,
 }
 
-/// The readers that [share a grant](super::hot_readers), besides the one in [`Lease::hold`].
+/// The readers that [share a grant](super::hot_key), besides the one in [`Lease::hold`].
 #[derive(Default)]
 struct OtherReaders {
     holds: BTreeMap<CallerId, Arc<Hold>>,

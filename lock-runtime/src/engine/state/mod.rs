@@ -12,7 +12,7 @@ mod agenda;
 mod delay;
 mod event;
 mod health;
-mod hot_readers;
+mod hot_key;
 #[cfg(test)]
 mod invariants;
 mod key_state;

@@ -1,6 +1,7 @@
 //! An owner's last stage: a release, repeated until the store confirms it or the lease has ended.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::event::{CallerId, Effect};
@@ -16,6 +17,9 @@ use crate::retry::{Retry, Streak};
 /// With this many releases pending, an undo that fails is left to expire. Callers that come and go
 /// while the store is down then can't fill the memory.
 const MOST_UNDOS: usize = 8192;
+/// An undo is repeated for this long, however short its lease. A place in the queue does not end with
+/// the lease: the client's other waiters keep it alive, and it then wastes a turn.
+pub(super) const UNDONE_FOR_AT_LEAST: Duration = Duration::from_secs(10);
 
 pub(super) struct PendingRelease {
     kind: ReleaseKind,

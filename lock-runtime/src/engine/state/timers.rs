@@ -16,7 +16,7 @@ pub(super) enum Timer {
     Outage(KeyId),
     /// For the first waiter behind a local holder to take a place in the store's queue.
     Place(KeyId),
-    /// For the end of a [hot key's](super::hot_readers) period.
+    /// For the end of a [hot key's](super::hot_key) period.
     Heat(KeyId),
 }
 

@@ -62,6 +62,10 @@ pub(super) struct WaitQueue {
     /// The placed waiters whose first acquires are on their way to an unordered store together. They
     /// have equal terms, or are all readers.
     pub entering: SmallSet<CallerId>,
+    /// The terms of the last waiter to come.
+    last_terms: Option<Arc<Terms>>,
+    /// The last waiter that came with other terms than the one before it, or that became overdue.
+    last_unlike: Option<CallerId>,
     /// How many tokens the next grant asks for, and so the most local callers that it can serve.
     pub tokens_to_pass_on: u32,
     /// When the oldest owner must next poll.
@@ -105,6 +109,11 @@ impl WaitQueue {
         wait: Wait,
         agenda: &mut Agenda,
     ) {
+        if self.last_terms.as_ref() != Some(&terms)
+            && self.last_terms.replace(terms.clone()).is_some()
+        {
+            self.last_unlike = Some(caller);
+        }
         let is_exclusive = terms.mode.is_exclusive();
         while !is_exclusive && let Some(earlier) = self.plain.first() {
             self.plain.remove(earlier);
@@ -206,9 +215,15 @@ impl WaitQueue {
             if is_exclusive {
                 self.overdue.add(caller);
             }
+            self.last_unlike = self.last_unlike.max(Some(caller));
             self.set_timer(caller, ends, agenda);
         }
         may_stay
+    }
+
+    /// Whether the waiters have equal terms and may go on waiting, so that any can use another's place.
+    pub(super) fn are_all_alike(&self) -> bool {
+        self.waiters.first() > self.last_unlike
     }
 
     /// Notes that `owner` asks the store for this waiter from now on.
