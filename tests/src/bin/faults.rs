@@ -38,9 +38,10 @@ enum Role {
 }
 
 const HEADER: &str = "\
-| Store | Writers | Readers | Permits | Leaders | Faults injected | Calls cancelled or panicked | Locks lost | \
+| Store | Writers | Readers | Permits | Of those two, on shared grants | Leaders | \
+Faults injected | Calls cancelled or panicked | Locks lost | \
 Updates lost without fencing | Updates lost with fencing | Violations |
-|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|";
+|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|";
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::parse();
@@ -86,6 +87,7 @@ fn test(form: Form, seed: u64, count: usize, deadline: Instant) -> Row {
         history.sections_of(|part| part == Part::Writer),
         history.sections_of(|part| part == Part::Reader),
         history.sections_of(|part| matches!(part, Part::Permit { .. })),
+        history.sections_on_shared_grants(),
         history.sections_of(|part| part == Part::Leader),
         history.faults(),
         history.ended(&Outcome::Cancelled) + history.ended(&Outcome::Panicked),

@@ -3,7 +3,7 @@
 //! A process can be paused between reading the clock and the event that it records. So a timestamp
 //! is only a bound: each field says whether it was taken before or after its event.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,22 @@ impl History {
         self.started()
             .filter(|(call, _)| is_wanted(call.part))
             .count()
+    }
+
+    /// How many readers and permits got the grant of a holder that had entered before they were called.
+    pub fn sections_on_shared_grants(&self) -> usize {
+        let grant = |call: &Call, section: &Section| (call.id.worker, call.key, section.token);
+        let mut first_entries = HashMap::new();
+        for (call, section) in self.started() {
+            let first = first_entries
+                .entry(grant(call, section))
+                .or_insert(section.entered);
+            *first = section.entered.min(*first);
+        }
+        let came_later = |(call, section): &(&Call, &Section)| {
+            first_entries[&grant(call, section)] < call.called
+        };
+        self.started().filter(came_later).count()
     }
 
     /// How many faults were injected, not counting cancelled and panicking calls.

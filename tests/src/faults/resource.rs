@@ -104,6 +104,7 @@ pub(super) enum Cue {
 #[derive(Default)]
 struct State {
     sets: [Sets; KEYS],
+    /// Only those of writers, since a burst of readers says little of how far the trial has come.
     reads: usize,
     /// For each worker, the fault that is waiting to be injected at that worker's next read.
     traps: HashMap<usize, mpsc::Sender<oneshot::Sender<Cue>>>,
@@ -128,9 +129,9 @@ impl Resource {
         Self { state, listener }
     }
 
-    /// Waits until many sections have run since the last wave, or for a lease and a half.
+    /// Waits until many writers have run since the last wave, or for a lease and a half.
     pub(super) fn await_work(&self) {
-        const SECTIONS: usize = 80;
+        const SECTIONS: usize = 50;
         let reads = || self.state.lock().reads;
         let (goal, deadline) = (reads() + SECTIONS, Instant::now() + LEASE * 3 / 2);
         while reads() < goal && Instant::now() < deadline {
@@ -177,7 +178,7 @@ async fn serve(mut stream: UnixStream, state: Arc<Mutex<State>>) -> Option<()> {
         let request: Request = serde_json::from_str(&lines.next_line().await.ok()??).ok()?;
         let mut reading = apply(&mut state.lock().sets[request.key], &request);
         if request.write.is_none() {
-            state.lock().reads += 1;
+            state.lock().reads += usize::from(request.is_writer);
             let (reader, let_go) = oneshot::channel();
             let trap = state.lock().traps.remove(&request.call.worker);
             drop(trap.map(move |trap| trap.send(reader)));

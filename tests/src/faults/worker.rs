@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use lock_runtime::{ErrorKind, LockClient};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -127,6 +128,10 @@ impl Orders {
 /// How long the body of a reader or a permit may last, which is long enough for them to fill a key.
 const LONGEST_READ: Duration = Duration::from_millis(100);
 
+/// How many tasks a burst has, and how many calls each of them makes.
+const BURST_TASKS: usize = 10;
+const BURST_CALLS: usize = 3;
+
 struct Worker {
     orders: Orders,
     calls: Mutex<File>,
@@ -190,11 +195,24 @@ async fn connect(url: &str, timeout: Duration) {
     }
 }
 
+fn draw_mishap(rng: &mut Rng) -> Option<Mishap> {
+    match rng.u8(..20) {
+        0 => Some(Mishap::Panic),
+        1 | 2 => Some(Mishap::CancelAfter(Duration::from_millis(rng.u64(..8)))),
+        _ => None,
+    }
+}
+
 impl Worker {
     async fn keep_calling(&self, key: usize, mut rng: Rng) {
         let resource = Connection::open(&self.orders.socket);
         while !self.calm.load(Ordering::Acquire) {
-            self.call(self.draw(key, &mut rng), &resource).await;
+            let script = self.draw(key, &mut rng);
+            if self.orders.role == Role::Victim && !script.part.writes() && rng.u8(..10) == 0 {
+                self.burst(script, &mut rng, &resource).await;
+            } else {
+                self.call(script, &resource).await;
+            }
             tokio::time::sleep(self.orders.role.longest_rest().mul_f64(rng.f64())).await;
         }
         let script = Script {
@@ -209,6 +227,24 @@ impl Worker {
         while self.call(script, &resource).await != Outcome::Returned {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
+    }
+
+    /// Makes the key hot, with brief calls in one mode. The last of each task is as long as any other
+    /// call, so that faults find holders on a grant that they share.
+    async fn burst(&self, script: Script, rng: &mut Rng, resource: &Connection) {
+        let task = async |mut rng: Rng| {
+            for number in 1..=BURST_CALLS {
+                let is_last = number == BURST_CALLS;
+                let script = Script {
+                    style: Style::Plain,
+                    nap: script.nap.mul_f64(if is_last { rng.f64() } else { 0.0 }),
+                    mishap: draw_mishap(&mut rng),
+                    ..script
+                };
+                self.call(script, resource).await;
+            }
+        };
+        join_all((0..BURST_TASKS).map(|_| task(rng.fork()))).await;
     }
 
     fn draw(&self, key: usize, rng: &mut Rng) -> Script {
@@ -247,11 +283,7 @@ impl Worker {
                 _ => LEASE * 2,
             },
             nap: longest_nap.mul_f64(rng.f64()),
-            mishap: match rng.u8(..20) {
-                0 => Some(Mishap::Panic),
-                1 | 2 => Some(Mishap::CancelAfter(Duration::from_millis(rng.u64(..8)))),
-                _ => None,
-            },
+            mishap: draw_mishap(rng),
         }
     }
 
