@@ -58,7 +58,7 @@ pub(crate) struct Hold {
     /// Whether the holder has asked to be told when to finish, and so can be trusted to do that.
     pub heeds_stopping: AtomicBool,
     pub(super) owner: Owner,
-    /// Tells it from the holds of other readers that share its grant.
+    /// Identifies this hold among those of the readers that share a grant.
     pub(super) caller: CallerId,
     /// Until when the holder may rely on the lock. Whoever sees it pass sets it to [`OVER`], so that
     /// a renewal whose answer comes late can't bring the lock back.

@@ -227,18 +227,21 @@ fn a_try_does_not_overtake_a_release_that_the_window_holds_back() {
 
 #[test]
 fn a_slow_forced_release_spares_the_next_local_holder() {
-    play(USUAL, async |world| {
-        let client = &world.clients[0];
-        script(world, Verb::Force, &[Fate::SlowRequest(ms(50))]);
-        let (first, second, forced) = tokio::join!(
-            biased;
-            client.lock("a").run(work(ms(200))),
-            client.lock("a").run(work(ms(200))),
-            sleep(ms(10)).then(|()| client.force_release("a")),
-        );
-        assert_eq!((kind(first), kind(second)), (Some(ErrorKind::Lost), None));
-        assert!(forced.unwrap());
-    });
+    // From 20 ms on, the second call asks for a place in the store's queue.
+    for forced_at in [10, 22, 23, 24, 40] {
+        play(USUAL, async |world| {
+            let client = &world.clients[0];
+            script(world, Verb::Force, &[Fate::SlowRequest(ms(150))]);
+            let (first, second, forced) = tokio::join!(
+                biased;
+                client.lock("a").run(work(ms(200))),
+                client.lock("a").run(work(ms(200))),
+                sleep(ms(forced_at)).then(|()| client.force_release("a")),
+            );
+            assert_eq!((kind(first), kind(second)), (Some(ErrorKind::Lost), None));
+            assert!(forced.unwrap());
+        });
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod caller;
 mod cases;
 mod faults;
 mod faulty_store;
+mod hot_keys;
 mod journal;
 mod ledger;
 mod lists;

@@ -1,7 +1,5 @@
 //! Scripted scenarios of readers, permits and leaders.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -16,7 +14,7 @@ use crate::ErrorKind;
 use crate::contract::{Abilities, Failure};
 
 /// A store whose requests can overtake each other, like a database.
-const UNORDERED: Setup = Setup {
+pub(super) const UNORDERED: Setup = Setup {
     abilities: Abilities {
         ordered: false,
         ..USUAL.abilities
@@ -109,103 +107,4 @@ fn a_shutdown_gives_back_a_term_that_has_yet_to_begin() {
         assert_eq!(kind(ended), Some(ErrorKind::Closed));
         drop(world.clients[1].try_lock("a").await.unwrap());
     });
-}
-
-#[test]
-fn the_readers_of_a_hot_key_need_one_grant_for_many_calls() {
-    for setup in [USUAL, UNORDERED] {
-        play(setup, async |world| {
-            let read = async |_| {
-                let mut tokens = Vec::new();
-                while elapsed() < ms(100) {
-                    let guard = world.clients[0].lock("a").shared(true).await.unwrap();
-                    tokens.push(guard.fencing_token());
-                    work(ms(1)).await;
-                    guard.release().await.unwrap();
-                }
-                tokens
-            };
-            let tokens = join_all((0..64).map(read)).await.concat();
-            let (calls, grants) = (tokens.len(), tokens.iter().collect::<BTreeSet<_>>().len());
-            assert!(grants < calls / 10, "{grants} grants for {calls} calls");
-        });
-    }
-}
-
-#[test]
-fn hot_readers_keep_a_writer_waiting_for_their_fresh_grant_and_one_body_at_most() {
-    for (setup, writer) in [(USUAL, 0), (USUAL, 1), (UNORDERED, 0), (UNORDERED, 1)] {
-        play(setup, async |world| {
-            // Their bodies differ in length, so that the key is never free by itself.
-            let read = async |number: u64| {
-                while elapsed() < ms(1000) {
-                    let call = world.clients[0].lock("a").shared(true);
-                    call.run(work(ms(10 + number % 11))).await.unwrap();
-                }
-            };
-            let write = async {
-                while elapsed() < ms(900) {
-                    sleep(ms(53)).await;
-                    let called = elapsed();
-                    let entered = world.clients[writer].lock("a").run(async { elapsed() });
-                    let waited = entered.await.unwrap() - called;
-                    assert!(waited <= ms(20 + 5 + 8), "{waited:?}");
-                }
-            };
-            tokio::join!(biased; join_all((0..64).map(read)), write);
-        });
-    }
-}
-
-#[test]
-fn a_place_behind_a_local_holder_uses_up_no_attempt() {
-    play(USUAL, async |world| {
-        let client = &world.clients[0];
-        let holder = client.lock("a").run(work(ms(2000)));
-        let patient = async {
-            sleep(ms(10)).await;
-            let retry = crate::Retry::fixed(ms(10)).max_attempts(1);
-            client.lock("a").retry(retry).run(async {}).await
-        };
-        let (held, served) = tokio::join!(biased; holder, patient);
-        assert_eq!((kind(held), kind(served)), (None, None));
-    });
-}
-
-#[test]
-fn brief_permits_of_a_hot_key_pass_on_within_their_limit_and_let_others_in() {
-    for setup in [USUAL, UNORDERED] {
-        play(setup, async |world| {
-            let (inside, tokens) = (Cell::new(0), RefCell::new(Vec::new()));
-            let visit = async || {
-                assert!(inside.replace(inside.get() + 1) < 2, "one too many");
-                tokens
-                    .borrow_mut()
-                    .push(crate::current().unwrap().fencing_token());
-                work(ms(1)).await;
-                inside.set(inside.get() - 1);
-            };
-            let crowd = join_all((0..32).map(async |_| {
-                while elapsed() < ms(500) {
-                    world.clients[0]
-                        .lock("a")
-                        .limit(2)
-                        .run(visit())
-                        .await
-                        .unwrap();
-                }
-            }));
-            let others = async {
-                sleep(ms(300)).await;
-                let tried = world.clients[0].try_lock("a").limit(2).await;
-                assert_eq!(kind(tried), Some(ErrorKind::Busy));
-                let rival = world.clients[1].lock("a").limit(2).wait(ms(100));
-                rival.run(visit()).await.unwrap();
-            };
-            tokio::join!(biased; crowd, others);
-            let tokens = tokens.into_inner();
-            let grants = tokens.iter().collect::<BTreeSet<_>>().len();
-            assert!(grants < tokens.len() / 2, "{grants} of {}", tokens.len());
-        });
-    }
 }

@@ -19,6 +19,8 @@ pub(super) struct Acquisition {
     pub terms: Arc<Terms>,
     /// Whether the store may have a place or a lease of this owner's.
     pub may_have_left: bool,
+    /// Its last request was for a plain waiter behind a local holder, and so was no attempt to get the key.
+    pub only_keeps_place: bool,
     pub failures: Streak,
     polls: Streak,
 }
@@ -55,6 +57,7 @@ impl Acquisition {
             step,
             terms,
             may_have_left: false,
+            only_keeps_place: false,
             failures,
             polls: Streak::default(),
         }
@@ -65,6 +68,15 @@ impl Acquisition {
             Step::Due(_) | Step::Sent { .. } | Step::SentOnce => None,
             Step::Refused { poll_at, .. } => poll_at,
             Step::BackingOff { until } => Some(until),
+        }
+    }
+
+    /// Whether it might not hear from the store of a local holder's release, and so wait for its timer.
+    pub(super) fn may_miss_release(&self) -> bool {
+        match self.step {
+            Step::Refused { pushed, .. } => !pushed,
+            Step::Due(trigger) => trigger == Trigger::Poll,
+            Step::Sent { .. } | Step::SentOnce | Step::BackingOff { .. } => self.only_keeps_place,
         }
     }
 
@@ -116,7 +128,14 @@ impl Acquisition {
         // The store gets several chances before `unavailable_after` ends the call.
         let limit = agenda.settings.unavailable_after;
         let longest = limit.map_or(pause, |limit| limit / 4);
-        let until = agenda.now + pause.min(longest);
+        // The local holder has left since the request went out, so the first attempt is due.
+        let is_due = self.only_keeps_place && self.step == Step::Sent { woken: true };
+        let until = agenda.now
+            + if is_due {
+                Duration::ZERO
+            } else {
+                pause.min(longest)
+            };
         self.step = Step::BackingOff { until };
     }
 }

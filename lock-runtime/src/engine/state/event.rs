@@ -55,6 +55,8 @@ pub(super) enum Event<'a> {
     Closing,
     /// The holders' time to finish before a shutdown is up.
     GraceEnded,
+    /// The client has gone, and has no owners left.
+    Finished,
 }
 
 /// How a request to the store ended.

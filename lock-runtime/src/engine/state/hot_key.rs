@@ -9,7 +9,8 @@
 //! queue, and the rest stand behind them. A holder whose grant is still fresh gives it to the first waiter,
 //! which gives its place to the first that has none. This stops while any waiter has other terms.
 //!
-//! Either way, a waiter of another client is passed only while a grant is fresh.
+//! Either way, only a fresh grant is used again. So a waiter of another client is held up by a few
+//! milliseconds for each place that is ahead of its own.
 //!
 //! A key is hot while readers keep leaving it, or permits keep leaving it with fresh grants. On any other
 //! key each gets a grant of its own, so that an operator sees them one by one.
@@ -26,6 +27,7 @@ use super::owners::Stage;
 use super::timers::Timer;
 use crate::contract::Owner;
 use crate::engine::clock::Moment;
+use crate::engine::wait::Refusal;
 use crate::mode::Mode;
 
 /// A key becomes hot when this many holders have left it, and stays so while as many do in each period.
@@ -79,13 +81,33 @@ impl KeyState {
         self.departures = 0;
     }
 
+    pub(super) fn cool(&mut self, agenda: &mut Agenda) {
+        self.departures = 0;
+        self.begin_period(agenda);
+    }
+
+    /// Notes if a permit that has just come has enough alike waiters ahead of it to fill the limit. It
+    /// knows without asking that it can't enter yet, and only such a one may follow them.
+    pub(super) fn note_arrival(&mut self, caller: CallerId) {
+        if let Some(queue) = self.queue.as_mut().filter(|_| self.heat.is_some())
+            && let terms = &queue.waiter(caller).terms
+            && let Mode::Limited { limit, weight } = terms.mode
+            && terms.may_share_grant()
+            && queue.are_all_alike()
+            && queue.waiters.len() > (limit / weight) as usize
+        {
+            queue.waiter_mut(caller).last_refusal = Some(Box::new(Refusal::Taken(None)));
+        }
+    }
+
     /// How this waiter, whose turn it is to get an owner, can do without one.
     pub(super) fn sharing_for(&self, caller: CallerId, now: Moment) -> Option<Sharing> {
         let (heat, queue) = (self.heat.as_ref()?, self.queue.as_ref()?);
         let terms = &queue.waiter(caller).terms;
         if let Mode::Limited { limit, weight } = terms.mode {
             let has_enough_places = queue.owners.len() >= (limit / weight) as usize;
-            let follows = has_enough_places && terms.may_share_grant() && queue.are_all_alike();
+            let is_refused = queue.waiter(caller).last_refusal.is_some();
+            let follows = has_enough_places && is_refused && queue.are_all_alike();
             return follows.then_some(Sharing::Follow);
         }
         let newest = heat.newest?;
@@ -116,11 +138,11 @@ impl KeyState {
         let lease = self.owners.lease(owner);
         if self.heat.is_some()
             && lease.terms.mode != Mode::Shared
-            && lease.terms.may_share_grant()
             && lease.is_fresh(agenda.now)
             && let Some(queue) = self.queue.as_mut().filter(|queue| queue.are_all_alike())
             && let Some((first, follower)) = queue.waiters.first().zip(queue.ready.first())
             && queue.waiter(first).terms == lease.terms
+            && queue.waiter(follower).last_refusal.is_some()
             && let Some(place) = queue.waiter(first).owner
             && self.owners.acquisition(place).step != Step::SentOnce
         {

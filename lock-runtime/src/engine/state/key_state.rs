@@ -44,7 +44,8 @@ pub(super) struct KeyState {
     /// How many forced releases are under way. No new owner asks meanwhile, or the force could hit
     /// the next holder.
     pub forces: u32,
-    /// How many readers and permits have left of late, and whether that makes the key [hot](super::hot_key).
+    /// How many readers and permits have left, and what is known of the key once that has made it
+    /// [hot](super::hot_key).
     pub departures: u8,
     pub heat: Option<Box<Heat>>,
 }
@@ -95,6 +96,7 @@ impl KeyState {
                 let new_queue = || Box::new(WaitQueue::new(self.owners.key));
                 let queue = self.queue.get_or_insert_with(new_queue);
                 queue.add(caller, terms, wait, agenda);
+                self.note_arrival(caller);
                 if wait.is_over(agenda.now) {
                     self.end_wait(caller, agenda);
                 }
@@ -119,6 +121,7 @@ impl KeyState {
             Event::WaiterTimerFired(caller) => self.end_wait(caller, agenda),
             Event::OwnerTimerFired(owner) => self.timer_fired(owner, agenda),
             Event::OutageTimerFired => self.outage_timer_fired(agenda),
+            // `advance` sees that the time has come.
             Event::PlaceTimerFired => {}
             Event::HeatTimerFired => self.begin_period(agenda),
             Event::Woken(owner) => match self.owners.stage(owner) {
@@ -129,10 +132,7 @@ impl KeyState {
             Event::AcquireAnswered(answer) => self.acquire_answered(answer, agenda),
             Event::RenewalAnswered(answer) => self.renewal_answered(answer, agenda),
             Event::ReleaseAnswered(answer) => self.release_answered(answer, agenda),
-            Event::ForceBegan => {
-                self.forces += 1;
-                self.lose_all(End::Forced, agenda);
-            }
+            Event::ForceBegan => self.begin_force(agenda),
             Event::ForceEnded => self.forces -= 1,
             Event::Closing => {
                 while let Some(queue) = &self.queue
@@ -142,6 +142,7 @@ impl KeyState {
                 }
             }
             Event::GraceEnded => self.abandon_leases(agenda),
+            Event::Finished => self.cool(agenda),
         }
         self.advance(agenda);
     }
@@ -156,7 +157,7 @@ impl KeyState {
             self.give_up(caller, agenda);
         }
         if let Some(queue) = &mut self.queue {
-            // Where there are no readers, nobody could pass a waiter that has no place.
+            // On a store without readers, nobody could pass a waiter that has no place.
             let asks_at = held_since
                 .filter(|_| agenda.settings.abilities.shared)
                 .map(|since| since + ASKS_BEHIND_HOLDER_AFTER);
@@ -311,12 +312,22 @@ impl KeyState {
         };
         let step = self.owners.acquisition(owner).step;
         let successor = self.queue().successor(&waiter.terms);
-        let successor = successor.filter(|_| step != Step::SentOnce);
-        self.owners.set_waiter(owner, successor, agenda);
-        match successor {
-            Some(successor) => self.queue().assign(successor, owner),
-            None if step.is_in_flight() => self.in_the_way.insert(owner, None),
-            None => self.undo(owner, agenda),
+        match successor.filter(|_| step != Step::SentOnce) {
+            Some(successor) => {
+                self.owners.set_waiter(owner, Some(successor), agenda);
+                self.queue().assign(successor, owner);
+            }
+            None => self.disown(owner, agenda),
+        }
+    }
+
+    /// Undoes an acquisition that no waiter wants any more: now, or when its answer has come.
+    fn disown(&mut self, owner: Owner, agenda: &mut Agenda) {
+        self.owners.set_waiter(owner, None, agenda);
+        if self.owners.acquisition(owner).step.is_in_flight() {
+            self.in_the_way.insert(owner, None);
+        } else {
+            self.undo(owner, agenda);
         }
     }
 
@@ -333,6 +344,7 @@ impl KeyState {
             waiter: Some(caller),
             step: Step::Due(due_in),
             may_have_left,
+            only_keeps_place,
             ..
         }) = *self.owners.stage(owner)
         else {
@@ -341,6 +353,8 @@ impl KeyState {
         if due_in != trigger {
             return None;
         }
+        // Once the holder has left, this request could still overtake its release.
+        let is_behind_holder = self.is_held() || only_keeps_place && !self.in_the_way.is_empty();
         let key = self.key.clone();
         let queue = self.queue();
         queue.excuse_delay(agenda);
@@ -366,8 +380,11 @@ impl KeyState {
         } else {
             Step::SentOnce
         };
-        let owners = &mut self.owners;
-        owners.change_acquisition(owner, agenda, |acquisition, _| acquisition.step = step);
+        let only_keeps_place = is_behind_holder && queue.plain.contains(caller);
+        self.owners
+            .change_acquisition(owner, agenda, |acquisition, _| {
+                (acquisition.step, acquisition.only_keeps_place) = (step, only_keeps_place);
+            });
         Some(request)
     }
 
@@ -509,6 +526,7 @@ impl KeyState {
         outcome: Result<Taken, Failure>,
         agenda: &mut Agenda,
     ) {
+        let is_attempt = !self.owners.acquisition(owner).only_keeps_place;
         // After a grant that could not be used, the old owner is released, and that release may arrive
         // late. So the waiter goes on with a new owner, which it can't touch. The waiter backs off
         // first, and so need not wait for the release.
@@ -522,8 +540,7 @@ impl KeyState {
             owner = self.owners.add(next, agenda);
             self.queue().assign(caller, owner);
         }
-        // Behind a local holder, a plain waiter asks only to have a place, which is no attempt.
-        let is_attempt = !self.is_held() || !self.queue().plain.contains(caller);
+
         let waiter = self.queue().waiter_mut(caller);
         waiter.attempts = waiter.attempts.saturating_add(is_attempt.into());
         let retry = waiter.terms.retry;
@@ -620,6 +637,21 @@ impl KeyState {
         if let Some(queue) = &mut self.queue {
             (queue.last_refusal, queue.vacated) = (None, Some(now));
         }
+    }
+
+    /// Tells the holders, and keeps the local waiters from getting a grant that the force could hit.
+    fn begin_force(&mut self, agenda: &mut Agenda) {
+        self.forces += 1;
+        if self.is_held()
+            && let Some(queue) = &mut self.queue
+            && let Some(first) = queue.plain.first()
+            && let Some(owner) = queue.waiter(first).owner
+        {
+            queue.unassign(first);
+            self.disown(owner, agenda);
+        }
+        self.cool(agenda);
+        self.lose_all(End::Forced, agenda);
     }
 
     fn abandon_leases(&mut self, agenda: &mut Agenda) {
@@ -768,10 +800,9 @@ impl KeyState {
             ReleaseOutcome::GiveUp => self.forget(owner, agenda),
             ReleaseOutcome::Confirmed => {
                 self.owners.remove(owner, agenda);
-                // A store that sends no wake-ups would leave our own waiter to its next poll.
+
                 if let Some(oldest) = self.queue.as_ref().and_then(|queue| queue.owners.first())
-                    && let Step::Refused { pushed: false, .. } | Step::Due(Trigger::Poll) =
-                        self.owners.acquisition(oldest).step
+                    && self.owners.acquisition(oldest).may_miss_release()
                 {
                     self.owners.ask_again(oldest, Trigger::Call, agenda);
                 }

@@ -27,6 +27,7 @@ impl KeyTable {
         self.states.iter().flatten()
     }
 
+    #[cfg(test)]
     pub(super) fn len(&self) -> usize {
         self.ids.len()
     }

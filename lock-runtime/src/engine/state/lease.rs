@@ -187,8 +187,9 @@ impl Lease {
         Some(token).filter(|_| is_covered && self.is_fresh(now))
     }
 
+    /// Whether another local caller may get to use the grant.
     pub(super) fn is_fresh(&self, now: Moment) -> bool {
-        now < self.granted + FRESH_FOR
+        now < self.granted + FRESH_FOR && self.doubted.is_none()
     }
 
     pub(super) fn holds(&self) -> impl Iterator<Item = &Arc<Hold>> {
@@ -201,7 +202,8 @@ impl Lease {
         others.holds.insert(hold.caller, hold);
     }
 
-    /// Takes out the hold of a reader that is done, unless no other is left on this lease.
+    /// Takes out the hold of a reader that is done. It gives `None` for the lease's last holder, which
+    /// must release it.
     pub(super) fn remove_reader(
         &mut self,
         caller: CallerId,

@@ -371,6 +371,9 @@ impl State {
 
     /// Gives back the memory that a burst took.
     pub(super) fn trim(&mut self) {
+        if self.is_finished() {
+            self.dispatch_to_all(|| Event::Finished);
+        }
         self.keys.trim();
         self.agenda.effects.shrink_to(id_map::SPARE_CAPACITY);
         let (directory, outbox) = (&mut self.agenda.directory, &mut self.agenda.outbox);
@@ -416,9 +419,9 @@ impl State {
         counts.acquiring + counts.delaying + counts.releasing == 0
     }
 
-    /// Whether the client has gone or is closed, and has no key in use.
+    /// Whether the client has gone or is closed, and has no owners left.
     pub(super) fn is_finished(&self) -> bool {
-        matches!(self.life, Life::Detached | Life::Closed) && self.keys.len() == 0
+        matches!(self.life, Life::Detached | Life::Closed) && self.agenda.directory.keys.is_empty()
     }
 
     /// Every hold whose holder may not know of its end. It is called after a panic too, so it relies

@@ -18,8 +18,8 @@ const GATHERING: Duration = Duration::from_millis(1);
 
 /// With no more requests than this in flight, waiting for a batch costs more than it saves.
 const NEARLY_IDLE: usize = 4;
-/// With fewer, callers would wait for a batch to fill while a distant store has nothing to do. Nobody
-/// waits for a renewal, so those go in larger batches.
+/// How many batches of releases and acquires a busy client keeps in flight. With fewer, callers would
+/// wait for a batch to fill while a distant store has nothing to do.
 const EXCHANGES_IN_FLIGHT: usize = 4;
 
 /// While renewals wait for room, acquires and polls get only one part in this many of theirs.

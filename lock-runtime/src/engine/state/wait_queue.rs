@@ -2,7 +2,8 @@
 //!
 //! Not every waiter asks the store. Of the *plain* ones, which want the exclusive lock in no strict
 //! order, only the first does. Any other is *placed*: it gets a place of its own in the store's queue,
-//! which is its order of arrival among all processes.
+//! which is its order of arrival among all processes. Only on a [hot key](super::hot_key) can a placed
+//! waiter do without.
 //!
 //! A plain waiter becomes a placed one when a reader, or a caller with a limit, arrives after it.
 //! Otherwise that caller would pass it.
@@ -36,7 +37,7 @@ pub(super) struct Waiter {
     pub owner: Option<Owner>,
     /// How many of its requests the store has refused or failed.
     pub attempts: u32,
-    /// What the store last said to a request of its own.
+    /// What the store last said to a request of its own, or [would say](super::hot_key) to one.
     pub last_refusal: Option<Box<Refusal>>,
     /// When it gives up, if ever. This is the end of its wait, unless it is overdue.
     pub timer: Option<Moment>,
@@ -51,7 +52,8 @@ pub(super) struct WaitQueue {
     pub waiters: SmallMap<CallerId, Waiter>,
     pub plain: SmallSet<CallerId>,
     pub placed: SmallSet<CallerId>,
-    /// The waiters that get an owner as soon as no earlier request is in the way.
+    /// The waiters that get an owner as soon as no earlier request is in the way, unless they follow
+    /// other waiters on a hot key.
     pub ready: SmallSet<CallerId>,
     /// A call with `wait = "0s"` is *overdue*: its wait has ended before the store has said anything
     /// about the key. An exclusive one is listed here, and stays for the store's first answer, whoever
@@ -223,7 +225,9 @@ impl WaitQueue {
 
     /// Whether the waiters have equal terms and may go on waiting, so that any can use another's place.
     pub(super) fn are_all_alike(&self) -> bool {
-        self.waiters.first() > self.last_unlike
+        let first = self.waiters.first();
+        self.last_unlike
+            .is_none_or(|unlike| first.is_some_and(|first| first > unlike))
     }
 
     /// Notes that `owner` asks the store for this waiter from now on.
