@@ -136,26 +136,38 @@ impl KeyState {
     /// Gives a permit whose holder has left to the first waiter. Says whether it could.
     pub(super) fn pass_permit_on(&mut self, owner: Owner, agenda: &mut Agenda) -> bool {
         let lease = self.owners.lease(owner);
-        if self.heat.is_some()
-            && lease.terms.mode != Mode::Shared
+        let is_permit = lease.terms.mode != Mode::Shared && lease.terms.may_share_grant();
+        if is_permit
+            && self.heat.is_some()
             && lease.is_fresh(agenda.now)
             && let Some(queue) = self.queue.as_mut().filter(|queue| queue.are_all_alike())
-            && let Some((first, follower)) = queue.waiters.first().zip(queue.ready.first())
+            && let Some(first) = queue.waiters.first()
             && queue.waiter(first).terms == lease.terms
-            && queue.waiter(follower).last_refusal.is_some()
-            && let Some(place) = queue.waiter(first).owner
-            && self.owners.acquisition(place).step != Step::SentOnce
         {
-            let token = lease.hold.token;
-            if queue.entering.contains(first) {
-                queue.entering.add(follower);
+            let (place, was_entering) = (queue.waiter(first).owner, queue.entering.contains(first));
+            self.pass_to(first, owner, lease.hold.token, agenda);
+            if let Some(place) = place {
+                self.pass_place_on(place, was_entering, agenda);
             }
-            queue.waiter_mut(first).owner = None;
-            queue.assign(follower, place);
-            self.owners.set_waiter(place, Some(follower), agenda);
-            self.pass_to(first, owner, token, agenda);
             return true;
         }
         false
+    }
+
+    /// Gives an owner whose waiter no longer needs it to the first follower, or else undoes it.
+    fn pass_place_on(&mut self, place: Owner, is_entering: bool, agenda: &mut Agenda) {
+        if let Some(queue) = &mut self.queue
+            && let Some(follower) = queue.ready.first()
+            && queue.waiter(follower).last_refusal.is_some()
+            && self.owners.acquisition(place).step != Step::SentOnce
+        {
+            if is_entering {
+                queue.entering.add(follower);
+            }
+            queue.assign(follower, place);
+            self.owners.set_waiter(place, Some(follower), agenda);
+        } else {
+            self.disown(place, agenda);
+        }
     }
 }

@@ -189,7 +189,7 @@ impl Lease {
 
     /// Whether another local caller may get to use the grant.
     pub(super) fn is_fresh(&self, now: Moment) -> bool {
-        now < self.granted + FRESH_FOR && self.doubted.is_none()
+        now < self.granted + FRESH_FOR
     }
 
     pub(super) fn holds(&self) -> impl Iterator<Item = &Arc<Hold>> {

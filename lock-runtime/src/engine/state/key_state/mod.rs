@@ -316,7 +316,7 @@ impl KeyState {
     }
 
     /// Undoes an acquisition that no waiter wants any more: now, or when its answer has come.
-    fn disown(&mut self, owner: Owner, agenda: &mut Agenda) {
+    pub(super) fn disown(&mut self, owner: Owner, agenda: &mut Agenda) {
         self.owners.set_waiter(owner, None, agenda);
         if self.owners.acquisition(owner).step.is_in_flight() {
             self.in_the_way.insert(owner, None);
