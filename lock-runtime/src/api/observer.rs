@@ -1,15 +1,11 @@
 //! Following who leads a key.
 
-use std::time::Duration;
-
 use super::LockClient;
+use crate::contract::{Bookmark, Observe};
 use crate::engine::Moment;
 use crate::error::{ErrorKind, LockError};
-use crate::info::{Holder, LockInfo};
+use crate::info::{Holder, HolderInfo};
 use crate::key::Key;
-
-/// How often the store is asked while a change is awaited.
-const ASK_EVERY: Duration = Duration::from_millis(250);
 
 /// Follows the leadership of a key. [`LockClient::observe`] makes one.
 ///
@@ -31,6 +27,8 @@ pub struct Observer {
     /// The term that `next` last gave, or `Some(None)` if that was a vacancy.
     reported: Option<Option<u64>>,
     latest_term: u64,
+    /// From the last answer. It spares the store a search of the key's queue.
+    oldest: Option<Bookmark>,
 }
 
 /// The leader of a key, as an [`Observer`] saw it.
@@ -49,6 +47,7 @@ impl LockClient {
             key: Key::new(key.as_ref()),
             reported: None,
             latest_term: 0,
+            oldest: None,
         }
     }
 }
@@ -74,11 +73,17 @@ impl Observer {
     pub async fn next(&mut self) -> Result<Option<Leader>, LockError> {
         let (engine, key) = (self.client.0.engine.clone(), self.key.clone()?);
         let mut failing_since: Option<Moment> = None;
+        let mut due = engine.clock.now();
         loop {
-            let asked = engine.clock.now();
-            match self.client.inspect(&*key).await {
-                Ok(lock) => {
-                    let leader = lock.as_ref().and_then(Leader::of);
+            let asked = due.max(engine.clock.now());
+            let request = Observe {
+                key: key.clone(),
+                oldest: self.oldest.clone(),
+            };
+            match engine.observe(request, due).await {
+                Ok(observed) => {
+                    self.oldest = observed.oldest;
+                    let leader = observed.leader.and_then(Leader::of);
                     // A replica that has been promoted can have the lock of a leader that is gone.
                     let leader = leader.filter(|leader| leader.term >= self.latest_term);
                     let term = leader.as_ref().map(|leader| leader.term);
@@ -94,23 +99,21 @@ impl Observer {
                     let is_too_long =
                         limit.is_some_and(|limit| engine.clock.now() >= since + limit);
                     if error.kind() != ErrorKind::Unavailable || is_too_long {
-                        return Err(error);
+                        return Err(error.with_key(&key));
                     }
                 }
             }
-            engine.sleep_until(asked + ASK_EVERY).await;
+            due = engine.round_after(asked);
         }
     }
 }
 
 impl Leader {
-    fn of(lock: &LockInfo) -> Option<Self> {
-        let first = lock.holders().first();
-        let only = first.filter(|holder| holder.mode.is_exclusive())?;
+    fn of(holder: HolderInfo) -> Option<Self> {
         Some(Self {
-            value: lock.value().unwrap_or_default().to_owned(),
-            term: only.token?,
-            holder: only.process.clone()?,
+            value: holder.value.as_deref().unwrap_or_default().to_owned(),
+            term: holder.token?,
+            holder: holder.process?,
         })
     }
 

@@ -12,7 +12,8 @@ use super::dial::SharedDial;
 use super::task::Task;
 use crate::contract::timeouts::{request_limit, within};
 use crate::contract::{
-    Acquire, Admin, Calls, Connector, Failure, Owner, Page, Release, Renew, Store, StoreError,
+    Acquire, Admin, Calls, Connector, Failure, Observe, Owner, Page, Release, Renew, Store,
+    StoreError,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
@@ -141,6 +142,10 @@ impl Store for LazyStore {
 impl Admin for LazyStore {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
         self.store().await?.inspect(key).await
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        self.store().await?.observe(calls).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {

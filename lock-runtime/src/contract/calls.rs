@@ -59,7 +59,6 @@ impl<R: Request> Calls<R> {
     }
 
     /// Runs `attempt` on all requests at once, for a store that has no use for batches.
-    #[cfg_attr(not(feature = "_queue"), allow(dead_code))]
     pub(crate) async fn each<'a, F>(&'a self, attempt: impl Fn(&'a R) -> F)
     where
         F: Future<Output = Result<R::Answer, StoreError>>,

@@ -20,6 +20,7 @@ mod calls;
 mod context;
 mod error;
 pub(crate) mod inline;
+mod observe;
 mod request;
 #[cfg_attr(not(feature = "_server"), allow(dead_code))]
 pub(crate) mod suffix;
@@ -34,6 +35,7 @@ pub(crate) use self::abilities::Abilities;
 pub(crate) use self::calls::Calls;
 pub(crate) use self::context::{Context, Owner};
 pub(crate) use self::error::{Failure, StoreError};
+pub(crate) use self::observe::{Bookmark, Observe, Observed};
 pub(crate) use self::request::{
     Acquire, Acquired, Grant, Priority, Release, Released, Renew, Renewed, Request, Taken,
 };
@@ -93,11 +95,19 @@ pub(crate) trait Store: Admin {
     }
 }
 
-/// The calls of an operator, as `dlock` makes them. Taking a lock needs none of them.
+/// The calls of an operator, as `dlock` makes them, and of observers. Taking a lock needs none of them.
 #[async_trait]
 pub(crate) trait Admin: Send + Sync + 'static {
     /// Describes the lock, or gives `None` if it is free.
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError>;
+
+    /// Names the leaders of some keys, which all differ. An error stands for each request that has no
+    /// answer yet. A store with a server does this in few round trips.
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        let inspect = async |request: &Observe| Ok(self.inspect(&request.key).await?.into());
+        calls.each(inspect).await;
+        Ok(())
+    }
 
     /// One bounded page of the held locks whose keys start with `prefix`. `cursor` is the `next`
     /// of the page before.

@@ -23,11 +23,16 @@ impl Engine {
         T: Send + 'static,
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
-        let is_open = self.inspect(|core| core.state.life() == Life::Open)?;
-        let store = is_open.then(|| self.store.lock().clone()).flatten();
-        let answer = question(store.ok_or(ErrorKind::Closed)?);
+        let answer = question(self.open_store()?);
         let answer = within(self.settings.timeout, answer);
         background::run_on(&self.runtime, answer.err_into()).await
+    }
+
+    /// The store, unless the client is closing or closed.
+    pub(super) fn open_store(&self) -> Result<Arc<dyn Store>, LockError> {
+        let is_open = self.inspect(|core| core.state.life() == Life::Open)?;
+        let store = is_open.then(|| self.store.lock().clone()).flatten();
+        Ok(store.ok_or(ErrorKind::Closed)?)
     }
 
     /// Frees the lock in the store. A holder in this client is told before anyone can enter.

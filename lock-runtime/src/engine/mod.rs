@@ -7,6 +7,7 @@
 //! |---|---|
 //! | [`driver`] | The task on the background thread that fires timers and sends requests |
 //! | [`locking`] | What a call asks for: to acquire, refresh and release a key |
+//! | [`observing`] | What observers ask for, in batches |
 //! | [`admin`] | What an operator asks for, such as a forced release |
 //! | [`shutdown`] | Closing a client |
 //! | [`sending`] | Calls the store, and brings its answers back. It describes a request's whole path |
@@ -23,6 +24,7 @@ mod driver;
 mod hold;
 mod id_map;
 mod locking;
+mod observing;
 mod replies;
 mod scheduler;
 mod sending;

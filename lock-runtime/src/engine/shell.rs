@@ -13,6 +13,7 @@ use tokio::time::Sleep;
 use super::background::contain;
 use super::clock::{Clock, LatestMoment, Moment};
 use super::hold::End;
+use super::observing::Looks;
 use super::replies::{Delivery, Replies};
 use super::scheduler::Scheduler;
 use super::settings::Settings;
@@ -39,6 +40,7 @@ pub(crate) struct Engine {
     pub(super) closing: watch::Sender<bool>,
     /// Has a receiver for each [`Candidacy`](super::Candidacy).
     pub(super) candidacies: watch::Sender<()>,
+    pub(super) looks: Looks,
     /// The error is why the engine has stopped, such as a panic that left the state half changed.
     core: Mutex<Result<Core, End>>,
     /// Tells this client's warnings from those of other clients.
@@ -69,6 +71,7 @@ impl Engine {
             changed: Notify::new(),
             closing: watch::Sender::new(false),
             candidacies: watch::Sender::new(()),
+            looks: Looks::default(),
             core: Mutex::new(Ok(core)),
             log_id: report::new_client(),
             origin: Origin::here(),
@@ -208,6 +211,7 @@ impl Engine {
             self.deliver(Delivery::Announcement(hold));
         }
         core.replies.close();
+        self.looks.close();
         self.work.notify_one();
         self.changed.notify_waiters();
     }

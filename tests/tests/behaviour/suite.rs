@@ -113,6 +113,10 @@ macro_rules! tests_of_any_store {
             renew_every_sets_how_soon_a_deletion_is_found
             a_body_is_not_polled_past_its_deadline
         );
+        topic!($form, run, observers:
+            each_of_many_observers_follows_its_own_key
+            a_downgrade_is_a_vacancy_until_the_writer_behind_the_readers_leads
+        );
         topic!($form, run, operating:
             inspect_describes_the_hold
             busy_knows_another_client_of_this_process_where_it_names_a_holder
@@ -225,6 +229,10 @@ macro_rules! tests_of_a_server {
             a_waiter_whose_wake_up_is_lost_still_enters
             connections_are_few_and_close_with_the_client
         );
+        topic!($form, run, observer_cost:
+            the_observers_of_a_client_share_their_requests
+            an_observer_costs_no_more_beside_many_waiters_or_readers
+        );
         topic!($form, run, processes:
             processes_lose_no_update
             a_killed_holder_blocks_the_key_for_its_ttl_at_most
@@ -240,6 +248,10 @@ macro_rules! tests_of_a_server {
         );
         topic!($form, run, slow_queue:
             a_later_fair_caller_overtakes_none_of_another_clients_hundred
+        );
+        topic!($form, run, waiting_cost:
+            ten_times_the_waiting_readers_cost_at_most_thirteen_times_the_bytes
+            ten_times_the_waiters_with_a_limit_cost_at_most_thirteen_times_the_bytes
         );
         topic!($form, run_alone, outage:
             a_restart_keeps_the_lock_unless_it_is_its_connection

@@ -133,9 +133,32 @@ impl Connection {
         &self,
         names: &[Vec<u8>],
     ) -> Result<Vec<Option<KeyValue>>, StoreError> {
+        self.get_each(names, None).await
+    }
+
+    /// The same with `options`, which must leave each read one entry at most.
+    pub(super) async fn get_each(
+        &self,
+        names: &[Vec<u8>],
+        options: Option<GetOptions>,
+    ) -> Result<Vec<Option<KeyValue>>, StoreError> {
+        let reads = names
+            .chunks(MOST_READS)
+            .map(|some| self.get_some(some, &options));
+        let answers = try_join_all(reads.collect::<Vec<_>>()).await?;
+        Ok(answers.into_iter().flatten().collect())
+    }
+
+    async fn get_some(
+        &self,
+        names: &[Vec<u8>],
+        options: &Option<GetOptions>,
+    ) -> Result<Vec<Option<KeyValue>>, StoreError> {
         let entry = |mut read: GetResponse| read.take_kvs().pop();
         if names.len() > 1 {
-            let reads = names.iter().map(|name| TxnOp::get(name.clone(), None));
+            let reads = names
+                .iter()
+                .map(|name| TxnOp::get(name.clone(), options.clone()));
             let txn = Txn::new().and_then(reads.collect::<Vec<_>>());
             match self.txn(txn).await {
                 Ok(response) => {
@@ -154,7 +177,7 @@ impl Connection {
         }
         let reads = names
             .iter()
-            .map(|name| self.get(name.clone(), None).map_ok(entry));
+            .map(|name| self.get(name.clone(), options.clone()).map_ok(entry));
         Ok(try_join_all(reads.collect::<Vec<_>>()).await?)
     }
 

@@ -3,6 +3,7 @@
 //! | Modules | Do |
 //! |---|---|
 //! | `entry`, `layout` | One owner's key, and reading its queue |
+//! | `admin`, `observe` | What operators and observers read |
 //! | `watches`, `batch`, `keep_alive` | Serve many entries with few requests |
 //! | `failover`, `members`, `connection`, `silence` | Choose the member to talk to, and leave one that fails |
 //! | `transport`, `auth` | Make a connection, and log in on it |
@@ -17,6 +18,7 @@ mod failover;
 mod keep_alive;
 mod layout;
 mod members;
+mod observe;
 mod silence;
 mod transport;
 mod watches;
@@ -31,7 +33,9 @@ use self::members::Members;
 use super::queue::{self, Backend, Head, Keys, QueueStore};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl, UrlError};
-use crate::contract::{Abilities, Acquire, Connector, Context, Failure, Store, StoreError};
+use crate::contract::{
+    Abilities, Acquire, Calls, Connector, Context, Failure, Observe, Store, StoreError,
+};
 use crate::report;
 
 pub(super) struct EtcdConnector {
@@ -89,6 +93,10 @@ impl Backend for Arc<Etcd> {
     async fn head(&self, key: &str) -> Result<Option<Head>, StoreError> {
         let queue = layout::queue(&self.context, key);
         admin::head(&*self.failover.get(None).await?, &queue).await
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        observe::observe(&*self.failover.get(None).await?, &self.context, calls).await
     }
 
     async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError> {

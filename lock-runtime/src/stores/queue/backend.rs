@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::contract::admission::{self, Load};
-use crate::contract::{Acquire, Failure, StoreError};
+use crate::contract::{Acquire, Calls, Failure, Observe, StoreError};
 use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
@@ -22,6 +22,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// The front of a key's queue, as of now, unless the queue is empty.
     async fn head(&self, key: &str) -> Result<Option<Head>, StoreError>;
+
+    /// As [`Admin::observe`](crate::contract::Admin::observe).
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError>;
 
     /// One page of the keys that start with `prefix` and may be held, and the cursor of the next page.
     async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError>;

@@ -18,8 +18,8 @@ use super::history::History;
 use super::place::{Outcome, POLL_EVERY, Place};
 use super::renewal::{self, Due};
 use crate::contract::{
-    Abilities, Acquire, Acquired, Admin, Calls, Context, Failure, Owner, Page, Release, Released,
-    Renew, Renewed, Store, StoreError, Taken,
+    Abilities, Acquire, Acquired, Admin, Calls, Context, Failure, Observe, Owner, Page, Release,
+    Released, Renew, Renewed, Store, StoreError, Taken,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
@@ -236,6 +236,10 @@ impl<B: Backend> Store for QueueStore<B> {
 impl<B: Backend> Admin for QueueStore<B> {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
         self.describe(key).await
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        self.backend.observe(calls).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {

@@ -15,8 +15,8 @@ use super::waiters::Waiters;
 use crate::connect::task::Task;
 use crate::contract::timeouts::request_limit;
 use crate::contract::{
-    Acquire, Acquired, Admin, Calls, Failure, Grant, Owner, Page, Release, Released, Renew,
-    Renewed, Store, StoreError,
+    Acquire, Acquired, Admin, Calls, Failure, Grant, Observe, Observed, Owner, Page, Release,
+    Released, Renew, Renewed, Store, StoreError,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
@@ -250,6 +250,18 @@ impl Admin for PrimaryStore {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
         let outcome = self.run_one(key, Action::Inspect).await?;
         Ok(outcome.taken().map(|taken| taken.info(key)))
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        let ops: Vec<_> = calls.iter().map(Op::from).collect();
+        let answer = |(index, outcome): (usize, Result<Outcome, StoreError>)| {
+            let lock = |outcome: Outcome| outcome.taken().map(|taken| taken.info(&ops[index].key));
+            (index, outcome.map(lock).map(Observed::from))
+        };
+        let answer_call =
+            async |call: CallResult| calls.answer(call.outcomes.into_iter().map(answer));
+        self.router.run(&ops).for_each(answer_call).await;
+        Ok(())
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {

@@ -4,7 +4,7 @@ use super::entry::TakenLock;
 use super::node::Node;
 use super::router::Router;
 use super::script::{Action, Op, Outcome};
-use crate::contract::{Acquire, Failure, Owner, Release, Renew, StoreError};
+use crate::contract::{Acquire, Failure, Observe, Owner, Release, Renew, StoreError};
 use crate::key::Key;
 use crate::mode::Mode;
 
@@ -64,6 +64,12 @@ impl From<&Renew> for Op {
             downgrade: request.downgrade,
         };
         op!(request, action)
+    }
+}
+
+impl From<&Observe> for Op {
+    fn from(request: &Observe) -> Self {
+        Self::unowned(&request.key, Action::Observe)
     }
 }
 

@@ -82,6 +82,7 @@ static VOTE: LockScript = lock_script!(
 );
 static FORCE: LockScript = lock_script!("format", "queue", "entries", "admission", "force");
 static INSPECT: Script = script!(lua!("header", "format", "inspect"));
+static OBSERVE: Script = script!(lua!("header", "format", "observe"));
 pub(super) static MARKER: Script = script!(lua!("marker"));
 pub(super) static PROBE: Script = script!(lua!("probe"));
 pub(super) static SURVEY: Script = script!(lua!("survey"));
@@ -148,12 +149,13 @@ pub(super) enum Action {
         last_token: u64,
     },
     Inspect,
+    Observe,
     Force,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
-    /// The action has had its effect. For `Inspect`, the lock is free.
+    /// The action has had its effect. For `Inspect` and `Observe`, the lock is free.
     Done,
     NotOwner,
     Granted {
@@ -197,6 +199,7 @@ impl Action {
             | Self::Restore { .. } => &VOTE,
             Self::Force => &FORCE,
             Self::Inspect => return &INSPECT,
+            Self::Observe => return &OBSERVE,
         };
         if records {
             &script.recording
@@ -227,14 +230,14 @@ impl Action {
             Self::Renew {
                 downgrade: false,
                 ..
-            }
+            } | Self::Observe
         )
     }
 
     pub(super) fn needs_counter(self) -> bool {
         !matches!(
             self,
-            Self::Release { .. } | Self::Renew { .. } | Self::Inspect | Self::Force
+            Self::Release { .. } | Self::Renew { .. } | Self::Inspect | Self::Observe | Self::Force
         )
     }
 }
@@ -257,7 +260,7 @@ pub(super) fn encode(
     let last = ops.last().map(|op| op.action);
     let queues = scope != KeyScope::LockAlone && ops.iter().any(|op| op.action.needs_queue());
     let records = match last {
-        Some(Action::Inspect) => false,
+        Some(Action::Inspect | Action::Observe) => false,
         // The holder's client may keep records even if the operator's does not.
         Some(Action::Force) => scope != KeyScope::LockAlone,
         _ => is_recording && scope != KeyScope::LockAlone,
@@ -347,6 +350,6 @@ fn add_arguments(command: &mut Cmd, op: &Op) {
             number.extend([":", itoa::Buffer::new().format(token), ":"]);
             command.arg((number, millis(lease)))
         }
-        Action::Inspect | Action::Force => command,
+        Action::Inspect | Action::Observe | Action::Force => command,
     };
 }

@@ -12,7 +12,7 @@ use super::schema::ROW_MODE;
 use super::wire::Endpoint;
 use crate::connect::task::Task;
 use crate::contract::{
-    Acquire, Admin, Calls, Context, Owner, Page, Release, Renew, Store, StoreError,
+    Acquire, Admin, Calls, Context, Observe, Owner, Page, Release, Renew, Store, StoreError,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
@@ -118,6 +118,10 @@ impl Store for SqlStore {
 impl Admin for SqlStore {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
         self.leases.inspect(key).await
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        self.leases.observe(calls).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {

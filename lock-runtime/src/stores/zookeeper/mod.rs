@@ -7,6 +7,7 @@ mod entry;
 mod error;
 mod layout;
 mod nodes;
+mod observe;
 mod recipe;
 mod session;
 mod tree;
@@ -22,7 +23,7 @@ use self::session::{Connection, Dialer, Pool};
 use super::queue::{self, Backend, Head, Keys, QueueStore};
 use crate::connect::login::LoginSource;
 use crate::connect::url::{SERVER_PARAMETERS, StoreUrl};
-use crate::contract::{Abilities, Acquire, Connector, Context, Store, StoreError};
+use crate::contract::{Abilities, Acquire, Calls, Connector, Context, Observe, Store, StoreError};
 use crate::process::Origin;
 
 struct ZooKeeper {
@@ -111,6 +112,10 @@ impl Backend for ZooKeeper {
         let queue = &self.layout.queue(key)?;
         let read = |client: Arc<Connection>| async move { admin::head(&client, queue).await };
         self.sessions.any().await?.run(read).await
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        observe::observe(&*self.sessions.any().await?, &self.layout, calls).await
     }
 
     async fn keys(&self, prefix: &str, cursor: Option<&str>) -> Result<Keys, StoreError> {

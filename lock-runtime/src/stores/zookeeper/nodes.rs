@@ -116,29 +116,37 @@ pub(super) async fn own_positions(
     client: &Client,
     paths: &[String],
 ) -> Result<Vec<Option<Position>>, StoreError> {
+    let mut positions = Vec::with_capacity(paths.len());
+    for (path, result) in paths.iter().zip(read_all(client, paths).await?) {
+        let stat = match result {
+            MultiReadResult::Data { stat, .. } => Some(stat),
+            MultiReadResult::Error { err: Error::NoNode } => None,
+            // A node that was made under an earlier password can be seen, but not read.
+            _ => client.check_stat(path).await?,
+        };
+        positions.push(stat.map(|stat| Position(stat.czxid)));
+    }
+    Ok(positions)
+}
+
+/// The data of each of these nodes, or why there is none, in few requests.
+pub(super) async fn read_all(
+    client: &Client,
+    paths: &[String],
+) -> Result<Vec<MultiReadResult>, StoreError> {
     let read = async |paths: &[String]| {
         let mut reader = client.new_multi_reader();
         for path in paths {
             reader.add_get_data(path)?;
         }
-        let mut positions = Vec::with_capacity(paths.len());
         let results = reader.commit().await?;
-        if results.len() != paths.len() {
-            return Err(Error::MarshallingError);
-        }
-        for (path, result) in paths.iter().zip(results) {
-            let stat = match result {
-                MultiReadResult::Data { stat, .. } => Some(stat),
-                MultiReadResult::Error { err: Error::NoNode } => None,
-                // A node that was made under an earlier password can be seen, but not read.
-                _ => client.check_stat(path).await?,
-            };
-            positions.push(stat.map(|stat| Position(stat.czxid)));
-        }
-        Ok::<_, Error>(positions)
+        let is_complete = results.len() == paths.len();
+        is_complete
+            .then_some(results)
+            .ok_or(Error::MarshallingError)
     };
     let reads: Vec<_> = paths.chunks(PATHS_PER_READ).map(read).collect();
-    Ok(try_join_all(reads).await?.concat())
+    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
 
 /// Makes a queue of kazoo's or Curator's, and the nodes between it and the chroot, as that client

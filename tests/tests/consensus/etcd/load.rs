@@ -68,6 +68,21 @@ async fn a_long_queue_is_read_whole_only_a_few_times() {
 }
 
 #[tokio::test]
+async fn an_observer_has_the_queue_read_once_for_each_leader() {
+    let tap = Tap::start(STORE.ports()[0]).await;
+    let holder = connect(&STORE.url("looks:")).await;
+    let client = connect(&format!("{}?prefix=looks:", tap.url())).await;
+    let _guard = holder.lock("order").await.unwrap();
+    let mut observer = client.observe("order");
+    assert!(observer.next().await.unwrap().is_some());
+
+    tokio::spawn(async move { observer.next().await });
+    eventually("more looks", async || tap.count("looks:order/") > 4).await;
+    // This is the end of the range of all keys that start with `looks:order/`.
+    assert_eq!(tap.count("looks:order0"), 1);
+}
+
+#[tokio::test]
 async fn waiters_on_many_keys_share_one_stream_of_watches() {
     const KEYS: usize = 200;
     let _permit = permit().await;

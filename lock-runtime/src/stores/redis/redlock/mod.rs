@@ -30,8 +30,8 @@ use crate::connect::socket::Target;
 use crate::connect::task::Task;
 use crate::connect::url::Address;
 use crate::contract::{
-    Acquire, Admin, Calls, Context, Failure, Owner, Page, Release, Released, Renew, Renewed, Store,
-    StoreError,
+    Acquire, Admin, Calls, Context, Failure, Observe, Owner, Page, Release, Released, Renew,
+    Renewed, Store, StoreError,
 };
 use crate::info::LockInfo;
 use crate::key::Key;
@@ -175,6 +175,28 @@ impl Store for RedlockStore {
 impl Admin for RedlockStore {
     async fn inspect(&self, key: &Key) -> Result<Option<LockInfo>, StoreError> {
         Ok(info(key, &self.ask(key, Action::Inspect).await?))
+    }
+
+    async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        let observed = |index: usize, votes: &Votes| {
+            let answer = if votes.majority_answered() {
+                Ok(info(&calls[index].key, votes).into())
+            } else {
+                Err(votes.failure())
+            };
+            (index, answer)
+        };
+        let round = self
+            .quorum
+            .vote(calls.iter().map(Op::from).collect(), AwaitRest::Briefly);
+        let ballots = round.until(|_| false).await;
+        calls.answer(
+            ballots
+                .iter()
+                .enumerate()
+                .map(|(index, votes)| observed(index, votes)),
+        );
+        Ok(())
     }
 
     /// Reads one node after another, and lists each lock with the first node that has it.

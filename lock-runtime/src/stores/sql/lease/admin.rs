@@ -1,4 +1,4 @@
-//! What operators ask: who holds a lock, which locks are held, and to free one.
+//! What operators and observers ask: who holds a lock, which locks are held, and to free one.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::holders::SEVERAL;
 use super::lease_row::{LeaseRow, StoredLease};
 use super::table::LeaseTable;
-use crate::contract::{Page, StoreError, suffix};
+use crate::contract::{Calls, Observe, Page, StoreError, suffix};
 use crate::info::{Holder, HolderInfo, LockInfo};
 use crate::key::Key;
 use crate::stores::sql::name::Name;
@@ -26,14 +26,38 @@ impl LeaseTable {
             .rows(&self.sql.among(&[&self.name(key)].into()))
             .await?;
         // A user without rights to `lock_holders` can do without the details. But for a leader that
-        // must be an error, or an observer would be told that the leader has no value.
-        let is_leader = rows.iter().any(|row| row.text(2).ends_with(suffix::VALUE));
+        // must be an error, or it would seem to have no value.
+        let is_leader = rows.iter().any(has_value);
         let details = match self.details(&rows).await {
             Err(fault) if fault.kind == FaultKind::Denied && !is_leader => HolderRows::new(),
             details => details?,
         };
         rows.first()
             .map_or(Ok(None), |row| self.describe(row, &details))
+    }
+
+    /// Reads the leases in one statement, and in a second the values of the leaders that have one. It
+    /// reads neither waiters nor readers.
+    pub(crate) async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
+        let names: Vec<_> = calls.iter().map(|call| self.name(&call.key)).collect();
+        let (columns, now) = (LeaseRow::columns(self.dialect()), self.dialect().now());
+        let among = self.sql.among(&names.iter().collect());
+        let sql = format!(
+            "SELECT {columns},0 FROM lock_leases \
+             WHERE {among} AND expires_at>{now} AND owner<>'{SEVERAL}'"
+        );
+        let rows = self.query(&sql).await?;
+        let details = self.details(&rows).await.map_err(StoreError::from);
+        let rows = rows.iter().map(|row| Ok((row.name(0)?, row)));
+        let rows = rows.collect::<Result<HashMap<_, _>, StoreError>>()?;
+        let lock = |name| match (rows.get(name), &details) {
+            (None, _) => Ok(None),
+            (Some(row), Ok(details)) => self.describe(row, details),
+            (Some(row), Err(error)) if has_value(row) => Err(error.clone()),
+            (Some(row), Err(_)) => self.describe(row, &HolderRows::new()),
+        };
+        calls.answer(names.iter().map(|name| Ok(lock(name)?.into())).enumerate());
+        Ok(())
     }
 
     pub(crate) async fn list(
@@ -108,7 +132,7 @@ impl LeaseTable {
 
     /// Reads those leases again that have rows in `lock_holders`, this time with those rows.
     async fn details(&self, leases: &[Row]) -> Result<HolderRows, Fault> {
-        let has_rows = |row: &&Row| row.text(2) == SEVERAL || row.text(2).ends_with(suffix::VALUE);
+        let has_rows = |row: &&Row| row.text(2) == SEVERAL || has_value(row);
         let names = leases.iter().filter(has_rows).map(|row| row.name(0));
         let names = names.collect::<Result<Vec<_>, _>>()?;
         if names.is_empty() {
@@ -155,6 +179,11 @@ impl LeaseTable {
         info.lease_left = lease_left;
         Ok(Some(info))
     }
+}
+
+/// Whether a lease is that of a leader with a value.
+fn has_value(lease: &Row) -> bool {
+    lease.text(2).ends_with(suffix::VALUE)
 }
 
 fn exclusive(lease: StoredLease, details: Option<&Row>) -> HolderInfo {
