@@ -20,9 +20,10 @@ use super::layout;
 use super::watches::Watches;
 use crate::connect::backoff::Backoff;
 use crate::contract::{Acquire, Context, Failure, StoreError};
+use crate::mode::Mode;
 use crate::stores::queue::{
-    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, TAIL, Until,
-    format, gone,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Present, Renewal, Seen, Snapshot,
+    Until, format, gone, tail_length,
 };
 
 /// What the entries of one client have in common.
@@ -43,6 +44,7 @@ pub(super) struct EtcdEntry {
     queue: String,
     /// The etcd key.
     name: Vec<u8>,
+    mode: Mode,
     /// A leader's.
     value: Option<Arc<str>>,
     /// We choose the id, so that it is known even if the answer to the lease's grant is lost.
@@ -83,7 +85,7 @@ impl Entry for EtcdEntry {
         };
         let tail = reads.get(1).map(GetResponse::kvs);
         if tail.is_none_or(|tail| tail.len() != 1) {
-            let tail = tail.map(|tail| self.snapshot(tail.to_vec(), Some(TAIL)));
+            let tail = tail.map(|tail| self.snapshot(tail.to_vec(), tail_length(self.mode)));
             return Ok(Entered::At(layout::position(own), tail));
         }
         // A lease that an earlier call made may be nearly over, so it needs a keep-alive first.
@@ -97,8 +99,7 @@ impl Entry for EtcdEntry {
 
     async fn list(&self, up_to: Position, last: Option<usize>) -> Result<Snapshot, StoreError> {
         let queue = &*self.queue;
-        let options = last.map_or_else(layout::all, layout::newest);
-        let options = options.with_max_create_revision(up_to.0);
+        let options = layout::newest(last).with_max_create_revision(up_to.0);
         let read = |connection: Arc<Connection>| async move {
             Ok(connection.get(queue, Some(options)).await?)
         };
@@ -108,9 +109,15 @@ impl Entry for EtcdEntry {
 
     async fn look_up(&self, names: Vec<Vec<u8>>) -> Result<Found, StoreError> {
         let entries = self.keep_alive_and_read(names, None).await?;
-        let position = |entry: Option<KeyValue>| entry.as_ref().map(layout::position);
+        let present = |entry: KeyValue| Present {
+            position: layout::position(&entry),
+            may_be_downgraded: format::is_downgraded(entry.value()),
+        };
         Ok(Found {
-            positions: entries.into_iter().map(position).collect(),
+            entries: entries
+                .into_iter()
+                .map(|entry| entry.map(present))
+                .collect(),
             confirmed: Some(self.ttl()),
         })
     }
@@ -121,8 +128,10 @@ impl Entry for EtcdEntry {
 
     async fn confirm(&self, own: Position) -> Result<Option<Duration>, StoreError> {
         let found = self.look_up(vec![self.name.clone()]).await?;
-        let is_there = found.positions == [Some(own)];
-        is_there.then_some(found.confirmed).ok_or_else(gone)
+        found
+            .ends_with(own)
+            .then_some(found.confirmed)
+            .ok_or_else(gone)
     }
 
     async fn downgrade(&self, own: Position) -> Result<(), StoreError> {
@@ -192,6 +201,7 @@ impl EtcdEntry {
             queue,
             etcd,
             name: name.into_bytes(),
+            mode: request.mode,
             value: request.value.clone(),
             // Positive, and not 0 even with its last bit flipped: 0 asks etcd to choose.
             lease_id: ((high ^ low) >> 1) as i64 | 2,
@@ -259,7 +269,10 @@ impl EtcdEntry {
         let on_lease = PutOptions::new().with_lease(self.lease_id);
         let mut steps = vec![TxnOp::put(&*self.name, data, Some(on_lease)), own()];
         if if_taken != IfTaken::Follow {
-            steps.push(TxnOp::get(queue, Some(layout::newest(TAIL))));
+            steps.push(TxnOp::get(
+                queue,
+                Some(layout::newest(tail_length(self.mode))),
+            ));
         }
         let txn = Txn::new()
             .when([absent])

@@ -72,9 +72,10 @@ pub(super) fn oldest(count: i64) -> GetOptions {
     some.with_sort(SortTarget::Create, SortOrder::Ascend)
 }
 
-/// As [`oldest`], from the other end of the queue.
-pub(super) fn newest(count: usize) -> GetOptions {
-    oldest(count as i64).with_sort(SortTarget::Create, SortOrder::Descend)
+/// As [`oldest`], from the other end of the queue. Without a count, it reads [`all`].
+pub(super) fn newest(count: Option<usize>) -> GetOptions {
+    let some = |count| oldest(count as i64).with_sort(SortTarget::Create, SortOrder::Descend);
+    count.map_or_else(all, some)
 }
 
 /// Reads every entry, the oldest first.

@@ -9,8 +9,14 @@ use crate::contract::{Acquire, Calls, Failure, Observe, StoreError};
 use crate::info::{Holder, HolderInfo};
 use crate::mode::Mode;
 
-/// How many entries a lone waiter asks for, its own among them.
-pub(crate) const TAIL: usize = 10;
+/// How many entries a tail has beyond those that keep its waiter out. So a short queue is read whole.
+const SPARE_ENTRIES: usize = 9;
+
+/// How many entries a lone waiter asks for, its own among them. If there are that many, they keep it
+/// out, whatever is ahead of them. No number will do for a reader, which needs the whole queue.
+pub(crate) fn tail_length(mode: Mode) -> Option<usize> {
+    mode.limit().map(|limit| limit as usize + SPARE_ENTRIES)
+}
 
 /// One client's connection to a kind of server.
 #[async_trait]
@@ -135,7 +141,7 @@ pub(crate) enum IfTaken {
 pub(crate) enum Entered {
     /// Nothing is ahead of it. It has the lease to grant, if the request did the work of [`Entry::confirm`].
     First(Position, Option<Duration>),
-    /// Others may be ahead of it. It has the last [`TAIL`] entries, if the request also read those.
+    /// Others may be ahead of it. It has the queue's [tail](tail_length), if the request also read that.
     At(Position, Option<Snapshot>),
     /// The queue is not empty, so no entry was made. Only after [`IfTaken::GiveUp`].
     GaveUp { holder: Option<Holder> },
@@ -143,10 +149,25 @@ pub(crate) enum Entered {
 
 /// The outcome of [`Entry::look_up`].
 pub(crate) struct Found {
-    /// The position of the entry with each name, if there is one.
-    pub positions: Vec<Option<Position>>,
+    /// The entry with each name, if there is one.
+    pub entries: Vec<Option<Present>>,
     /// The lease to grant if this entry was found, where a majority has confirmed the answer.
     pub confirmed: Option<Duration>,
+}
+
+/// An entry that a look-up has found.
+#[derive(Clone, Copy)]
+pub(crate) struct Present {
+    pub position: Position,
+    /// If not, it has the mode that it was made with.
+    pub may_be_downgraded: bool,
+}
+
+impl Found {
+    /// Whether the entry that was asked about last is at this position.
+    pub(crate) fn ends_with(&self, own: Position) -> bool {
+        matches!(self.entries.last(), Some(Some(last)) if last.position == own)
+    }
 }
 
 /// An entry that an owner may have to wait for.
@@ -170,6 +191,7 @@ pub(crate) struct Snapshot {
 }
 
 /// An entry in a listing.
+#[derive(Clone)]
 pub(crate) struct Listed {
     pub entry: Older,
     /// It is shared after a downgrade, and exclusive in an unknown format.

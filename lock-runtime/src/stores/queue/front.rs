@@ -9,6 +9,9 @@
 //! For example, the queue is `a b c`, all exclusive, and `c` is ours. We watch `b`. When that goes, we
 //! ask whether `a` is still there, and then either watch `a` or enter. So a long queue is not listed
 //! again at each hand-off.
+//!
+//! Nor is it listed at each poll. A poll asks only whether the entries that keep the waiter out are
+//! still there: the writer ahead of a reader, or the five entries ahead of a waiter with `limit = 5`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -18,11 +21,12 @@ use futures_util::future::try_join;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Entry, Older, Position, Seen, Snapshot, TAIL, Until, gone};
+use super::backend::{Entry, Older, Position, Seen, Snapshot, Until, gone, tail_length};
 use super::listing::Listing;
 use crate::connect::task::Task;
 use crate::contract::{Context, Failure, Owner, StoreError};
 use crate::info::Holder;
+use crate::mode::Mode;
 
 /// A waiter that polls asks the server again after this long, in case a watch event was lost.
 const FRESH_FOR: Duration = Duration::from_millis(400);
@@ -40,7 +44,7 @@ pub(super) struct Waiter<E> {
     pub owner: Owner,
     pub entry: Arc<E>,
     pub own: Position,
-    pub is_exclusive: bool,
+    pub mode: Mode,
 }
 
 struct State<E> {
@@ -115,7 +119,9 @@ impl<E: Entry> Front<E> {
         if needs_listing {
             let (newest, last) = self.state.lock().extent_for(waiter);
             let list = || waiter.entry.list(newest, last);
-            let snapshot = match tail.filter(|_| last.is_some()) {
+            let snapshot = match tail
+                .filter(|tail| last.is_some() || !tail.is_tail && tail.as_of == Some(newest))
+            {
                 Some(tail) => tail,
                 // Its turn has most likely come, so the confirmation shares the round trip.
                 None if self.state.lock().is_stale_tail_of(waiter) => {
@@ -141,42 +147,36 @@ impl<E: Entry> Front<E> {
         verdict.ok_or_else(gone)
     }
 
-    /// Asks which of the entries just ahead of an exclusive waiter are still there. It says whether that
-    /// settles the matter: one of them is, or there are no others. Any other waiter needs a listing, which
-    /// also shows downgrades.
+    /// Asks which of the entries in a waiter's way are still there, unless a listing would serve better.
+    /// It says whether that has settled the matter.
     async fn look_ahead(
         &self,
         waiter: &Waiter<E>,
         confirmed: &mut Option<Duration>,
     ) -> Result<bool, StoreError> {
-        let (older, is_all) = {
+        let questions = {
             let state = self.state.lock();
-            let is_of_use = waiter.is_exclusive && !state.is_stale_tail_of(waiter);
-            let Some(rank) = state.rank(waiter).filter(|_| is_of_use) else {
-                return Ok(false);
-            };
+            let rank = state
+                .rank(waiter)
+                .filter(|_| !state.is_stale_tail_of(waiter));
             let is_poll = state.listed_at.is_some();
-            state.listing.worth_asking_about(rank, is_poll)
+            rank.and_then(|rank| state.listing.worth_asking_about(rank, is_poll))
         };
-        let mut names: Vec<_> = older.iter().map(|older| older.name.clone()).collect();
-        names.push(waiter.entry.name().ok_or_else(gone)?);
-        let mut found = waiter.entry.look_up(names).await?;
-        if found.positions.pop() != Some(Some(waiter.own)) {
+        let Some(questions) = questions else {
+            return Ok(false);
+        };
+        let older = questions
+            .about
+            .iter()
+            .map(|listed| listed.entry.name.clone());
+        let names = older.chain([waiter.entry.name().ok_or_else(gone)?]);
+        let found = waiter.entry.look_up(names.collect()).await?;
+        if !found.ends_with(waiter.own) {
             return Err(gone());
         }
         *confirmed = found.confirmed;
-        let (listing, mut is_behind) = (&mut self.state.lock().listing, false);
-        for (older, position) in older.iter().zip(found.positions) {
-            // Another program may have deleted its entry, and made one of the same name behind ours.
-            if position.is_some_and(|position| position <= waiter.own) {
-                is_behind = true;
-            } else {
-                listing.remove(older);
-            }
-        }
-        // A holder that has not been asked about may have gone.
-        listing.holder.take_if(|_| !is_all);
-        Ok(is_all || is_behind)
+        let listing = &mut self.state.lock().listing;
+        Ok(listing.take_answers(&questions, &found.entries, waiter.own))
     }
 
     /// Has a waiter that was refused woken when its turn comes.
@@ -216,7 +216,7 @@ impl<E: Entry> Front<E> {
         let mut running = std::mem::take(&mut state.watches);
         for listed in to_watch {
             // A downgrade makes no room for an exclusive waiter.
-            let may_help = listed.mode.is_exclusive() && !first.is_exclusive;
+            let may_help = listed.mode.is_exclusive() && !first.mode.is_exclusive();
             let until = if may_help {
                 Until::GoneOrDowngraded
             } else {
@@ -265,17 +265,14 @@ impl<E: Entry> State<E> {
         self.waiters.range(..own).next().is_some()
     }
 
-    /// What to ask of [`Entry::list`]. An exclusive waiter that is alone in its client needs only the
-    /// nearest entries, since any of them keeps it out. When those have gone, it lists again.
+    /// What to ask of [`Entry::list`]. A waiter that is alone in its client needs only enough of the
+    /// nearest entries to keep it out. When one of those has gone, it lists again.
     fn extent_for(&self, waiter: &Waiter<E>) -> (Position, Option<usize>) {
         let is_alone = self.newest == waiter.own && !self.has_waiter_before(waiter.own);
-        (
-            self.newest,
-            (waiter.is_exclusive && is_alone).then_some(TAIL),
-        )
+        (self.newest, tail_length(waiter.mode).filter(|_| is_alone))
     }
 
-    /// Whether the listing is this waiter's tail, and the watch on its nearest entry has fired. Asking
+    /// Whether the listing is this waiter's tail, and a watch on its nearest entries has fired. Asking
     /// about the tail's other entries would leave open what is ahead of them.
     fn is_stale_tail_of(&self, waiter: &Waiter<E>) -> bool {
         self.listing.is_tail && self.listed_at.is_none() && self.rank(waiter).is_some()

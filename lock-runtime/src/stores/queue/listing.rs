@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::backend::{Listed, Older, Position, Snapshot};
+use super::backend::{Listed, Older, Position, Present, Snapshot};
 use crate::contract::admission::{self, Load, Tally};
 use crate::info::Holder;
+use crate::mode::Mode;
 
 /// With `limit = 2`, a waiter need watch only the two entries before its own. But if no more than this
 /// many others are ahead, it watches them too. It then knows when it is admitted, without a listing.
@@ -18,6 +19,15 @@ const ENTRIES_PER_QUESTION: usize = 8;
 
 /// The least and the most entries that are worth asking about, in place of a new listing.
 const QUESTIONS: (usize, usize) = (8, 63);
+
+/// The entries that a waiter looks up by name.
+pub(super) struct Questions {
+    pub about: Vec<Listed>,
+    /// The waiter's.
+    mode: Mode,
+    /// Whether they are all that is ahead of it.
+    is_all: bool,
+}
 
 /// The entries of a queue, less those that are known to have gone, by their rank in it.
 #[derive(Default)]
@@ -89,54 +99,104 @@ impl Listing {
         }
     }
 
-    /// The nearest entries ahead of this rank, and whether they are all. If the watch on the nearest has not
-    /// fired, as in a poll, that one is enough.
-    pub(super) fn worth_asking_about(&self, rank: usize, is_poll: bool) -> (Vec<Older>, bool) {
+    /// What the refused entry of this rank should look up, or `None` if a listing costs less. If no watch
+    /// has fired, as in a poll, the entries that keep it out are enough.
+    pub(super) fn worth_asking_about(&self, rank: usize, is_poll: bool) -> Option<Questions> {
         let (least, most) = QUESTIONS;
-        let ahead = self.entries.range(..rank).rev();
-        let is_all = |count| !self.is_tail && ahead.clone().nth(count).is_none();
-        let count = match (self.entries.len() / ENTRIES_PER_QUESTION).clamp(least, most) {
-            _ if is_poll => 1,
-            affordable if is_all(affordable) => affordable,
-            _ => least,
+        let mode = self.entries[&rank].mode;
+        let affordable = (self.entries.len() / ENTRIES_PER_QUESTION).max(least);
+        let about = if is_poll {
+            Some(self.keeping_out(rank)).filter(|entries| entries.len() <= affordable)?
+        } else if mode.is_exclusive() {
+            let affordable = affordable.min(most);
+            let is_all = self.has_at_most(affordable, rank);
+            let count = if is_all { affordable } else { least };
+            self.ahead_of(rank).take(count).collect()
+        } else {
+            return None;
         };
-        let nearest = ahead
-            .clone()
-            .take(count)
-            .map(|(_, listed)| listed.entry.clone());
-        (nearest.collect(), is_all(count))
+        Some(Questions {
+            is_all: self.has_at_most(about.len(), rank),
+            about: about.into_iter().cloned().collect(),
+            mode,
+        })
     }
 
-    /// Entries of which one at least must go before the refused entry of this rank is admitted, and
-    /// whether they are all that is ahead of it.
-    pub(super) fn in_the_way_of(&self, rank: usize) -> (Vec<&Listed>, bool) {
-        let mut ahead = self.entries.range(..rank).rev().map(|(_, listed)| listed);
-        let mode = self.entries[&rank].mode;
-        let (mut load, mut nearest) = (Load::of(mode), Vec::new());
-        while load.fits()
-            && let Some(older) = ahead.next()
-        {
-            if mode.is_exclusive() || older.mode.is_exclusive() {
-                let is_all = !self.is_tail && nearest.is_empty() && ahead.next().is_none();
-                return (vec![older], is_all);
+    /// Removes the entries that the waiter at `own` has not found. It says whether that settles the
+    /// matter: those that it has found keep it out, or there are no others.
+    pub(super) fn take_answers(
+        &mut self,
+        questions: &Questions,
+        answers: &[Option<Present>],
+        own: Position,
+    ) -> bool {
+        let (mut load, mut is_all) = (Load::of(questions.mode), questions.is_all);
+        let mut has_oldest = false;
+        for (Listed { entry, mode }, answer) in questions.about.iter().zip(answers) {
+            has_oldest |= self.ranks.get(&entry.name) == Some(&0);
+            // Another program may have deleted its entry, and made one of the same name behind ours.
+            match answer.filter(|found| found.position <= own) {
+                None => self.remove(entry),
+                // Only a listing tells for sure. Meanwhile it counts as the reader that it may be.
+                Some(found) if found.may_be_downgraded && mode.is_exclusive() => {
+                    (load, is_all) = (load.with(Mode::Shared), false);
+                }
+                Some(_) => load = load.with(*mode),
             }
-            if nearest.len() == MOST_WATCHES {
-                return (nearest, false);
+        }
+        // A holder that has not been asked about may have gone.
+        self.holder.take_if(|_| !has_oldest);
+        is_all || !load.fits()
+    }
+
+    /// What the refused entry of this rank should watch, and whether that is all that is ahead of it.
+    pub(super) fn in_the_way_of(&self, rank: usize) -> (Vec<&Listed>, bool) {
+        let mut entries = self.keeping_out(rank);
+        let is_one_enough = entries.len() == 1;
+        let spare = if is_one_enough { 0 } else { SPARE_WATCHES };
+        if entries.len() <= MOST_WATCHES && self.has_at_most(entries.len() + spare, rank) {
+            return (self.ahead_of(rank).collect(), true);
+        }
+        entries.truncate(MOST_WATCHES);
+        (entries, false)
+    }
+
+    /// A few entries of which one at least must go before the refused entry of this rank is admitted.
+    ///
+    /// Going forward from it, one entry is the first that does not fit. That is among them, and as many of
+    /// the nearest as it takes. So a reader behind a writer and a thousand readers depends on the writer alone.
+    fn keeping_out(&self, rank: usize) -> Vec<&Listed> {
+        let own = Load::of(self.entries[&rank].mode);
+        let fitting = admission::admitted(own, self.ahead_of(rank).map(|listed| listed.mode));
+        let Some(farthest) = self.ahead_of(rank).nth(fitting) else {
+            return self.ahead_of(rank).collect();
+        };
+        let (mut load, mut entries) = (own.with(farthest.mode), Vec::new());
+        for older in self.ahead_of(rank).take(fitting) {
+            if !load.fits() {
+                break;
             }
             load = load.with(older.mode);
-            nearest.push(older);
+            entries.push(older);
         }
-        let rest: Vec<_> = ahead.take(SPARE_WATCHES + 1).collect();
-        let is_all = !self.is_tail && rest.len() <= SPARE_WATCHES;
-        nearest.extend(rest.into_iter().filter(|_| is_all));
-        (nearest, is_all)
+        entries.push(farthest);
+        entries
+    }
+
+    /// The nearest first.
+    fn ahead_of(&self, rank: usize) -> impl Iterator<Item = &Listed> {
+        self.entries.range(..rank).rev().map(|(_, listed)| listed)
+    }
+
+    /// Whether it is certain that no more than `count` entries are ahead of this rank.
+    fn has_at_most(&self, count: usize, rank: usize) -> bool {
+        !self.is_tail && self.ahead_of(rank).nth(count).is_none()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mode::Mode;
 
     fn older(rank: usize) -> Older {
         let name = rank.to_string().into_bytes();
@@ -199,12 +259,48 @@ mod tests {
         assert_eq!(watched(&listing, 1), (vec![0], true));
         assert_eq!(watched(&listing, 20), (vec![19], false));
         let asked = |rank, is_poll| {
-            let (older, is_all) = listing.worth_asking_about(rank, is_poll);
-            (older.len(), is_all)
+            let questions = listing.worth_asking_about(rank, is_poll).unwrap();
+            (questions.about.len(), questions.is_all)
         };
         assert_eq!(asked(20, true), (1, false));
         assert_eq!(asked(20, false), (20, true));
         assert_eq!(asked(21, false), (8, false));
+    }
+
+    #[test]
+    fn a_reader_depends_on_few_entries_however_many_readers_are_ahead() {
+        let behind = |first: &[Mode]| listing([first, &[Mode::Shared; 300]].concat());
+        assert_eq!(watched(&behind(&[Mode::Exclusive]), 300), (vec![0], false));
+        let permit = Mode::limited(2, 1).unwrap();
+        assert_eq!(watched(&behind(&[permit]), 300), (vec![299, 0], false));
+    }
+
+    #[test]
+    fn a_poll_settles_the_matter_only_if_what_it_finds_does() {
+        let present = |may_be_downgraded| {
+            Some(Present {
+                position: Position(1),
+                may_be_downgraded,
+            })
+        };
+        let poll = |modes: &[Mode], answers: &[Option<Present>]| {
+            let (mut listing, rank) = (listing(modes.to_vec()), modes.len() - 1);
+            let questions = listing.worth_asking_about(rank, true).unwrap();
+            assert_eq!(questions.about.len(), answers.len());
+            let is_settled = listing.take_answers(&questions, answers, Position(10));
+            (is_settled, rank < listing.first_refused)
+        };
+        let (reader, writer) = (Mode::Shared, Mode::Exclusive);
+        let (refused, admitted, open) = ((true, false), (true, true), (false, false));
+        assert_eq!(poll(&[writer, reader], &[present(false)]), refused);
+        assert_eq!(poll(&[writer, reader], &[present(true)]), open);
+        assert_eq!(poll(&[writer, reader], &[None]), admitted);
+        assert_eq!(poll(&[writer, writer], &[present(true)]), refused);
+        assert_eq!(poll(&[writer, writer, reader], &[None]), open);
+
+        let permits = [Mode::limited(2, 1).unwrap(); 5];
+        assert_eq!(poll(&permits, &[present(false); 2]), refused);
+        assert_eq!(poll(&permits, &[present(false), None]), open);
     }
 
     #[test]

@@ -15,12 +15,12 @@ mod renewal;
 mod store;
 
 pub(super) use self::backend::{
-    Backend, Entered, Entry, Found, Head, IfTaken, Keys, Leaver, Listed, Older, Position, Renewal,
-    Seen, Snapshot, Until, gone, holding,
+    Backend, Entered, Entry, Found, Head, IfTaken, Keys, Leaver, Listed, Older, Position, Present,
+    Renewal, Seen, Snapshot, Until, gone, holding,
 };
 pub(super) use self::store::{ABILITIES, QueueStore};
 #[cfg(feature = "etcd")]
-pub(super) use self::{backend::TAIL, history::History};
+pub(super) use self::{backend::tail_length, history::History};
 
 /// The most locks in one page of a listing.
 pub(super) const PAGE: usize = 256;

@@ -12,6 +12,7 @@ use super::history::History;
 use crate::connect::task::Task;
 use crate::contract::{Acquire, Context, Failure, Grant, Owner, Released, StoreError};
 use crate::info::Holder;
+use crate::mode::Mode;
 
 /// How often the oldest of a client's waiters for a key asks again. That covers a lost watch
 /// event, and drives the heartbeat.
@@ -29,7 +30,7 @@ pub(super) struct Place<E> {
     /// How long after one renewal of the waiting entry the next is due.
     renew_every: Duration,
     stage: Mutex<Stage>,
-    is_exclusive: bool,
+    mode: Mode,
     front: Arc<Front<E>>,
     history: Arc<History>,
     /// How far the store's history had come before the entry was asked for.
@@ -79,7 +80,7 @@ impl<E: Entry> Place<E> {
             entry: Arc::new(entry),
             renew_every: renew_every.saturating_sub(POLL_EVERY),
             stage: Mutex::new(Stage::Entering),
-            is_exclusive: request.mode.is_exclusive(),
+            mode: request.mode,
             front,
             floor: history.latest(),
             history,
@@ -94,7 +95,7 @@ impl<E: Entry> Place<E> {
     ) -> Result<Outcome, StoreError> {
         let (began, front) = (Instant::now(), &self.front);
         // For an owner that is not exclusive, a queue that is not empty may still have room.
-        let if_taken = match (will_wait || !self.is_exclusive, has_company) {
+        let if_taken = match (will_wait || !self.mode.is_exclusive(), has_company) {
             (false, _) => IfTaken::GiveUp,
             (true, false) => IfTaken::Wait,
             (true, true) => IfTaken::Follow,
@@ -115,7 +116,7 @@ impl<E: Entry> Place<E> {
             owner: self.owner,
             entry: self.entry.clone(),
             own,
-            is_exclusive: self.is_exclusive,
+            mode: self.mode,
         };
         let is_behind_ours = is_new && will_wait && front.has_waiter_before(own);
         if is_first || !is_behind_ours && front.admits(&waiter, tail, &mut confirmed).await? {

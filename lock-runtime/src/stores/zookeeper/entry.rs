@@ -15,8 +15,8 @@ use super::session::{Connection, Session};
 use crate::contract::{Acquire, Failure, StoreError};
 use crate::mode::Mode;
 use crate::stores::queue::{
-    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Renewal, Seen, Snapshot, Until,
-    format, gone,
+    Entered, Entry, Found, IfTaken, Leaver, Older, Position, Present, Renewal, Seen, Snapshot,
+    Until, format, gone,
 };
 
 /// The pause between tries to delete a node that the engine has given up.
@@ -80,10 +80,10 @@ impl Entry for ZooKeeperEntry {
         let text = |name: &Vec<u8>| String::from_utf8_lossy(name).into_owned();
         let names: &Vec<_> = &names.iter().map(text).collect();
         let read = |client: Arc<Connection>| async move {
-            nodes::positions(&client, &self.queue, names).await
+            nodes::look_up(&client, &self.queue, names).await
         };
         Ok(Found {
-            positions: self.session.run(read).await?,
+            entries: self.session.run(read).await?,
             confirmed: None,
         })
     }
@@ -251,7 +251,8 @@ impl ZooKeeperEntry {
             let names = nodes::children(client, &self.queue.path).await?;
             let mut creation = Creation::NotMade;
             if let Some(name) = names.into_iter().find(|name| name.starts_with(&self.stem))
-                && let Some(position) = nodes::position(client, &self.queue, &name).await?
+                && let Some(Present { position, .. }) =
+                    nodes::find(client, &self.queue, &name).await?
             {
                 creation = Creation::Made(Node { name, position });
             }

@@ -9,7 +9,7 @@ use super::layout::Queue;
 use super::recipe::{Contender, Maker, Recipe};
 use crate::contract::{Failure, StoreError};
 use crate::mode::Mode;
-use crate::stores::queue::{Listed, Older, Position, Snapshot, format};
+use crate::stores::queue::{Listed, Older, Position, Present, Snapshot, format};
 
 /// So many of the longest paths still fit the server's limit on a request, 1 MiB.
 const PATHS_PER_READ: usize = 128;
@@ -48,8 +48,11 @@ pub(super) async fn entries(
     let mut ranks: Vec<_> = names.iter().map(sequence).collect();
     // Only its `czxid` says where a node in an unknown format stands.
     if ranks.contains(&None) {
-        let positions = positions(client, queue, &names).await?;
-        ranks = positions.into_iter().map(|at| Some(at?.0)).collect();
+        let found = look_up(client, queue, &names).await?;
+        ranks = found
+            .into_iter()
+            .map(|node| Some(node?.position.0))
+            .collect();
     }
     let ranked = ranks.into_iter().zip(names);
     let mut ranked: Vec<_> = ranked.filter(|(rank, _)| rank.is_some()).collect();
@@ -91,26 +94,30 @@ async fn is_downgraded(client: &Client, queue: &Queue, name: &str) -> Result<boo
     }
 }
 
-/// The `czxid` of a node, if it exists.
-pub(super) async fn position(
+/// The node with this name, if it exists. Its position is its `czxid`.
+pub(super) async fn find(
     client: &Client,
     queue: &Queue,
     name: &str,
-) -> Result<Option<Position>, StoreError> {
+) -> Result<Option<Present>, StoreError> {
     let stat = client.check_stat(&queue.child(name)).await?;
-    Ok(stat.map(|stat| Position(stat.czxid)))
+    Ok(stat.map(|stat| Present {
+        position: Position(stat.czxid),
+        // A downgrade is the only change that we make to a node's data.
+        may_be_downgraded: stat.version != 0,
+    }))
 }
 
-/// The [`position`] of each of these nodes, in one round trip.
-pub(super) async fn positions(
+/// [Finds](find) each of these nodes, in one round trip.
+pub(super) async fn look_up(
     client: &Client,
     queue: &Queue,
     names: &[String],
-) -> Result<Vec<Option<Position>>, StoreError> {
-    try_join_all(names.iter().map(|name| position(client, queue, name))).await
+) -> Result<Vec<Option<Present>>, StoreError> {
+    try_join_all(names.iter().map(|name| find(client, queue, name))).await
 }
 
-/// The same for many of our own nodes, in few requests. Those also fetch each node's data, which in
+/// The positions of many of our own nodes, in few requests. Those also fetch each node's data, which in
 /// another program's node could be large.
 pub(super) async fn own_positions(
     client: &Client,
