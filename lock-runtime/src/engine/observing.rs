@@ -2,7 +2,7 @@
 //!
 //! An observer that waits has one *look* at a time, which is due at once or in the next round. All
 //! rounds of a client begin at the same moments, so its observers' looks fill batches. One task sends
-//! these one after another, and so a call never finds more than one ahead of it on a sound store. The
+//! these one after another, so while the store is quick, a call finds at most one ahead of it. The
 //! task ends when no look is left.
 
 use std::collections::{BTreeMap, HashMap};

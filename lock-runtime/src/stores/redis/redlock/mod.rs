@@ -178,24 +178,14 @@ impl Admin for RedlockStore {
     }
 
     async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
-        let observed = |index: usize, votes: &Votes| {
-            let answer = if votes.majority_answered() {
-                Ok(info(&calls[index].key, votes).into())
-            } else {
-                Err(votes.failure())
-            };
-            (index, answer)
-        };
-        let round = self
-            .quorum
-            .vote(calls.iter().map(Op::from).collect(), AwaitRest::Briefly);
-        let ballots = round.until(|_| false).await;
-        calls.answer(
-            ballots
-                .iter()
-                .enumerate()
-                .map(|(index, votes)| observed(index, votes)),
-        );
+        let ops = calls.iter().map(Op::from).collect();
+        let round = self.quorum.vote(ops, AwaitRest::Briefly);
+        for (index, votes) in round.until(|_| false).await.iter().enumerate() {
+            let lock = votes
+                .majority_answered()
+                .then(|| info(&calls[index].key, votes));
+            calls.answer([(index, lock.map(Into::into).ok_or_else(|| votes.failure()))]);
+        }
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use crate::contract::{Calls, Observe, Page, StoreError, suffix};
 use crate::info::{Holder, HolderInfo, LockInfo};
 use crate::key::Key;
 use crate::stores::sql::name::Name;
-use crate::stores::sql::wire::{Durability, Fault, FaultKind, Row, Script};
+use crate::stores::sql::wire::{Durability, Fault, FaultKind, Lane, Row, Script};
 
 /// How many rows a page of a listing covers, free ones included.
 const PAGE: usize = 256;
@@ -28,7 +28,7 @@ impl LeaseTable {
         // A user without rights to `lock_holders` can do without the details. But for a leader that
         // must be an error, or it would seem to have no value.
         let is_leader = rows.iter().any(has_value);
-        let details = match self.details(&rows).await {
+        let details = match self.details(&rows, Lane::Call).await {
             Err(fault) if fault.kind == FaultKind::Denied && !is_leader => HolderRows::new(),
             details => details?,
         };
@@ -37,7 +37,7 @@ impl LeaseTable {
     }
 
     /// Reads the leases in one statement, and in a second the values of the leaders that have one. It
-    /// reads neither waiters nor readers.
+    /// reads neither waiters nor readers, and like a poll it leaves a connection to calls.
     pub(crate) async fn observe(&self, calls: &Calls<Observe>) -> Result<(), StoreError> {
         let names: Vec<_> = calls.iter().map(|call| self.name(&call.key)).collect();
         let (columns, now) = (LeaseRow::columns(self.dialect()), self.dialect().now());
@@ -46,8 +46,11 @@ impl LeaseTable {
             "SELECT {columns},0 FROM lock_leases \
              WHERE {among} AND expires_at>{now} AND owner<>'{SEVERAL}'"
         );
-        let rows = self.query(&sql).await?;
-        let details = self.details(&rows).await.map_err(StoreError::from);
+        let rows = self.query_in_time(&sql).await?;
+        let details = self
+            .details(&rows, Lane::Poll)
+            .await
+            .map_err(StoreError::from);
         let rows = rows.iter().map(|row| Ok((row.name(0)?, row)));
         let rows = rows.collect::<Result<HashMap<_, _>, StoreError>>()?;
         let lock = |name| match (rows.get(name), &details) {
@@ -73,7 +76,7 @@ impl LeaseTable {
         };
         let end = literal(&first.end_of_range());
         let rows = self.rows(&format!("{start} AND name<{end}")).await?;
-        let details = match self.details(&rows).await {
+        let details = match self.details(&rows, Lane::Call).await {
             Err(fault) if fault.kind == FaultKind::Denied => HolderRows::new(),
             details => details?,
         };
@@ -108,7 +111,7 @@ impl LeaseTable {
         let free = self.sql.update_leases("expires_at=0,owner=''", 1, filter);
         script.write(Durability::Synced, free);
         // A holder that is woken renews, and so finds out. One that is not, finds out later.
-        let holders = self.details(&rows).await.unwrap_or_default();
+        let holders = self.details(&rows, Lane::Call).await.unwrap_or_default();
         let holders = holders.values().flatten().map(|row| row.text(DETAILS));
         let mut holders: Vec<_> = holders.chain([&*lease.owner]).collect();
         // `several` and the empty owner are nobody's id.
@@ -131,7 +134,7 @@ impl LeaseTable {
     }
 
     /// Reads those leases again that have rows in `lock_holders`, this time with those rows.
-    async fn details(&self, leases: &[Row]) -> Result<HolderRows, Fault> {
+    async fn details(&self, leases: &[Row], lane: Lane) -> Result<HolderRows, Fault> {
         let has_rows = |row: &&Row| row.text(2) == SEVERAL || has_value(row);
         let names = leases.iter().filter(has_rows).map(|row| row.name(0));
         let names = names.collect::<Result<Vec<_>, _>>()?;
@@ -150,7 +153,7 @@ impl LeaseTable {
              OR owner='{SEVERAL}' AND its_token>=token AND its_end>{now}) WHERE {among}"
         );
         let mut details: HolderRows = names.into_iter().map(|name| (name, Vec::new())).collect();
-        for row in self.query(&sql).await? {
+        for row in self.pool.query(&sql, self.options().in_lane(lane)).await? {
             details.entry(row.name(0)?).or_default().push(row);
         }
         Ok(details)
