@@ -9,7 +9,8 @@ use crate::mode::Mode;
 
 /// With `limit = 2`, a waiter need watch only the two entries before its own. But if no more than this
 /// many others are ahead, it watches them too. It then knows when it is admitted, without a listing.
-const SPARE_WATCHES: usize = 64;
+/// More would cost more than that listing: each watch is a request, and an event at each release.
+const SPARE_WATCHES: usize = 16;
 
 /// Where the limit is higher than this, a holder that is not watched is seen to go at the next poll.
 const MOST_WATCHES: usize = 128;
