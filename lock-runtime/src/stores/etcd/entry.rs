@@ -3,13 +3,13 @@
 //! Revoking the lease undoes everything. Even a put that is still on its way then fails.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{Compare, CompareOp, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnResponse};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::batch::Batcher;
@@ -25,6 +25,10 @@ use crate::stores::queue::{
     Entered, Entry, Found, IfTaken, Leaver, Older, Position, Present, Renewal, Seen, Snapshot,
     Until, format, gone, tail_length,
 };
+
+/// A lease ends up to a few seconds late, as etcd rounds it. With a `min_hold` that has no more than
+/// this left, that matters enough to keep a timer.
+const LONGEST_TIMED_KEEP: Duration = Duration::from_secs(10);
 
 /// What the entries of one client have in common.
 pub(super) struct Etcd {
@@ -312,6 +316,8 @@ impl EtcdEntry {
         let moved = moved.ok_or_else(expired)?.succeeded();
         if !moved {
             connection.revoke_lease(new_id).await?;
+        } else if keep <= LONGEST_TIMED_KEEP {
+            tokio::spawn(revoke_after(Arc::downgrade(&self.etcd), new_id, keep));
         }
         Ok(moved)
     }
@@ -323,5 +329,22 @@ impl EtcdEntry {
 
     fn ttl(&self) -> Duration {
         *self.granted_ttl.get().unwrap_or(&self.asked_ttl)
+    }
+}
+
+/// Ends the lease of a `min_hold` on time. If the client has gone by then, or this fails, it expires.
+async fn revoke_after(etcd: Weak<Etcd>, lease: i64, keep: Duration) {
+    sleep(keep).await;
+    if let Some(etcd) = etcd.upgrade() {
+        let revoke = async {
+            etcd.failover
+                .get(None)
+                .await
+                .ok()?
+                .revoke_lease(lease)
+                .await
+                .ok()
+        };
+        let _ = timeout(etcd.context.timeout, revoke).await;
     }
 }

@@ -1,11 +1,14 @@
 //! The keys, as another client sees and makes them.
 
+use std::time::Instant;
+
 use etcd_client::{Client, GetOptions, KeyValue};
 use lock_runtime::ErrorKind;
+use lock_tests::server::Etcd;
 
 use super::{STORE, raw};
 use crate::scenarios;
-use crate::steps::{after_client, assert_busy, assert_names_us, connect, secs};
+use crate::steps::{after_client, assert_busy, assert_names_us, connect, permit, secs};
 
 async fn only_entry(raw: &mut Client, queue: &str) -> KeyValue {
     let mut read = raw
@@ -61,6 +64,20 @@ async fn min_hold_moves_the_key_to_another_lease() {
             .ttl(),
         -1
     );
+}
+
+/// With these time-outs, etcd's shortest lease is 8 s.
+#[tokio::test]
+async fn a_short_min_hold_ends_before_the_shortest_lease_would() {
+    let _permit = permit().await;
+    let server = Etcd::start(1, &["--heartbeat-interval=100", "--election-timeout=5000"]);
+    let (holder, rival) = (connect(&server.url()).await, connect(&server.url()).await);
+    let began = Instant::now();
+    let guard = holder.lock("job").min_hold(secs(1)).await.unwrap();
+    guard.release().await.unwrap();
+
+    let _next = rival.lock("job").wait(secs(6)).await.unwrap();
+    assert!(began.elapsed() >= secs(1));
 }
 
 #[tokio::test]
