@@ -1,7 +1,8 @@
 //! Renewing a batch of leases, in lanes that nothing else uses.
 //!
-//! The batch passes over rows that are locked, so that it never waits for one key. Mostly such a row
-//! is only being written by another client, so its key then gets a round trip of its own, which waits.
+//! The batch passes over rows that are locked, so that it never waits for one key. Mostly such rows
+//! are only being written by other clients, so a second batch then waits for them all. If a row stays
+//! locked, that batch is halved until only the row's own key fails.
 
 use std::collections::{HashMap, HashSet};
 use std::iter::zip;
@@ -20,10 +21,6 @@ use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::wire::{
     Durability, Fault, FaultKind, Lane, Script, SendOptions, after_sending,
 };
-
-/// The most rows of one batch that are waited for. More are locked only if the server is in trouble,
-/// as when an earlier batch is stuck in its commit.
-const MOST_WAITED_FOR: usize = 8;
 
 struct PendingRenewal<'a> {
     index: usize,
@@ -53,10 +50,15 @@ impl LeaseTable {
         let (downgrades, others): (Vec<_>, Vec<_>) =
             all.iter().partition(|one| one.request.downgrade);
         let classes = group_by(others, |one| one.id.class()).into_values();
-        let downgrades = downgrades.into_iter();
+        // A row that stays locked would fail the other downgrades of a batch.
+        let if_locked = |one: &&PendingRenewal| {
+            let name = &one.id.name;
+            self.locked.has(name).then(|| name.clone())
+        };
+        let downgrades = group_by(downgrades, if_locked).into_values();
         let renewing = join(
             join_all(classes.map(|group| self.renew_alike(group, options, &answer))),
-            join_all(downgrades.map(|one| self.downgrade(one, options, &answer))),
+            join_all(downgrades.map(|group| self.downgrade(group, options, &answer))),
         );
         if tokio::time::timeout(limit, renewing).await.is_err() {
             // Only the first answer to a request counts.
@@ -67,37 +69,64 @@ impl LeaseTable {
 
     async fn downgrade(
         &self,
-        one: &PendingRenewal<'_>,
+        all: Vec<&PendingRenewal<'_>>,
         options: SendOptions,
         answer: &impl Fn(Answers<Renewed>),
     ) {
+        let grants: Vec<_> = all.iter().map(|one| (&one.id, one.request.token)).collect();
+        let names = all.iter().map(|one| &one.id.name).collect();
         let mut script = Script::new();
         script.transaction(Durability::Synced, |script| {
-            self.sql.downgrade(script, &one.id, one.request.token);
+            self.sql.downgrade(script, &grants);
         });
-        self.notify_heads(&mut script, &[&one.id.name].into());
+        self.notify_heads(&mut script, &names);
         let write = async {
             self.prepare_holders().await?;
-            Ok(self.run(&script).await?)
+            let permit = self.pool.permit(self.options()).await?;
+            self.write(permit, &script, &names).await
         };
-        let error: StoreError = match write.await {
-            // If the lease was no longer the owner's, the renewal says so.
-            Ok(_) => return self.renew_alike(vec![one], options, answer).await,
-            Err(error) => error,
+        let fault = match write.await {
+            // If a lease was no longer its owner's, the renewal says so.
+            Ok(_) => return self.renew_alike(all, options, answer).await,
+            Err(fault) => fault,
         };
-        // The downgrade has failed, so the holder keeps its exclusive lease alive in the meantime.
-        let exclusive = PendingRenewal {
-            id: one.id.as_exclusive(),
-            ..*one
+        // The keys at fault are known by now, so the others are tried again without them.
+        let is_at_fault = |one: &&PendingRenewal| {
+            fault.kind != FaultKind::Locked || self.locked.has(&one.id.name)
         };
-        if error.failure != Failure::Config
-            && let Ok(renewed) = self.extend(&[&exclusive], LockedRows::Skip, options).await
-            && let [Some(Renewed::For(lease))] = renewed[..]
-        {
-            return answer(vec![(one.index, Ok(Renewed::StillExclusive(lease)))]);
+        let (failed, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_at_fault);
+        if !failed.is_empty() {
+            answer(self.stay_exclusive(&failed, &fault.error, options).await);
         }
-        // Even if the exclusive lease is gone, that is no loss: the failed downgrade may have worked.
-        answer(fail(&[one], &error));
+        if !others.is_empty() {
+            Box::pin(self.downgrade(others, options, answer)).await;
+        }
+    }
+
+    /// Keeps the exclusive leases alive, after their downgrade has failed with this error.
+    async fn stay_exclusive(
+        &self,
+        all: &[&PendingRenewal<'_>],
+        error: &StoreError,
+        options: SendOptions,
+    ) -> Answers<Renewed> {
+        let exclusive = all.iter().map(|one| PendingRenewal {
+            id: one.id.as_exclusive(),
+            ..**one
+        });
+        let exclusive: Vec<_> = exclusive.collect();
+        let exclusive: Vec<_> = exclusive.iter().collect();
+        if error.failure != Failure::Config
+            && let Ok(outcomes) = self.extend(&exclusive, LockedRows::Skip, options).await
+        {
+            let answers = zip(all, outcomes).map(|(one, outcome)| match outcome {
+                Some(Renewed::For(lease)) => (one.index, Ok(Renewed::StillExclusive(lease))),
+                // Even if the exclusive lease is gone, that is no loss: the downgrade may have worked.
+                _ => (one.index, Err(error.clone())),
+            });
+            return answers.collect();
+        }
+        fail(all, error)
     }
 
     /// Answers renewals that are all of one class.
@@ -118,37 +147,53 @@ impl LeaseTable {
                 None => passed_over.push(one),
             }
         }
-        let (mut skipped, mut known_locked) = (Vec::new(), Vec::new());
-        for on_key in group_by(passed_over, |one| &one.id.name).into_values() {
-            // Rows that stay locked take turns on one connection, and leave the rest to the others.
-            let (waiting, lane) = if self.locked.has(&on_key[0].id.name) {
-                (&mut known_locked, Lane::LockedKey)
-            } else {
-                (&mut skipped, Lane::SecondRenewal)
-            };
-            if waiting.len() < MOST_WAITED_FOR {
-                waiting.push((on_key, lane));
-            } else {
-                answers.extend(fail(&on_key, &row_is_locked()));
-            }
-        }
         answer(answers);
 
-        let wait_for_row = async |(on_key, lane): (Vec<&PendingRenewal<'_>>, Lane)| {
+        // Rows that stay locked take turns on one connection, and leave the rest to the others.
+        let lane = |one: &&PendingRenewal| {
+            if self.locked.has(&one.id.name) {
+                Lane::LockedKey
+            } else {
+                Lane::SecondRenewal
+            }
+        };
+        let wait = async |(lane, mut group): (Lane, Vec<&PendingRenewal<'_>>)| {
             let mut options = options.in_lane(lane);
             options.max_silence = None;
-            let outcomes = self.extend(&on_key, LockedRows::Wait, options).await;
-            if matches!(&outcomes, Err(fault) if fault.kind == FaultKind::Locked) {
-                self.locked.add(&on_key[0].id.name);
-            }
-            answer(match outcomes {
-                Ok(outcomes) => zip(&on_key, outcomes)
-                    .map(|(one, outcome)| (one.index, outcome.ok_or_else(row_is_locked)))
-                    .collect(),
-                Err(fault) => fail(&on_key, &after_sending(fault)),
-            });
+            group.sort_by_key(|one| &one.id);
+            self.wait_for_rows(&group, options, answer).await;
         };
-        join_all(skipped.into_iter().chain(known_locked).map(wait_for_row)).await;
+        join_all(group_by(passed_over, lane).into_iter().map(wait)).await;
+    }
+
+    /// Answers renewals that were passed over. They must be in the order of their names.
+    async fn wait_for_rows(
+        &self,
+        all: &[&PendingRenewal<'_>],
+        options: SendOptions,
+        answer: &impl Fn(Answers<Renewed>),
+    ) {
+        let fault = match self.extend(all, LockedRows::Wait, options).await {
+            Ok(outcomes) => {
+                let answers = zip(all, outcomes)
+                    .map(|(one, outcome)| (one.index, outcome.ok_or_else(row_is_locked)));
+                return answer(answers.collect());
+            }
+            Err(fault) => fault,
+        };
+        if fault.kind == FaultKind::Locked {
+            // To ask which rows are locked would not do. Under contention they all are, by turns.
+            let (first, last) = (&all[0].id.name, &all[all.len() - 1].id.name);
+            if first != last {
+                let (front, back) = all.split_at(all.len() / 2);
+                let options = options.in_lane(Lane::LockedKey);
+                let wait = |half| Box::pin(self.wait_for_rows(half, options, answer));
+                join(wait(front), wait(back)).await;
+                return;
+            }
+            self.locked.add(first);
+        }
+        answer(fail(all, &after_sending(fault)));
     }
 
     /// Gives an outcome for each renewal, in order. It is `None` if the row was passed over.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::SEVERAL;
 use crate::contract::admission::Load;
+use crate::contract::suffix::Suffix;
 use crate::mode::Mode;
 use crate::stores::sql::dialect::{Dialect, commas, join};
 use crate::stores::sql::lease::statements::{
@@ -168,15 +169,18 @@ impl Statements {
         renewed
     }
 
-    /// Turns an exclusive holder into a reader with the same token, if it still has its lease.
-    pub(crate) fn downgrade(self, script: &mut Script, id: &RowId, token: u64) {
-        let held = format!("{} AND token={token}", self.held_by(&[&id.as_exclusive()]));
-        let Load { weight, limit } = Load::of(Mode::Shared);
-        self.lock_leases(script, &[&id.name].into());
+    /// Turns each exclusive holder into a reader with the same token, if it still has its lease.
+    pub(crate) fn downgrade(self, script: &mut Script, grants: &[(&RowId, u64)]) {
+        let exclusive: Vec<_> = grants.iter().map(|(id, _)| id.as_exclusive()).collect();
+        let exclusive: Vec<_> = exclusive.iter().collect();
+        let tokens = grants.iter().map(|(_, token)| token);
+        let tokens = per_owner(exclusive.iter().copied().zip(tokens));
+        let held = format!("{} AND token={tokens}", self.held_by(&exclusive));
+        let (Load { weight, limit }, suffix) = (Load::of(Mode::Shared), Suffix(Mode::Shared));
+        self.lock_leases(script, &names_of(&exclusive));
         script.add(format!(
-            "{INSERT} SELECT name,'{}',1,holder,token,{weight},{limit},0,expires_at,{} \
-             FROM lock_leases WHERE {held}",
-            id.owner,
+            "{INSERT} SELECT name,CONCAT(owner,'{suffix}'),1,holder,token,{weight},{limit},0,\
+             expires_at,{} FROM lock_leases WHERE {held}",
             self.no_value()
         ));
         script.add(self.update_leases(&format!("owner='{SEVERAL}'"), 1, held));

@@ -8,7 +8,7 @@ use crate::contract::timeouts::request_limit;
 
 /// What a round trip is for. A free connection goes to the first lane, in this order, that has a
 /// request waiting and room for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Lane {
     /// The pool asks what has become of the requests that timed out.
     Check,
