@@ -13,7 +13,9 @@ use crate::limits;
 /// than this says where it must, to keep its place in the store's queue.
 ///
 /// Without a strategy, errors back off from 10 ms to 500 ms and polls from 2 ms to 25 ms, with no
-/// limit but the `wait`.
+/// limit but the `wait`. Polls then slow down further, to between one and three a second, while the
+/// waiter is far back in the queue or the lock has not changed hands for seconds. With a strategy they
+/// keep its pace.
 ///
 /// ```
 /// use std::time::Duration;

@@ -81,6 +81,9 @@ pub(crate) struct Taken {
     /// The store will call [`Context::wake`](super::Context::wake) when the owner's turn comes.
     /// If not, the engine polls at the pace of the retry strategy.
     pub pushed: bool,
+    /// Without wake-ups, a poll is unlikely to be of use before this. It gives way to `ask_within`, and
+    /// to a retry strategy that the caller has chosen.
+    pub ask_after: Duration,
     /// How soon the client's oldest waiter must ask again, to keep the client's places alive and
     /// to notice an expired lease or a lost wake-up.
     pub ask_within: Duration,

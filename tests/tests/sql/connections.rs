@@ -267,10 +267,10 @@ async fn polls_that_hang_keep_no_new_call_out(db: Database) {
     ))
     .await;
     db.query(&db.pick(
-        format!("CREATE TRIGGER gate BEFORE INSERT ON lock_waiters FOR EACH ROW SET @passed=GET_LOCK('{name}',600)"),
+        format!("CREATE TRIGGER gate BEFORE UPDATE ON lock_waiters FOR EACH ROW SET @passed=GET_LOCK('{name}',600)"),
         "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout=0 AS \
          'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END'; \
-         CREATE TRIGGER gate BEFORE INSERT ON lock_waiters FOR EACH ROW EXECUTE FUNCTION gate()".to_owned(),
+         CREATE TRIGGER gate BEFORE UPDATE ON lock_waiters FOR EACH ROW EXECUTE FUNCTION gate()".to_owned(),
     ));
     let at_gate = db.pick(
         "information_schema.processlist WHERE db=DATABASE() AND state='User lock'",

@@ -26,6 +26,7 @@ mod deployments;
 mod diagnose;
 mod durability;
 mod faults;
+mod fleets;
 mod format;
 mod front;
 mod holders;

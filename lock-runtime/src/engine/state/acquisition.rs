@@ -119,7 +119,10 @@ impl Acquisition {
         if taken.pushed {
             return taken.ask_within;
         }
-        let pause = self.terms.between_polls().pause(self.polls.extend());
+        let mut pause = self.terms.between_polls().pause(self.polls.extend());
+        if self.terms.retry.is_none() {
+            pause = pause.max(taken.ask_after);
+        }
         pause.min(taken.ask_within)
     }
 

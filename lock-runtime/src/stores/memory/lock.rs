@@ -233,6 +233,7 @@ impl Lock {
         Taken {
             holder: holder.map(|claim| claim.asker.context.holder.clone()),
             pushed: true,
+            ask_after: Duration::ZERO,
             ask_within: first_expiry.map_or(POLL, |(at, _)| POLL.min(*at - now)),
         }
     }

@@ -93,6 +93,7 @@ impl<B: Backend> QueueStore<B> {
         Ok(Acquired::Taken(Taken {
             holder,
             pushed: true,
+            ask_after: Duration::ZERO,
             ask_within,
         }))
     }

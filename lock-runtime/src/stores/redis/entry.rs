@@ -68,6 +68,7 @@ impl TakenLock {
                 .values()
                 .find_map(|holder| holder.process.clone()),
             pushed,
+            ask_after: Duration::ZERO,
             ask_within: expiry.map_or(poll, |expiry| expiry.min(poll)),
         }
     }

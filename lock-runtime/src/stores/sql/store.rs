@@ -68,7 +68,8 @@ async fn keep_up(leases: Arc<LeaseTable>, rows: Option<Arc<RowLocks>>) {
         if let Some(rows) = &rows {
             rows.pool.trim();
         }
-        if leases.ensure_tables().await {
+        // A client that only waits leaves nothing behind, so it leaves the sweep to those that do.
+        if leases.ensure_tables().await && !leases.pool.is_resting() {
             sweep(&leases, rows.as_deref(), usize::MAX).await;
         }
     }

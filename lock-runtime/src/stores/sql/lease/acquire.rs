@@ -1,6 +1,6 @@
 //! Carrying a batch of acquires through their round trips.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -8,14 +8,15 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::batch::{AcquireItem, Answers, RowsRead};
-use super::holders::SEVERAL;
-use super::lease_row::{LeaseRow, QueueHead, StoredLease};
+use super::batch::{AcquireItem, Answers, RowsRead, View};
+use super::lease_row::{LeaseRow, StoredLease};
 use super::places::POLL;
 use super::plan::{NextMove, QueueStatus, RoundTrip, next};
+use super::standing::Standing;
 use super::statements::{Class, PLACE_LEASE, RowId, WantedGrant, group_by};
 use super::table::LeaseTable;
 use crate::contract::{Acquire, Acquired, Failure, Grant, StoreError, Taken, suffix};
+use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::wire::{Fault, FaultKind, Lane, SendOptions, after_sending};
 
 /// An acquire that is still undecided after this many round trips keeps losing races. It is refused.
@@ -108,16 +109,32 @@ impl LeaseTable {
                 }
                 rows => rows.map_err(StoreError::from),
             };
-            let mut answers = Vec::new();
+            let (mut answers, mut entered) = (Vec::new(), BTreeMap::new());
             for mut one in group {
-                match self.advance(&mut one, &rows) {
-                    Some(verdict) => answers.push((one.index, verdict)),
-                    None => open.push(one),
+                let had_place = self.queue_status(&one) == QueueStatus::HasPlace;
+                let Some(verdict) = self.advance(&mut one, &rows) else {
+                    open.push(one);
+                    continue;
+                };
+                if let (true, Ok(Acquired::Granted(_)), Ok(rows)) = (had_place, &verdict, &rows)
+                    && self.can_wake_followers(one.request)
+                    && let Some(group) = rows.groups.get(&one.id.name)
+                {
+                    entered.insert(one.id.name, group.load);
                 }
+                answers.push((one.index, verdict));
             }
             answer(answers);
+            // If this fails, their next polls let them in.
+            let _ = self.wake_admitted(entered).await;
         }
         locked
+    }
+
+    /// Whether others might enter beside this request, and this client could tell them.
+    fn can_wake_followers(&self, request: &Acquire) -> bool {
+        !request.mode.is_exclusive()
+            && (self.dialect() == Dialect::Postgres || self.places.lock().has_any(&request.key))
     }
 
     /// Sends one round trip for the group, and notes what that did to our places.
@@ -132,19 +149,27 @@ impl LeaseTable {
         for one in group {
             let Acquire { key, owner, .. } = one.request;
             let mut places = self.places.lock();
-            let (mut others, mut place_lease) = (Vec::new(), places.lease(key));
+            let (mut due_places, mut place_lease) = (Vec::new(), places.lease(key));
             if trip == RoundTrip::Join {
                 places.add(key, *owner, &one.id);
             }
+            let queued = places.has(key, *owner);
             // The engine polls only with our oldest owner, so that one's requests extend all our
             // places. In row mode it may have the lease and wait for the row, and then sends takes.
-            if matches!(trip, RoundTrip::Join | RoundTrip::Take(_))
+            let may_keep = match trip {
+                RoundTrip::Join | RoundTrip::Heartbeat => true,
+                RoundTrip::Take(_) => !queued,
+                RoundTrip::Read | RoundTrip::RaiseToken => false,
+            };
+            if may_keep
                 && let Some((due, stretch)) = places.due_for_heartbeat(key)
                 && !kept.contains_key(key)
             {
                 kept.insert(key, stretch);
                 place_lease = PLACE_LEASE * stretch;
-                others.extend(due.filter(|other| **other != one.id).cloned());
+                // A join writes the owner's own place anyway.
+                let is_due = |id: &&RowId| trip != RoundTrip::Join || **id != one.id;
+                due_places.extend(due.filter(is_due).cloned());
             }
             items.push(AcquireItem {
                 id: one.id.clone(),
@@ -153,10 +178,12 @@ impl LeaseTable {
                     tokens: one.request.tokens.max(1),
                 },
                 value: one.request.value.clone(),
-                queued: places.has(key, *owner),
+                queued,
                 floor: one.floor,
-                others,
+                kept: due_places,
                 place_lease,
+                mark_lease: place_lease + places.marked_ahead(key),
+                is_paced: places.is_oldest(key, *owner) && !self.wake_ups.are_arriving(),
             });
         }
 
@@ -170,13 +197,16 @@ impl LeaseTable {
         let batch = ((group[0].id.class(), trip, is_poll), items);
         let sending = self.acquires.submit(&self.pool, options, batch, round_trip);
         let rows = sending.await?;
+        if is_poll {
+            self.pool.rest();
+        }
         let mut places = self.places.lock();
         for (key, stretch) in kept {
             places.note_heartbeat(key, sent, stretch);
         }
         if trip == RoundTrip::Join {
             for Acquire { key, owner, .. } in group.iter().map(|one| one.request) {
-                places.note_written(key, *owner, sent);
+                places.note_written(key, *owner);
             }
         }
         Ok(rows)
@@ -193,16 +223,16 @@ impl LeaseTable {
             Err(error) if one.was_sent => return Some(Err(after_sending(error.clone()))),
             Err(error) => return Some(Err(error.clone())),
         };
-        if let Some(error) = rows.damage(&one.id.name) {
-            return Some(Err(error));
-        }
+        let view = match rows.as_seen_by(&one.id) {
+            Ok(view) => view,
+            Err(error) => return Some(Err(error)),
+        };
         one.trips_done += 1;
         one.was_sent = true;
-        let (ref record, head) = rows.as_seen_by(&one.id);
-        let status = self.queue_status(one);
-        match next(one.trip, &one.id.owner, status, record, head) {
+        let (record, status) = (&view.record, self.queue_status(one));
+        match next(one.trip, &one.id.owner, status, record, view.head) {
             NextMove::Grant(lease) => Some(self.grant(one.request, lease)),
-            NextMove::Refuse => Some(Ok(self.refuse(one.request, record, head))),
+            NextMove::Refuse => Some(Ok(self.refuse(one.request, &view))),
             NextMove::Do(_) if one.trips_done == MAX_ROUND_TRIPS => Some(match record {
                 LeaseRow::Held(lease) if lease.owner == one.id.owner => Err(StoreError::new(
                     Failure::Void,
@@ -217,6 +247,7 @@ impl LeaseTable {
                     Ok(Acquired::Taken(Taken {
                         holder: None,
                         pushed: false,
+                        ask_after: Duration::ZERO,
                         ask_within: AT_ONCE,
                     }))
                 }
@@ -260,30 +291,41 @@ impl LeaseTable {
         }
     }
 
-    fn refuse(&self, request: &Acquire, record: &LeaseRow, head: Option<&QueueHead>) -> Acquired {
-        let may_have_room = |head: &&QueueHead| match record {
-            LeaseRow::Free => true,
-            // A writer has not read how much room the holders leave, so a waiting reader may fit.
-            LeaseRow::Held(lease) if lease.owner == SEVERAL && request.mode.is_exclusive() => {
-                !suffix::mode(&head.owner).is_exclusive()
-            }
-            LeaseRow::Held(_) | LeaseRow::Foreign => false,
-        };
+    fn refuse(&self, request: &Acquire, view: &View) -> Acquired {
+        let Acquire { key, owner, .. } = request;
+        let own_head = view.head.and_then(|head| {
+            let mode = suffix::mode(&head.owner);
+            Some((self.context.own_owner(&head.owner)?, mode))
+        });
         // If it may be the turn of another owner of ours, wake it, since only the oldest one polls.
-        if let Some(head) = head.filter(may_have_room)
-            && let Some(owner) = self.context.own_owner(&head.owner)
+        if let Some((head, mode)) = own_head
+            && view.group.admits(mode, [])
         {
-            self.context.wake(owner);
+            self.context.wake(head);
         }
-        let (holder, blocked_for) = match (record, head) {
-            (LeaseRow::Held(lease), _) => (lease.holder.clone(), lease.left),
+
+        let turns = view.standing.map_or(0.0, Standing::turns_ahead);
+        let is_front = turns < 1.0 || own_head.is_some();
+        let (holder, blocked_for) = match (&view.record, view.head) {
+            (LeaseRow::Held(lease), _) if is_front => (lease.holder.clone(), lease.left),
+            // If the lease expires, that is for the waiters ahead to notice.
+            (LeaseRow::Held(lease), _) => (lease.holder.clone(), POLL),
             (LeaseRow::Free, Some(head)) => (None, head.left),
             _ => (None, POLL),
         };
+        let mut places = self.places.lock();
+        let standing = view.standing.filter(|_| places.is_oldest(key, *owner));
+        let mut pause = standing.map_or(Duration::ZERO, |standing| places.pause(key, standing));
+        // An idle client's statements allow one more poll between two heartbeats, unless each needs a
+        // second statement to name the schema.
+        if is_front && self.pool.endpoint.schema.is_none() {
+            pause = pause.min(POLL / 2);
+        }
         Acquired::Taken(Taken {
             holder,
             pushed: request.queue && self.wake_ups.arrive(),
-            ask_within: blocked_for.clamp(AT_ONCE, POLL),
+            ask_after: pause,
+            ask_within: blocked_for.min(places.next_poll(key)).max(AT_ONCE),
         })
     }
 }

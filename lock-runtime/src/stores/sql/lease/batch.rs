@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::holders::HolderGroup;
 use super::lease_row::{LeaseRow, QueueHead, StoredLease};
+use super::standing::Standing;
 use super::statements::{RowId, WantedGrant};
-use crate::contract::StoreError;
+use crate::contract::{Failure, StoreError};
 use crate::stores::sql::name::Name;
 
 /// Answers to requests, by their index.
@@ -23,48 +24,61 @@ pub(super) struct AcquireItem {
     pub queued: bool,
     /// The floor above which `RoundTrip::RaiseToken` must move its token.
     pub floor: i64,
-    /// This client's other places in its queue, if their heartbeat is due.
-    pub others: Vec<RowId>,
-    /// How long its own place and those others are to last.
+    /// This client's places in its queue, if their heartbeat is due.
+    pub kept: Vec<RowId>,
+    /// How long its own place and those are to last.
     pub place_lease: Duration,
+    /// How long a heartbeat marks the lease's row for, if the mark would end before the places.
+    pub mark_lease: Duration,
+    /// It polls for its client, which gets no wake-ups.
+    pub is_paced: bool,
 }
 
 /// What a round trip of acquires read after its writes.
 #[derive(Default)]
 pub(super) struct RowsRead {
-    pub records: HashMap<Name, LeaseRow>,
-    pub heads: HashMap<Name, QueueHead>,
-    /// Only for readers and permits, which go by these and not by the two maps above.
+    /// By owner. A round trip that reads these reads nothing else.
+    pub standings: HashMap<String, Standing>,
     pub groups: HashMap<Name, HolderGroup>,
     /// Those of the readers and permits that hold their keys, by owner.
     pub holders: HashMap<String, StoredLease>,
 }
 
+/// What a round trip read that concerns one owner.
+pub(super) struct View<'a> {
+    /// One of several holders sees its own lease.
+    pub record: LeaseRow,
+    /// The first waiter, if the waiters ahead leave the owner no room.
+    pub head: Option<&'a QueueHead>,
+    pub group: &'a HolderGroup,
+    pub standing: Option<&'a Standing>,
+}
+
 impl RowsRead {
-    /// The error for a key whose rows make no sense.
-    pub(super) fn damage(&self, name: &Name) -> Option<StoreError> {
-        let is_damaged = self.groups.get(name)?.is_damaged;
-        is_damaged.then(|| {
-            StoreError::config(
+    /// It fails for a key whose rows make no sense.
+    pub(super) fn as_seen_by(&self, id: &RowId) -> Result<View<'_>, StoreError> {
+        let standing = self.standings.get(&id.owner);
+        let group = standing.map(|standing| &standing.key);
+        let group = group.or(self.groups.get(&id.name)).ok_or_else(|| {
+            StoreError::new(Failure::Unknown, "the database's reply left a key out")
+        })?;
+        if group.is_damaged {
+            return Err(StoreError::config(
                 "a row of this key in lock_holders has an impossible `weight` or `weight_limit`; \
                  delete the row, or release the key by force",
-            )
+            ));
+        }
+        let (record, head) = match (standing, self.holders.get(&id.owner)) {
+            (Some(standing), _) => standing.as_seen_by(id.mode()),
+            (None, Some(own)) => (LeaseRow::Held(own.clone()), None),
+            (None, None) => (group.as_seen_by(id.mode()), None),
+        };
+        Ok(View {
+            record,
+            head,
+            group,
+            standing,
         })
-    }
-
-    /// The lock as it concerns this owner, and the first waiter if that may be in the owner's way.
-    /// One of several holders sees its own lease.
-    pub(super) fn as_seen_by(&self, id: &RowId) -> (LeaseRow, Option<&QueueHead>) {
-        if let Some(own) = self.holders.get(&id.owner) {
-            return (LeaseRow::Held(own.clone()), None);
-        }
-        match self.groups.get(&id.name) {
-            Some(group) => group.as_seen_by(id),
-            None => {
-                let record = self.records.get(&id.name).cloned();
-                (record.unwrap_or(LeaseRow::Free), self.heads.get(&id.name))
-            }
-        }
     }
 }
 

@@ -71,15 +71,6 @@ impl LeaseRow {
     }
 }
 
-impl QueueHead {
-    pub(super) fn read(row: &Row) -> Result<Self, StoreError> {
-        Ok(Self {
-            owner: row.text(1).to_owned(),
-            left: Duration::from_micros(row.number(2)?),
-        })
-    }
-}
-
 /// Reads rows whose first column is the name.
 pub(super) fn by_name<T>(
     rows: &[Row],

@@ -32,7 +32,8 @@ pub(crate) async fn listen(leases: Arc<LeaseTable>) {
     loop {
         match timeout(leases.context.timeout, open(&leases, &channel)).await {
             Ok(Some(Opened::Listening(stream))) => {
-                receive_wake_ups(&leases, stream, &channel).await
+                receive_wake_ups(&leases, stream, &channel).await;
+                leases.pool.set_listener(None);
             }
             Ok(Some(Opened::Pooled)) => {
                 return status.send_modify(|now| *now = ListenerStatus::NotReceiving);
@@ -60,10 +61,12 @@ async fn open(leases: &LeaseTable, channel: &str) -> Option<Opened> {
 }
 
 /// Passes wake-ups on, until the connection breaks or a probe does not come back.
-async fn receive_wake_ups(leases: &LeaseTable, mut stream: PostgresStream, channel: &str) {
+async fn receive_wake_ups(leases: &LeaseTable, stream: PostgresStream, channel: &str) {
+    let (stream, mut notifications) = stream.with_notifications();
+    let mut unproven = Some(stream);
     let probe_arrived = tokio::sync::Notify::new();
     let receive = async {
-        while let Ok(payload) = stream.notification().await {
+        while let Some(payload) = notifications.recv().await {
             match leases.context.own_owner(&payload) {
                 Some(owner) => leases.context.wake(owner),
                 None => probe_arrived.notify_one(),
@@ -71,13 +74,18 @@ async fn receive_wake_ups(leases: &LeaseTable, mut stream: PostgresStream, chann
         }
     };
     let mut probe = Script::new();
-    probe.notify(format!("NOTIFY {channel}"));
+    probe.add(format!("NOTIFY {channel}"));
+    probe.is_routine = true;
     let test = async {
         loop {
             // A probe that can't be sent says nothing about this connection.
             if leases.run_in_time(&probe).await.is_ok() {
                 if timeout(PROBE_WAIT, probe_arrived.notified()).await.is_err() {
                     return;
+                }
+                // Later probes may go over this very connection, which would prove less.
+                if unproven.is_some() {
+                    leases.pool.set_listener(unproven.take());
                 }
                 let wake_ups = &leases.wake_ups;
                 wake_ups.status.send_replace(ListenerStatus::Receiving);

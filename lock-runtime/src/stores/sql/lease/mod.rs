@@ -2,11 +2,13 @@
 //!
 //! An acquire takes one or more round trips. `plan` decides which comes next, `round_trip` sends it
 //! for a whole batch, and `acquire` drives the two. `statements` has the SQL of the plain lock, and
-//! `holders` that of readers, permits and leaders' values.
+//! `holders` that of readers, permits and leaders' values. A waiter keeps its `places`, reads its
+//! `standing` with each poll, and sets its `pace` by that.
 
 mod acquire;
 mod admin;
 mod batch;
+mod cascade;
 mod diagnose;
 mod holders;
 mod lease_row;
@@ -14,12 +16,14 @@ mod lease_row;
 mod listener;
 mod locked;
 mod locked_keys;
+mod pace;
 mod places;
 mod plan;
 mod release;
 mod renew;
 mod restore;
 mod round_trip;
+mod standing;
 mod statements;
 mod sweep;
 mod table;

@@ -1,19 +1,24 @@
 //! The places that this client may have in the queues, and when each needs a heartbeat.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::pace::Pace;
 use super::plan::RoundTrip;
+use super::standing::Standing;
 use super::statements::{PLACE_LEASE, QueueCheck, RowId};
 use crate::contract::Owner;
 use crate::key::Key;
 
-/// The longest time between a waiter's polls.
-pub(crate) const POLL: Duration = Duration::from_millis(500);
-/// A poll extends our places if they were last extended this long ago. Other polls only read.
-const HEARTBEAT: Duration = Duration::from_millis(400);
+/// The longest time between a waiter's polls, and the time between its heartbeats.
+pub(crate) const POLL: Duration = Duration::from_millis(850);
+/// A poll that comes this much before a heartbeat is due carries it already. Other polls only read.
+const EARLY: Duration = Duration::from_millis(100);
+/// A mark outlasts the places by as long as the client has waited, up to this. So a long waiter
+/// seldom writes the lease's row, and a short one does not slow the key's next takes for long.
+const MOST_MARKED_AHEAD: Duration = Duration::from_secs(8);
 
 /// With 3,000 places in one queue, we extend them a third as often, and for three times as long. That
 /// factor is the *stretch*. Without it, a queue of ten times the length would take ten times as long
@@ -30,17 +35,24 @@ struct QueuePlaces {
     /// When all of them were last extended.
     kept: Option<Instant>,
     owners: BTreeMap<Owner, OwnPlace>,
+    since: Instant,
+    pace: Pace,
 }
 
 struct OwnPlace {
     id: RowId,
-    /// When it was last written in full, which also restores one that was swept.
-    written: Option<Instant>,
+    /// The database has confirmed it, and it has not been found missing since.
+    is_written: bool,
 }
 
 impl QueuePlaces {
+    fn until_heartbeat(&self) -> Duration {
+        let left = |kept: Instant| (POLL * self.stretch).saturating_sub(kept.elapsed());
+        self.kept.map_or(Duration::ZERO, left)
+    }
+
     fn is_due(&self) -> bool {
-        is_older(self.kept, HEARTBEAT * self.stretch)
+        self.until_heartbeat() <= EARLY
     }
 }
 
@@ -49,11 +61,23 @@ impl Places {
         let places = self.0.get(key);
         match places.and_then(|places| Some((places.is_due(), places.owners.get(&owner)?))) {
             None => RoundTrip::Take(QueueCheck::Needed),
-            Some((is_due, place)) if is_due || is_older(place.written, HEARTBEAT) => {
-                RoundTrip::Join
-            }
-            Some(_) => RoundTrip::Read,
+            Some((_, place)) if !place.is_written => RoundTrip::Join,
+            Some((true, _)) => RoundTrip::Heartbeat,
+            Some((false, _)) => RoundTrip::Read,
         }
+    }
+
+    pub(super) fn has_any(&self, key: &Key) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// Whether this is the owner with which the engine polls.
+    pub(super) fn is_oldest(&self, key: &Key, owner: Owner) -> bool {
+        let oldest = self
+            .0
+            .get(key)
+            .and_then(|places| places.owners.keys().next());
+        oldest == Some(&owner)
     }
 
     pub(super) fn has(&self, key: &Key, owner: Owner) -> bool {
@@ -67,16 +91,36 @@ impl Places {
             stretch: 1,
             kept: None,
             owners: BTreeMap::new(),
+            since: Instant::now(),
+            pace: Pace::new(),
         });
         places.owners.entry(owner).or_insert_with(|| OwnPlace {
             id: id.clone(),
-            written: None,
+            is_written: false,
         });
     }
 
     /// How long a place that is written between two heartbeats must last.
     pub(super) fn lease(&self, key: &Key) -> Duration {
         PLACE_LEASE * self.0.get(key).map_or(1, |places| places.stretch)
+    }
+
+    /// How much longer than the places a mark on the lease's row is to last.
+    pub(super) fn marked_ahead(&self, key: &Key) -> Duration {
+        let waited = self.0.get(key).map(|places| places.since.elapsed());
+        waited.unwrap_or_default().min(MOST_MARKED_AHEAD)
+    }
+
+    /// How soon the next poll must come, to keep the places.
+    pub(super) fn next_poll(&self, key: &Key) -> Duration {
+        let places = self.0.get(key);
+        places.map_or(POLL, |places| places.until_heartbeat().min(POLL))
+    }
+
+    /// See [`Pace::pause`].
+    pub(super) fn pause(&mut self, key: &Key, standing: &Standing) -> Duration {
+        let places = self.0.get_mut(key);
+        places.map_or(Duration::ZERO, |places| places.pace.pause(standing))
     }
 
     /// All our places in a queue and their next stretch, if their shared heartbeat is due.
@@ -92,11 +136,18 @@ impl Places {
         Some((ids, stretch.min(2 * places.stretch)))
     }
 
-    /// Notes that a request sent at `sent` has written the owner's place.
-    pub(super) fn note_written(&mut self, key: &Key, owner: Owner, sent: Instant) {
+    /// Notes that a request has written the owner's place.
+    pub(super) fn note_written(&mut self, key: &Key, owner: Owner) {
         let places = self.0.get_mut(key);
         if let Some(place) = places.and_then(|places| places.owners.get_mut(&owner)) {
-            place.written = Some(sent);
+            place.is_written = true;
+        }
+    }
+
+    /// Notes that the places of these owners are gone, so that their next requests make new ones.
+    pub(super) fn note_missing(&mut self, owners: &BTreeSet<Owner>) {
+        for (owner, place) in self.0.values_mut().flat_map(|places| &mut places.owners) {
+            place.is_written &= !owners.contains(owner);
         }
     }
 
@@ -118,8 +169,4 @@ impl Places {
         }
         removed
     }
-}
-
-fn is_older(last: Option<Instant>, limit: Duration) -> bool {
-    last.is_none_or(|last| last.elapsed() >= limit)
 }

@@ -12,23 +12,26 @@ pub(super) enum RoundTrip {
     Take(QueueCheck),
     /// Move the grant's tokens above the floor.
     RaiseToken,
-    /// Read the head of the queue too, and write nothing.
+    /// Read the owner's standing in the queue too, and write nothing.
     Read,
-    /// Take a place in the queue or keep it, and then read as `Read` does.
+    /// Extend the client's places in the queue, and read as `Read` does.
+    Heartbeat,
+    /// Take a place in the queue, or restore it, and then read as `Read` does.
     Join,
 }
 
 impl RoundTrip {
-    pub(super) const ALL: [Self; 5] = [
+    pub(super) const ALL: [Self; 6] = [
         Self::Take(QueueCheck::Passed),
         Self::Take(QueueCheck::Needed),
         Self::RaiseToken,
         Self::Read,
+        Self::Heartbeat,
         Self::Join,
     ];
 
     pub(super) fn reads_head(self) -> bool {
-        matches!(self, Self::Read | Self::Join)
+        matches!(self, Self::Read | Self::Heartbeat | Self::Join)
     }
 }
 

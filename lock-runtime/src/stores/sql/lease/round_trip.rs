@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::batch::{AcquireItem, RowsRead};
-use super::holders::{FRONT, HolderGroup, read_groups, read_holders};
-use super::lease_row::{LeaseRow, QueueHead, by_name};
+use super::holders::{read_groups, read_holders};
+use super::lease_row::{LeaseRow, by_name};
 use super::plan::RoundTrip;
-use super::statements::{Class, QueueCheck, RowId, Statements, group_by, names_of};
+use super::standing::Standing;
+use super::statements::{Class, KeptPlaces, QueueCheck, RowId, Statements, names_of};
 use super::table::LeaseTable;
-use crate::stores::sql::wire::{Durability, Fault, Permit, Script};
+use crate::stores::sql::dialect::Dialect;
+use crate::stores::sql::wire::{Durability, Fault, Permit, Script, SendOptions, after_sending};
 
 impl LeaseTable {
     pub(super) async fn round_trip(
@@ -20,69 +22,84 @@ impl LeaseTable {
         let ids: Vec<_> = items.iter().map(|item| &item.id).collect();
         let (names, class) = (names_of(&ids), ids[0].class());
         let (mut script, mut sql) = (Script::new(), self.sql);
-        if let (Class::Plain, RoundTrip::Take(_), [only]) = (class, trip, &*items)
-            && only.others.is_empty()
+        if let [only] = &*items
+            && only.kept.iter().all(|id| *id == only.id)
+            && (trip.reads_head() || class == Class::Plain && trip != RoundTrip::RaiseToken)
         {
             sql = sql.bind(&mut script, &only.id);
         }
         match trip {
-            RoundTrip::Read => {}
+            RoundTrip::Read | RoundTrip::Heartbeat => {
+                script.is_routine = items.iter().all(|item| item.queued);
+            }
             RoundTrip::Take(check) => self.take(&mut script, sql, &items, check),
             RoundTrip::RaiseToken => {
                 let floor = items.iter().map(|item| item.floor).max().unwrap_or(0);
                 script.write(Durability::Confirmed, sql.raise_tokens(&ids, floor));
             }
             RoundTrip::Join => {
-                // The place and the mark are committed before the lock is read. So either a release
-                // sees them and wakes this owner, or the read sees that the lock is free.
                 let places = items.iter().map(|item| (&item.id, item.place_lease));
                 script.write(Durability::Unsynced, sql.join(&places.collect::<Vec<_>>()));
             }
         }
-        // Mark each key on which we now have a place, and extend the places whose heartbeat is due.
-        let has_heartbeat = |item: &&AcquireItem| !item.others.is_empty();
-        let has_place = |item: &&AcquireItem| trip == RoundTrip::Join || has_heartbeat(item);
-        let with_places = items.iter().filter(has_place);
-        let with_places: BTreeSet<_> = with_places.map(|item| &item.id.name).collect();
-        if !with_places.is_empty() {
-            script.write(Durability::Unsynced, sql.mark_queued(&with_places));
-        }
-        let mut kept = Vec::new();
-        for (lease, due) in group_by(items.iter().filter(has_heartbeat), |item| item.place_lease) {
-            let ids: BTreeSet<_> = due.iter().flat_map(|item| &item.others).collect();
-            let ids: Vec<_> = ids.into_iter().collect();
-            let keep = script.write(Durability::Unsynced, sql.keep_places(&ids, lease));
-            kept.push((keep, ids));
-        }
-        let records = script.add(sql.select(&names));
-        let groups = (class == Class::Several).then(|| {
-            let holders = script.add(sql.select_holders(&ids));
-            let loads = script.add(sql.select_loads(&names));
-            (holders, loads, script.add(sql.fronts(&names, FRONT)))
-        });
-        let needs_heads = trip.reads_head() && groups.is_none();
-        let heads = needs_heads.then(|| script.add(sql.fronts(&names, 1)));
 
+        let mut kept = KeptPlaces::new();
+        for item in &items {
+            kept.extend(item.kept.iter().map(|id| (id, item.place_lease)));
+        }
+        // PostgreSQL can extend the places in the statement that reads.
+        let keeps_as_it_reads =
+            !kept.is_empty() && trip == RoundTrip::Heartbeat && sql.dialect == Dialect::Postgres;
+        let keeps_first = !kept.is_empty() && !keeps_as_it_reads;
+        let keep = keeps_first.then(|| script.write(Durability::Unsynced, sql.keep_places(&kept)));
+        // A new place and its mark are committed before the lock is read. So either a release sees
+        // them and wakes the owner, or the read sees that the lock is free.
+        let marks = |item: &&AcquireItem| match trip {
+            RoundTrip::Take(_) => !item.kept.is_empty(),
+            _ => trip == RoundTrip::Join,
+        };
+        let marked = items.iter().filter(marks);
+        if let Some(lasting) = marked.clone().map(|item| item.place_lease).max() {
+            let marked = marked.map(|item| &item.id.name).collect();
+            script.write(Durability::Unsynced, sql.mark_queued(&marked, lasting));
+        }
+        let records = script.add(match trip {
+            _ if keeps_as_it_reads => sql.keep_places_and(&kept, &sql.standings(&items)),
+            _ if trip.reads_head() => sql.standings(&items),
+            _ => sql.select(&names),
+        });
+        let several = (class == Class::Several && !trip.reads_head()).then(|| {
+            let holders = script.add(sql.select_holders(&ids));
+            (holders, script.add(sql.select_loads(&names)))
+        });
+
+        let options = permit.options;
         let reply = match trip {
             RoundTrip::Read => permit.run(&script).await?,
             _ => self.write(permit, &script, &names).await?,
         };
-        for (kept, ids) in kept {
-            if reply[kept].matched < ids.len() as u64 {
-                self.wake_those_without_place(&ids).await;
+        let records = &reply[records].rows;
+        let mut read = RowsRead::default();
+        if trip.reads_head() {
+            read.standings = Standing::read_all(records)?;
+        } else {
+            let mut loads = &[][..];
+            if let Some((holders, of_keys)) = several {
+                (read.holders, loads) = (read_holders(&reply[holders])?, &reply[of_keys].rows);
             }
+            read.groups = read_groups(&names, by_name(records, LeaseRow::read)?, loads)?;
         }
-        let mut read = RowsRead {
-            records: by_name(&reply[records].rows, LeaseRow::read)?,
-            ..RowsRead::default()
+        if trip == RoundTrip::Heartbeat {
+            self.extend_marks(&items, &read, options).await?;
+        }
+        let found = match (keep, records.first()) {
+            (Some(keep), _) => reply[keep].matched,
+            (None, Some(row)) if keeps_as_it_reads => row.number(row.last_column())?,
+            (None, _) => 0,
         };
-        if let Some(heads) = heads {
-            read.heads = by_name(&reply[heads].rows, QueueHead::read)?;
-        }
-        if let Some((holders, loads, fronts)) = groups {
-            read.holders = read_holders(&reply[holders])?;
-            read.groups = read_groups(&names, &read.records, &reply[loads], &reply[fronts])?;
-            self.wake_admitted(trip, read.groups.values()).await;
+        if found < kept.len() as u64 {
+            let ids: Vec<_> = kept.into_keys().collect();
+            self.wake_those_without_place(&ids).await;
         }
         Ok(read)
     }
@@ -114,28 +131,29 @@ impl LeaseTable {
         }
     }
 
-    /// Wakes the waiters whose turn has come.
-    ///
-    /// For example, a writer leaves, and readers of three clients are next. Its release notifies only
-    /// the first reader. When that one takes the lock, its client wakes its own other readers, and
-    /// notifies one reader of each other client. Those clients then wake the rest of theirs.
-    async fn wake_admitted(&self, trip: RoundTrip, groups: impl Iterator<Item = &HolderGroup>) {
-        let mut others = Vec::new();
-        for group in groups {
-            let mut clients = HashSet::new();
-            for id in group.admitted() {
-                match self.context.own_owner(id) {
-                    Some(owner) => self.context.wake(owner),
-                    None if clients.insert(id.split('-').next()) => others.push(id),
-                    None => {}
-                }
-            }
-        }
-        let mut script = Script::new();
-        if matches!(trip, RoundTrip::Take(_)) && self.notify(&mut script, &others) {
-            // If this fails, their next polls let them in.
-            let _ = self.run(&script).await;
-        }
+    /// Extends the marks that would end before the places that a heartbeat has just kept. Mostly
+    /// none would, so waiters leave the lease's row to its holders.
+    async fn extend_marks(
+        &self,
+        items: &[AcquireItem],
+        read: &RowsRead,
+        options: SendOptions,
+    ) -> Result<(), Fault> {
+        let ends_too_soon = |item: &&AcquireItem| {
+            let standing = read.standings.get(&item.id.owner);
+            let left = standing.and_then(|standing| standing.mark_left);
+            left.is_some_and(|left| left < item.place_lease)
+        };
+        let due = items.iter().filter(ends_too_soon);
+        let Some(lasting) = due.clone().map(|item| item.mark_lease).max() else {
+            return Ok(());
+        };
+        let (names, mut script) = (due.map(|item| &item.id.name).collect(), Script::new());
+        script.is_routine = true;
+        script.write(Durability::Unsynced, self.sql.mark_queued(&names, lasting));
+        let permit = self.pool.permit(options).await;
+        let permit = permit.map_err(after_sending)?;
+        self.write(permit, &script, &names).await.map(drop)
     }
 
     /// Wakes each of these owners whose place was swept, so that it queues again.
@@ -148,9 +166,11 @@ impl LeaseTable {
         };
         let found: HashSet<_> = found.iter().map(|row| row.text(0)).collect();
         let lost = ids.iter().filter(|id| !found.contains(&*id.owner));
-        // The oldest owner is woken first, so that they keep their order.
         let lost = lost.filter_map(|id| self.context.own_owner(&id.owner));
-        for owner in lost.collect::<BTreeSet<_>>() {
+        let lost: BTreeSet<_> = lost.collect();
+        self.places.lock().note_missing(&lost);
+        // The oldest owner is woken first, so that they keep their order.
+        for owner in lost {
             self.context.wake(owner);
         }
     }

@@ -52,6 +52,9 @@ impl RowId {
     }
 }
 
+/// The places that a heartbeat extends, and how long each is to last.
+pub(super) type KeptPlaces<'a> = BTreeMap<&'a RowId, Duration>;
+
 /// Which statements an owner needs. No batch mixes classes, so a plain lock never depends on
 /// `lock_holders`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -260,9 +263,12 @@ impl Statements {
     }
 
     /// Marks the locks as having a queue, so that a new owner reads the queue before it takes one.
-    pub(super) fn mark_queued(self, names: &BTreeSet<&Name>) -> String {
+    pub(super) fn mark_queued(self, names: &BTreeSet<&Name>, lasting: Duration) -> String {
         let filter = format!("{} AND format=1", self.among(names));
-        let mark = format!("queued_until={}", self.after(PLACE_LEASE));
+        let mark = format!(
+            "queued_until=GREATEST(queued_until,{})",
+            self.after(lasting)
+        );
         self.update_leases(&mark, names.len(), filter)
     }
 
@@ -286,9 +292,37 @@ impl Statements {
     }
 
     /// Extends places. It makes none, as their waiters may be leaving at this moment.
-    pub(super) fn keep_places(self, ids: &[&RowId], lease: Duration) -> String {
-        let expiry = format!("expires_at={}", self.after(lease));
-        self.update("lock_waiters", &expiry, &self.places(ids))
+    pub(super) fn keep_places(self, places: &KeptPlaces) -> String {
+        let ids: Vec<_> = places.keys().copied().collect();
+        self.update("lock_waiters", &self.kept_until(places), &self.places(&ids))
+    }
+
+    /// Makes one statement of [`keep_places`](Self::keep_places) and a query, on PostgreSQL. Each row of
+    /// the query gets the number of places that were kept as its last column.
+    ///
+    /// It needs no settings around it: it waits for no row, and makes its own commit an unsynced one.
+    pub(super) fn keep_places_and(self, places: &KeptPlaces, query: &str) -> String {
+        let ids: Vec<_> = places.keys().copied().collect();
+        let own = format!(
+            "SELECT name,owner FROM lock_waiters WHERE {}",
+            self.places_of(&ids)
+        );
+        let (own, expiry) = (self.dialect.skip_locked(&own), self.kept_until(places));
+        format!(
+            "WITH extended AS (UPDATE lock_waiters SET {expiry} WHERE (name,owner) IN ({own}) \
+             RETURNING set_config('synchronous_commit','off',true)) \
+             SELECT *,(SELECT COUNT(*) FROM extended) FROM ({query}) query"
+        )
+    }
+
+    /// The assignment that extends these places. Those in one queue all last equally long.
+    fn kept_until(self, places: &KeptPlaces) -> String {
+        let leases: BTreeMap<_, _> = places.iter().map(|(id, lease)| (&id.name, lease)).collect();
+        let case = |(name, lease): (&Name, &Duration)| {
+            format!("WHEN {} THEN {}", self.name(name), micros(*lease))
+        };
+        let (now, cases) = (self.dialect.now(), join(leases.into_iter().map(case), " "));
+        format!("expires_at={now}+CASE name {cases} END")
     }
 
     pub(super) fn leave(self, ids: &[&RowId]) -> String {
@@ -321,13 +355,12 @@ impl Statements {
         )
     }
 
-    /// The first live places in each queue, `most` at most: the name, the owner, the microseconds
-    /// that the place has left, and when it joined.
+    /// The first live places in each queue, `most` at most: the name, the owner, and when it joined.
     pub(super) fn fronts(self, names: &BTreeSet<&Name>, most: usize) -> String {
         let (hex, now) = (self.dialect.hex_name(), self.dialect.now());
         let head = |name: &str| {
             format!(
-                "(SELECT {hex},owner,expires_at-{now},joined_at FROM lock_waiters \
+                "(SELECT {hex},owner,joined_at FROM lock_waiters \
                  WHERE name={name} AND expires_at>{now} ORDER BY joined_at,owner LIMIT {most})"
             )
         };
@@ -372,14 +405,14 @@ impl Statements {
         format!("name IN ({names})")
     }
 
-    fn name(self, name: &Name) -> String {
+    pub(super) fn name(self, name: &Name) -> String {
         if self.is_bound {
             return "$1".to_owned();
         }
         self.dialect.literal(name)
     }
 
-    fn owner(self, id: &RowId) -> String {
+    pub(super) fn owner(self, id: &RowId) -> String {
         if self.is_bound {
             return "$2".to_owned();
         }

@@ -52,6 +52,10 @@ impl WakeUps {
             }
             start
         });
+        self.are_arriving()
+    }
+
+    pub(super) fn are_arriving(&self) -> bool {
         *self.status.borrow() == ListenerStatus::Receiving
     }
 

@@ -121,6 +121,7 @@ impl RowLocks {
         let refusal = Taken {
             holder: None,
             pushed: obstacle == Obstacle::NoConnection,
+            ask_after: Duration::ZERO,
             ask_within: (request.lease / 3).clamp(Duration::from_millis(1), POLL),
         };
         if request.queue {

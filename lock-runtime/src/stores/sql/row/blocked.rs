@@ -70,6 +70,7 @@ impl BlockedOwners {
         let mut by_key = self.by_key.lock();
         if let Some(blocked) = by_key.get_mut(key).filter(|other| other.owner > asker) {
             self.context.wake(blocked.owner);
+            refusal.ask_after = Duration::ZERO;
             refusal.ask_within = refusal.ask_within.min(blocked.ask_within);
             if blocked.pushed {
                 refusal.pushed = true;

@@ -106,9 +106,30 @@ impl Endpoint {
             Dialer::Postgres(dialer) => dialer.dial(&login).await.ok(),
         }
     }
+
+    /// Makes such a connection one that can run scripts.
+    #[cfg(feature = "postgres")]
+    pub(super) fn adopt(&self, stream: PostgresStream) -> Option<Connection> {
+        match &self.dialer {
+            #[cfg(feature = "mysql")]
+            Dialer::MySql(_) => None,
+            Dialer::Postgres(dialer) => Some(Connection::Postgres(
+                dialer.adopt(stream, self.schema.as_ref()),
+            )),
+        }
+    }
 }
 
 impl Connection {
+    pub(super) fn is_listening(&self) -> bool {
+        match self {
+            #[cfg(feature = "mysql")]
+            Self::MySql(_) => false,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(connection) => connection.stream.is_listening(),
+        }
+    }
+
     /// The connection is of no more use if this future is dropped, or if the fault
     /// [ends it](super::FaultKind::ends_connection).
     pub(super) async fn run(&mut self, script: &Script) -> Result<Reply, Fault> {

@@ -22,6 +22,9 @@ pub(crate) struct Script {
     pub(super) parameters: Option<[String; 2]>,
     /// Makes the script fail before its first statement on a MySQL server that is not the primary.
     pub requires_primary: bool,
+    /// An idle client sends it again and again, so the connection adds as few statements as it can.
+    /// On PostgreSQL, those outside a transaction then wait for a locked table without a limit.
+    pub is_routine: bool,
 }
 
 /// One transaction, or with no `durability`, the statements between two transactions.
@@ -57,6 +60,7 @@ impl Script {
             sections: vec![Section::default()],
             parameters: None,
             requires_primary: false,
+            is_routine: false,
         }
     }
 
@@ -185,6 +189,10 @@ pub(crate) struct Row(pub(super) Vec<String>);
 impl Row {
     pub(crate) fn text(&self, column: usize) -> &str {
         self.0.get(column).map_or("", String::as_str)
+    }
+
+    pub(crate) fn last_column(&self) -> usize {
+        self.0.len().saturating_sub(1)
     }
 
     pub(crate) fn number<T: FromStr>(&self, column: usize) -> Result<T, StoreError> {

@@ -20,5 +20,5 @@ pub(super) use self::group::{HolderGroup, read_groups, read_holders};
 /// The owner of a lease that stands for the rows of `lock_holders`.
 pub(super) const SEVERAL: &str = "several";
 
-/// How many places of a queue are read. Those behind them wait until these have entered.
+/// How many places of a queue are looked at. Those behind them wait until these have entered.
 pub(super) const FRONT: usize = 256;

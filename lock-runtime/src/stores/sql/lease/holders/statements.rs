@@ -258,6 +258,18 @@ impl Statements {
         )
     }
 
+    /// Selects one row: whether the owner holds the key, and then what
+    /// [`select_loads`](Self::select_loads) gives after the name. Both arguments are expressions.
+    pub(crate) fn load(self, name: &str, owner: &str) -> String {
+        let now = self.dialect.now();
+        format!(
+            "SELECT MAX(CASE WHEN owner={owner} AND kept=0 THEN 1 END) AS holds,\
+             SUM(weight) AS held_weight,{LEAST_LIMIT} AS held_limit,MIN(expires_at)-{now} AS soonest \
+             FROM lock_holders WHERE name={name} AND expires_at>{now} AND token>=(SELECT token \
+             FROM lock_leases WHERE name={name} AND owner='{SEVERAL}' AND format=1 AND expires_at>{now})"
+        )
+    }
+
     /// The condition that a row of `lock_holders` is one by which one of these owners holds its key.
     fn holding(self, ids: &[&RowId]) -> String {
         format!("{} AND kept=0 AND {}", self.places_of(ids), self.counts())

@@ -19,6 +19,8 @@ use crate::stores::sql::wire::script::{Durability, Row, Script};
 const FRESH: Duration = Duration::from_millis(20);
 /// The same for other writes, which could only disturb a replica's copy of the tables.
 const RECENT: Duration = Duration::from_secs(1);
+/// The same for a waiter that only extends the place that it has.
+const NOW_AND_THEN: Duration = Duration::from_secs(10);
 
 /// Selects whether the server is MariaDB, whether it is MySQL 8.0.26 or later, and whether this user
 /// may read the replication status. Only those servers run the SQL in the two comments.
@@ -87,6 +89,7 @@ impl Replication {
         match commits.max() {
             Some(Durability::Confirmed) => (due(replica, FRESH), due(semi_sync, FRESH)),
             _ if script.requires_primary => (due(replica, FRESH), None),
+            Some(_) if script.is_routine => (due(replica, NOW_AND_THEN), None),
             Some(_) => (due(replica, RECENT), None),
             None => (None, None),
         }

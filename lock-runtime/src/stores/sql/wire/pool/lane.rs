@@ -19,7 +19,7 @@ pub(crate) enum Lane {
     Call,
     /// A waiter's poll, or the sweep.
     Poll,
-    /// A request for one key whose row another transaction has locked.
+    /// A request for a key whose row another transaction has locked.
     LockedKey,
     /// Row mode's transactions, each of which keeps its connection.
     Row,
@@ -91,6 +91,9 @@ impl Size {
         most: REQUESTS + 1 + SECOND_RENEWALS + 1,
         kept: REQUESTS + 1,
     };
+
+    /// For a pool that [rests](super::Pool::rest).
+    pub(super) const RESTING: Self = Self { most: 1, kept: 1 };
 
     /// For this many row locks, and a [`Lane::Check`].
     pub(crate) fn rows(locks: usize) -> Self {

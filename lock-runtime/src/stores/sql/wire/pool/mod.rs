@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub(crate) use self::lane::{Lane, SendOptions, Size};
 pub(crate) use self::state::Permit;
-use self::state::PoolCore;
+use self::state::{PoolCore, PoolState};
 use super::endpoint::Endpoint;
 use super::fault::Fault;
 use super::script::{Reply, Row, Script};
@@ -55,6 +55,24 @@ impl Pool {
     /// Waits for a connection.
     pub(crate) async fn permit(&self, options: SendOptions) -> Result<Permit, Fault> {
         self.shared.permit(options).await
+    }
+
+    /// Makes do with one connection, if the pool has carried only polls for a while. That lasts until
+    /// its next request of another kind.
+    pub(crate) fn rest(&self) {
+        self.shared.update(PoolState::rest);
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        self.shared.update(|state| state.is_resting) == Some(true)
+    }
+
+    /// Keeps the listener's connection open, in place of any earlier one. It carries no requests,
+    /// until it becomes the one connection of a pool that rests.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn set_listener(&self, stream: Option<super::PostgresStream>) {
+        let connection = stream.and_then(|stream| self.endpoint.adopt(stream));
+        self.shared.update(|state| state.listener = connection);
     }
 
     /// Closes the connections that have long been idle.

@@ -25,6 +25,8 @@ const MAX_IDLE: Duration = Duration::from_secs(IDLE_SECONDS / 2);
 /// A connection to a server that is read-only, a replica or cut off from its replicas is replaced at
 /// this age, in case the address has moved to a new primary.
 const REPLACE_READ_ONLY: Duration = Duration::from_secs(1);
+/// A pool may rest once it has carried only polls for this long.
+const REST_AFTER: Duration = Duration::from_millis(1500);
 
 /// What a pool shares with its permits and its tasks.
 pub(super) struct PoolCore {
@@ -46,6 +48,11 @@ pub(super) struct PoolState {
     pub dials: Dials,
     /// Runs for as long as a request is overdue.
     pub checker: Option<Task>,
+    /// The connection that receives notifications, until it joins the others.
+    pub listener: Option<Connection>,
+    pub is_resting: bool,
+    /// When the last request came that was no poll.
+    last_busy: Option<Instant>,
     waiting: [VecDeque<Borrower>; Lane::ALL.len()],
     permits_issued: u64,
 }
@@ -58,6 +65,17 @@ pub(super) struct OpenConnection {
     pub heard: Instant,
     /// It has answered a request.
     pub is_proven: bool,
+}
+
+impl OpenConnection {
+    fn new(connection: Connection) -> Self {
+        Self {
+            connection,
+            opened: Instant::now(),
+            heard: Instant::now(),
+            is_proven: false,
+        }
+    }
 }
 
 /// A request whose caller has gone, and that the server may still be running.
@@ -95,6 +113,9 @@ impl PoolCore {
             if let Some(silence) = options.max_silence {
                 state.ping_idle(self, silence);
                 state.dials.doubt_older_than(silence);
+            }
+            if options.lane != Lane::Poll {
+                (state.is_resting, state.last_busy) = (false, Some(Instant::now()));
             }
             state.waiting[options.lane as usize].push_back(Borrower {
                 since: Instant::now(),
@@ -149,24 +170,37 @@ impl PoolCore {
                 state.refuse_borrowers(fault, begins);
             }
             if let Some(Ok(connection)) = outcome {
-                state.idle.push_back(OpenConnection {
-                    connection,
-                    opened: Instant::now(),
-                    heard: Instant::now(),
-                    is_proven: false,
-                });
+                state.idle.push_back(OpenConnection::new(connection));
             }
         });
     }
 }
 
 impl PoolState {
+    pub(super) fn rest(&mut self) {
+        let is_quiet = self
+            .last_busy
+            .is_none_or(|busy| busy.elapsed() >= REST_AFTER);
+        if is_quiet && self.overdue.is_empty() && self.usage.total() == self.usage.of(Lane::Poll) {
+            self.is_resting = true;
+            self.idle
+                .extend(self.listener.take().map(OpenConnection::new));
+        }
+    }
+
     /// Hands out the idle connections, and opens more for those who are left waiting.
     fn serve(&mut self, pool: &Arc<PoolCore>) -> Vec<(Borrower, Permit)> {
+        self.is_resting &= self.overdue.is_empty();
+        let size = if self.is_resting {
+            Size::RESTING
+        } else {
+            pool.size
+        };
+        // The listener tests its own connection, and would miss notifications if that were closed.
+        let may_close = |open: &OpenConnection| !open.connection.is_listening();
         let is_stale = |open: &OpenConnection| open.heard.elapsed() >= MAX_IDLE;
-        while self.idle.front().is_some_and(is_stale) {
-            self.idle.pop_front();
-        }
+        self.idle
+            .retain(|open| !(is_stale(open) && may_close(open)));
         let mut served = Vec::new();
         for lane in Lane::ALL {
             while let Some(borrower) = self.waiting[lane as usize].pop_front() {
@@ -186,9 +220,12 @@ impl PoolState {
 
         let in_use = self.usage.total();
         let on_time = in_use.saturating_sub(self.overdue.len());
-        let kept = pool.size.kept.saturating_sub(on_time);
-        self.idle.drain(..self.idle.len().saturating_sub(kept));
-        let room = pool.size.most.saturating_sub(in_use + self.idle.len());
+        while self.idle.len() > size.kept.saturating_sub(on_time)
+            && let Some(oldest) = self.idle.iter().position(may_close)
+        {
+            self.idle.remove(oldest);
+        }
+        let room = size.most.saturating_sub(in_use + self.idle.len());
         let wanted = self.unserved(pool.size);
         self.dials.provide(wanted, room, |id, begins, patience| {
             Task::spawn(pool.clone().open_connection(id, begins, patience))

@@ -20,9 +20,10 @@ const SYNCED: &str = "SELECT set_config('synchronous_commit',\
 const UNSYNCED: &str = "SET LOCAL synchronous_commit=off";
 
 pub(crate) struct PostgresConnection {
-    stream: PostgresStream,
+    pub stream: PostgresStream,
     prepared: Prepared,
-    /// What each transaction begins with, be it an explicit or an implicit one.
+    /// What each transaction begins with, be it an explicit or an implicit one. The first limits
+    /// the wait for locks.
     settings: Vec<String>,
 }
 
@@ -88,7 +89,8 @@ impl PostgresConnection {
             if section.durability.is_some() {
                 query.add_own("BEGIN ISOLATION LEVEL READ COMMITTED");
             }
-            for setting in &self.settings {
+            let is_bare = script.is_routine && section.durability.is_none();
+            for setting in &self.settings[usize::from(is_bare)..] {
                 query.add_own(setting);
             }
             match section.durability {

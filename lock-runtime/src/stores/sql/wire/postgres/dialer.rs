@@ -78,10 +78,17 @@ impl PostgresDialer {
         login: &Login,
         schema: Option<&SchemaName>,
     ) -> Result<PostgresConnection, Fault> {
+        Ok(self.adopt(self.dial(login).await?, schema))
+    }
+
+    /// The same, from a stream that has logged in.
+    pub(crate) fn adopt(
+        &self,
+        stream: PostgresStream,
+        schema: Option<&SchemaName>,
+    ) -> PostgresConnection {
         let application_name = self.url.application_name.clone();
-        let prepared = Prepared::Undecided { application_name };
-        let stream = self.dial(login).await?;
-        Ok(PostgresConnection::new(stream, prepared, schema))
+        PostgresConnection::new(stream, Prepared::Undecided { application_name }, schema)
     }
 
     /// Logs in to the URL's only server, or to the primary among several.

@@ -9,17 +9,17 @@ use std::io;
 use bytes::BytesMut;
 use postgres_protocol::message::backend::{DataRowBody, ErrorFields, Message};
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::mpsc;
 use tokio_postgres::fallible_iterator::FallibleIterator;
 
 use super::error::PostgresError;
+use super::transport::Transport;
 use crate::connect::socket::Socket;
 use crate::stores::sql::wire::script::{ResultSet, Row};
 
 /// It is of no more use if a [`query`](Self::query) is dropped before its end.
 pub(crate) struct PostgresStream {
-    socket: Socket,
-    received: BytesMut,
+    transport: Transport,
     /// The server has closed the connection, whatever error it gave for that.
     pub(super) has_hung_up: bool,
 }
@@ -43,8 +43,7 @@ pub(super) struct ServerWarning {
 impl PostgresStream {
     pub(super) fn new(socket: Socket) -> Self {
         Self {
-            socket,
-            received: BytesMut::new(),
+            transport: Transport::new(socket),
             has_hung_up: false,
         }
     }
@@ -65,24 +64,26 @@ impl PostgresStream {
         Ok(results.first().map_or("", ResultSet::value).to_owned())
     }
 
-    /// Waits for the next notification, and gives its payload.
-    pub(crate) async fn notification(&mut self) -> Result<String, PostgresError> {
-        loop {
-            if let Message::NotificationResponse(body) = self.receive().await? {
-                return Ok(body.message()?.to_owned());
-            }
-        }
+    /// Also gives the payloads of its notifications from now on, whether or not a query is running.
+    /// That channel closes with the connection.
+    pub(crate) fn with_notifications(self) -> (Self, mpsc::UnboundedReceiver<String>) {
+        let (transport, notifications) = self.transport.with_notifications();
+        (Self { transport, ..self }, notifications)
+    }
+
+    /// Whether its notifications still have a receiver.
+    pub(crate) fn is_listening(&self) -> bool {
+        self.transport.is_listening()
     }
 
     async fn round_trip(&mut self, sql: &str) -> Result<Response, PostgresError> {
         let mut request = BytesMut::with_capacity(sql.len() + 6);
         frontend::query(sql, &mut request)?;
-        self.socket.write_all(&request).await?;
-        self.socket.flush().await?;
+        self.transport.send(&request).await?;
 
         let (mut response, mut rows) = (Response::default(), Vec::new());
         loop {
-            let message = match self.receive().await {
+            let message = match self.transport.receive().await {
                 // A server that hangs up may have said why just before.
                 Err(error @ PostgresError::Io(_)) => {
                     self.has_hung_up = true;
@@ -115,19 +116,6 @@ impl PostgresStream {
                 | Message::ParameterStatus(_)
                 | Message::NotificationResponse(_) => {}
                 _ => return Err(PostgresError::Garbled),
-            }
-        }
-    }
-
-    async fn receive(&mut self) -> Result<Message, PostgresError> {
-        loop {
-            let parsed = Message::parse(&mut self.received);
-            if let Some(message) = parsed.map_err(|_| PostgresError::Garbled)? {
-                return Ok(message);
-            }
-            self.received.reserve(4096);
-            if self.socket.read_buf(&mut self.received).await? == 0 {
-                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }
         }
     }

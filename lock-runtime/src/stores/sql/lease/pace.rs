@@ -1,0 +1,51 @@
+//! How soon a waiter that gets no wake-ups asks again.
+//!
+//! Its `Retry` sets the pace while its turn may come at any moment. It pauses for longer if it is far
+//! from the front, or if nothing has happened for a while.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::lease_row::LeaseRow;
+use super::standing::Standing;
+
+/// A hand-off to a waiter that polls hardly takes less.
+const SHORTEST_TURN: Duration = Duration::from_millis(8);
+/// In a queue this short, waiters have only just begun to poll, and so hand-offs are quicker.
+const QUICK_TURNS: f64 = 2.0;
+/// After a standstill of one second, a waiter pauses for this long. The pause grows with the square of
+/// the standstill, so holds of up to 0.4 s cause none that matters, and a waiter is idle within 3 s.
+const AFTER_A_SECOND: Duration = Duration::from_millis(125);
+
+/// What a client last saw at the front of one queue.
+pub(super) struct Pace {
+    /// The lease's token and the first waiter.
+    seen: (Option<i64>, Option<String>),
+    changed: Instant,
+}
+
+impl Pace {
+    pub(super) fn new() -> Self {
+        Self {
+            seen: (None, None),
+            changed: Instant::now(),
+        }
+    }
+
+    /// Takes in what a poll has read, and gives the pause before the next.
+    pub(super) fn pause(&mut self, standing: &Standing) -> Duration {
+        let token = match &standing.key.lease {
+            LeaseRow::Held(lease) => Some(lease.token),
+            LeaseRow::Free | LeaseRow::Foreign => None,
+        };
+        let seen = (token, standing.head.as_ref().map(|head| head.owner.clone()));
+        if seen != self.seen {
+            (self.seen, self.changed) = (seen, Instant::now());
+        }
+        let turns = (standing.turns_ahead() - QUICK_TURNS).max(0.0);
+        let standstill = self.changed.elapsed().as_secs_f64();
+        let for_distance = SHORTEST_TURN.mul_f64(turns);
+        for_distance.max(AFTER_A_SECOND.mul_f64(standstill.powi(2)))
+    }
+}
