@@ -69,7 +69,7 @@ async fn keep_up(leases: Arc<LeaseTable>, rows: Option<Arc<RowLocks>>) {
             rows.pool.trim();
         }
         // A client that only waits leaves nothing behind, so it leaves the sweep to those that do.
-        if leases.ensure_tables().await && !leases.pool.is_resting() {
+        if leases.ensure_tables().await && !leases.only_waits() {
             sweep(&leases, rows.as_deref(), usize::MAX).await;
         }
     }

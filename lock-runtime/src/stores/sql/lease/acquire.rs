@@ -17,7 +17,7 @@ use super::statements::{Class, PLACE_LEASE, RowId, WantedGrant, group_by};
 use super::table::LeaseTable;
 use crate::contract::{Acquire, Acquired, Failure, Grant, StoreError, Taken, suffix};
 use crate::stores::sql::dialect::Dialect;
-use crate::stores::sql::wire::{Fault, FaultKind, Lane, SendOptions, after_sending};
+use crate::stores::sql::wire::{Fault, FaultKind, Lane, QUIET, SendOptions, after_sending};
 
 /// An acquire that is still undecided after this many round trips keeps losing races. It is refused.
 const MAX_ROUND_TRIPS: u8 = 8;
@@ -49,7 +49,7 @@ impl LeaseTable {
                 index,
                 request,
                 id: self.row_id(&request.key, request.owner, request.mode, &request.value),
-                trip: self.places.lock().first_trip(&request.key, request.owner),
+                trip: self.places.lock().first_trip(request),
                 trips_done: 0,
                 was_sent: false,
                 floor: 0,
@@ -150,14 +150,14 @@ impl LeaseTable {
             let Acquire { key, owner, .. } = one.request;
             let mut places = self.places.lock();
             let (mut due_places, mut place_lease) = (Vec::new(), places.lease(key));
-            if trip == RoundTrip::Join {
+            if trip.joins() {
                 places.add(key, *owner, &one.id);
             }
             let queued = places.has(key, *owner);
             // The engine polls only with our oldest owner, so that one's requests extend all our
             // places. In row mode it may have the lease and wait for the row, and then sends takes.
             let may_keep = match trip {
-                RoundTrip::Join | RoundTrip::Heartbeat => true,
+                RoundTrip::Join | RoundTrip::Rejoin | RoundTrip::Heartbeat => true,
                 RoundTrip::Take(_) => !queued,
                 RoundTrip::Read | RoundTrip::RaiseToken => false,
             };
@@ -168,7 +168,7 @@ impl LeaseTable {
                 kept.insert(key, stretch);
                 place_lease = PLACE_LEASE * stretch;
                 // A join writes the owner's own place anyway.
-                let is_due = |id: &&RowId| trip != RoundTrip::Join || **id != one.id;
+                let is_due = |id: &&RowId| !trip.joins() || **id != one.id;
                 due_places.extend(due.filter(is_due).cloned());
             }
             items.push(AcquireItem {
@@ -189,22 +189,20 @@ impl LeaseTable {
 
         let sent = Instant::now();
         let round_trip = |permit, items| self.round_trip(trip, permit, items);
-        // An acquire that begins by reading the queue has a place already, so it is a poll.
-        let is_poll = trip.reads_head() && group.iter().all(|one| one.trips_done == 0);
+        // An acquire that begins in this way has a place already, so it is a poll.
+        let is_first = group.iter().all(|one| one.trips_done == 0);
+        let is_poll = is_first && trip.reads_head() && trip != RoundTrip::Rejoin;
         if is_poll && options.lane != Lane::LockedKey {
             options.lane = Lane::Poll;
         }
         let batch = ((group[0].id.class(), trip, is_poll), items);
         let sending = self.acquires.submit(&self.pool, options, batch, round_trip);
         let rows = sending.await?;
-        if is_poll {
-            self.pool.rest();
-        }
         let mut places = self.places.lock();
         for (key, stretch) in kept {
             places.note_heartbeat(key, sent, stretch);
         }
-        if trip == RoundTrip::Join {
+        if trip.joins() {
             for Acquire { key, owner, .. } in group.iter().map(|one| one.request) {
                 places.note_written(key, *owner);
             }
@@ -314,8 +312,13 @@ impl LeaseTable {
             _ => (None, POLL),
         };
         let mut places = self.places.lock();
-        let standing = view.standing.filter(|_| places.is_oldest(key, *owner));
-        let mut pause = standing.map_or(Duration::ZERO, |standing| places.pause(key, standing));
+        let mut pause = Duration::ZERO;
+        if let Some((pace, standing)) = places.pace(key, *owner).zip(view.standing) {
+            pause = pace.pause(standing);
+            if pace.standstill() >= QUIET {
+                self.pool.rest();
+            }
+        }
         // An idle client's statements allow one more poll between two heartbeats, unless each needs a
         // second statement to name the schema.
         if is_front && self.pool.endpoint.schema.is_none() {

@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use super::lease_row::LeaseRow;
 use super::standing::Standing;
 
-/// A hand-off to a waiter that polls hardly takes less.
-const SHORTEST_TURN: Duration = Duration::from_millis(8);
+/// A hand-off to a waiter that has polled for a while hardly takes less.
+const SHORTEST_TURN: Duration = Duration::from_millis(12);
 /// In a queue this short, waiters have only just begun to poll, and so hand-offs are quicker.
-const QUICK_TURNS: f64 = 2.0;
+const QUICK_TURNS: f64 = 1.5;
 /// After a standstill of one second, a waiter pauses for this long. The pause grows with the square of
 /// the standstill, so holds of up to 0.4 s cause none that matters, and a waiter is idle within 3 s.
 const AFTER_A_SECOND: Duration = Duration::from_millis(125);
@@ -23,6 +23,8 @@ pub(super) struct Pace {
     /// The lease's token and the first waiter.
     seen: (Option<i64>, Option<String>),
     changed: Instant,
+    /// The client has had to wait for other waiters, and not just for the holders.
+    pub has_stood_back: bool,
 }
 
 impl Pace {
@@ -30,7 +32,13 @@ impl Pace {
         Self {
             seen: (None, None),
             changed: Instant::now(),
+            has_stood_back: false,
         }
+    }
+
+    /// For how long neither the lease's token nor the first waiter has changed.
+    pub(super) fn standstill(&self) -> Duration {
+        self.changed.elapsed()
     }
 
     /// Takes in what a poll has read, and gives the pause before the next.
@@ -43,8 +51,9 @@ impl Pace {
         if seen != self.seen {
             (self.seen, self.changed) = (seen, Instant::now());
         }
+        self.has_stood_back |= standing.turns_ahead() >= 1.0;
         let turns = (standing.turns_ahead() - QUICK_TURNS).max(0.0);
-        let standstill = self.changed.elapsed().as_secs_f64();
+        let standstill = self.standstill().as_secs_f64();
         let for_distance = SHORTEST_TURN.mul_f64(turns);
         for_distance.max(AFTER_A_SECOND.mul_f64(standstill.powi(2)))
     }

@@ -18,20 +18,28 @@ pub(super) enum RoundTrip {
     Heartbeat,
     /// Take a place in the queue, or restore it, and then read as `Read` does.
     Join,
+    /// The same as an owner's first round trip, on a key that has just had a long queue. A take would
+    /// only hold up the lease's row, and that row most likely has its mark already.
+    Rejoin,
 }
 
 impl RoundTrip {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::Take(QueueCheck::Passed),
         Self::Take(QueueCheck::Needed),
         Self::RaiseToken,
         Self::Read,
         Self::Heartbeat,
         Self::Join,
+        Self::Rejoin,
     ];
 
     pub(super) fn reads_head(self) -> bool {
-        matches!(self, Self::Read | Self::Heartbeat | Self::Join)
+        matches!(self, Self::Read | Self::Heartbeat) || self.joins()
+    }
+
+    pub(super) fn joins(self) -> bool {
+        matches!(self, Self::Join | Self::Rejoin)
     }
 }
 

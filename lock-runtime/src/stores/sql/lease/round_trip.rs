@@ -37,7 +37,7 @@ impl LeaseTable {
                 let floor = items.iter().map(|item| item.floor).max().unwrap_or(0);
                 script.write(Durability::Confirmed, sql.raise_tokens(&ids, floor));
             }
-            RoundTrip::Join => {
+            RoundTrip::Join | RoundTrip::Rejoin => {
                 let places = items.iter().map(|item| (&item.id, item.place_lease));
                 script.write(Durability::Unsynced, sql.join(&places.collect::<Vec<_>>()));
             }
@@ -89,7 +89,7 @@ impl LeaseTable {
             }
             read.groups = read_groups(&names, by_name(records, LeaseRow::read)?, loads)?;
         }
-        if trip == RoundTrip::Heartbeat {
+        if matches!(trip, RoundTrip::Heartbeat | RoundTrip::Rejoin) {
             self.extend_marks(&items, &read, options).await?;
         }
         let found = match (keep, records.first()) {
@@ -131,7 +131,7 @@ impl LeaseTable {
         }
     }
 
-    /// Extends the marks that would end before the places that a heartbeat has just kept. Mostly
+    /// Extends the marks that would end before the places that have just been written. Mostly
     /// none would, so waiters leave the lease's row to its holders.
     async fn extend_marks(
         &self,

@@ -55,9 +55,13 @@ impl Statements {
     pub(super) fn standings(self, items: &[AcquireItem]) -> String {
         let class = items[0].id.class();
         let askers = items.iter().map(|item| {
-            // An exclusive owner is kept out by any one place, and counts more only to pace itself.
-            let counts = class == Class::Several || item.is_paced;
-            let most = if counts { FRONT } else { 1 };
+            // As many places as the owner's limit keep it out. It counts more only to pace itself.
+            let limit = Load::of(item.id.mode()).limit;
+            let most = if item.is_paced {
+                FRONT as u64
+            } else {
+                limit.min(FRONT as u64)
+            };
             [
                 self.name(&item.id.name),
                 self.owner(&item.id),

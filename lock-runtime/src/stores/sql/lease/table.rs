@@ -89,6 +89,11 @@ impl LeaseTable {
         Name::new(&self.context.prefix, key)
     }
 
+    /// Whether the client has lately done nothing but wait.
+    pub(crate) fn only_waits(&self) -> bool {
+        self.pool.is_quiet() && !self.places.lock().is_empty()
+    }
+
     /// Lets the owner's place lapse, if it has one. Its lease expires by itself.
     pub(crate) fn forget(&self, key: &Key, owner: Owner) {
         self.places.lock().remove(key, owner);

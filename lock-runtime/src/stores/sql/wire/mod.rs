@@ -22,7 +22,7 @@ mod vanished;
 pub(super) use self::batcher::{BATCH, Batcher};
 pub(super) use self::endpoint::Endpoint;
 pub(super) use self::fault::{Fault, FaultKind, after_sending};
-pub(super) use self::pool::{Lane, Permit, Pool, SendOptions, Size};
+pub(super) use self::pool::{Lane, Permit, Pool, QUIET, SendOptions, Size};
 #[cfg(feature = "postgres")]
 pub(super) use self::postgres::PostgresStream;
 pub(super) use self::script::{Durability, Reply, ResultSet, Row, Script, StatementId};

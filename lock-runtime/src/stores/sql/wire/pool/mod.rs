@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::lane::{Lane, SendOptions, Size};
-pub(crate) use self::state::Permit;
+pub(crate) use self::state::{Permit, QUIET};
 use self::state::{PoolCore, PoolState};
 use super::endpoint::Endpoint;
 use super::fault::Fault;
@@ -57,14 +57,15 @@ impl Pool {
         self.shared.permit(options).await
     }
 
-    /// Makes do with one connection, if the pool has carried only polls for a while. That lasts until
+    /// Makes do with one connection, if the pool [is quiet](Self::is_quiet). That lasts until
     /// its next request of another kind.
     pub(crate) fn rest(&self) {
         self.shared.update(PoolState::rest);
     }
 
-    pub(crate) fn is_resting(&self) -> bool {
-        self.shared.update(|state| state.is_resting) == Some(true)
+    /// Whether it has carried nothing but polls for [`QUIET`].
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.shared.update(|state| state.is_quiet()) == Some(true)
     }
 
     /// Keeps the listener's connection open, in place of any earlier one. It carries no requests,

@@ -25,8 +25,8 @@ const MAX_IDLE: Duration = Duration::from_secs(IDLE_SECONDS / 2);
 /// A connection to a server that is read-only, a replica or cut off from its replicas is replaced at
 /// this age, in case the address has moved to a new primary.
 const REPLACE_READ_ONLY: Duration = Duration::from_secs(1);
-/// A pool may rest once it has carried only polls for this long.
-const REST_AFTER: Duration = Duration::from_millis(1500);
+/// A client counts as idle once nothing but polls has happened for this long.
+pub(crate) const QUIET: Duration = Duration::from_millis(1500);
 
 /// What a pool shares with its permits and its tasks.
 pub(super) struct PoolCore {
@@ -50,7 +50,7 @@ pub(super) struct PoolState {
     pub checker: Option<Task>,
     /// The connection that receives notifications, until it joins the others.
     pub listener: Option<Connection>,
-    pub is_resting: bool,
+    is_resting: bool,
     /// When the last request came that was no poll.
     last_busy: Option<Instant>,
     waiting: [VecDeque<Borrower>; Lane::ALL.len()],
@@ -177,11 +177,13 @@ impl PoolCore {
 }
 
 impl PoolState {
+    pub(super) fn is_quiet(&self) -> bool {
+        self.last_busy.is_none_or(|busy| busy.elapsed() >= QUIET)
+    }
+
     pub(super) fn rest(&mut self) {
-        let is_quiet = self
-            .last_busy
-            .is_none_or(|busy| busy.elapsed() >= REST_AFTER);
-        if is_quiet && self.overdue.is_empty() && self.usage.total() == self.usage.of(Lane::Poll) {
+        let only_polls = self.usage.total() == self.usage.of(Lane::Poll);
+        if self.is_quiet() && only_polls && self.overdue.is_empty() {
             self.is_resting = true;
             self.idle
                 .extend(self.listener.take().map(OpenConnection::new));
