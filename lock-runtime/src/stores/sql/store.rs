@@ -22,7 +22,7 @@ pub(super) struct SqlStore {
     /// Only in row mode.
     rows: Option<Arc<RowLocks>>,
     _upkeep: Task,
-    /// On MySQL it waits for ever, as nothing ever starts it.
+    /// On MySQL it ends at once.
     #[cfg(feature = "postgres")]
     _listener: Task,
 }

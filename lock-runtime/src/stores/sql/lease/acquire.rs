@@ -15,7 +15,9 @@ use super::plan::{NextMove, QueueStatus, RoundTrip, next};
 use super::standing::Standing;
 use super::statements::{Class, PLACE_LEASE, RowId, WantedGrant, group_by};
 use super::table::LeaseTable;
+use crate::contract::admission::Load;
 use crate::contract::{Acquire, Acquired, Failure, Grant, StoreError, Taken, suffix};
+use crate::mode::Mode;
 use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::wire::{Fault, FaultKind, Lane, QUIET, SendOptions, after_sending};
 
@@ -34,6 +36,15 @@ struct PendingAcquire<'a> {
     was_sent: bool,
     /// The token floor that was last read with its lease.
     floor: i64,
+}
+
+/// Whether this request is better served by polls than by notifications, in a long and quick queue.
+///
+/// PostgreSQL wakes every listening session for each notification, so with 200 clients it can't pass
+/// on more than about 130 a second. A poll comes some 10 ms late, but that delays only one permit.
+fn polls_in_rush(request: &Acquire) -> bool {
+    let Load { weight, limit } = Load::of(request.mode);
+    request.mode != Mode::Shared && limit / weight >= 4
 }
 
 impl LeaseTable {
@@ -124,9 +135,10 @@ impl LeaseTable {
                 }
                 answers.push((one.index, verdict));
             }
-            answer(answers);
-            // If this fails, their next polls let them in.
+            // If this fails, their next polls let them in. It comes before the answers, or the release
+            // of a brief holder would meet it, and open another connection.
             let _ = self.wake_admitted(entered).await;
+            answer(answers);
         }
         locked
     }
@@ -183,7 +195,8 @@ impl LeaseTable {
                 kept: due_places,
                 place_lease,
                 mark_lease: place_lease + places.marked_ahead(key),
-                is_paced: places.is_oldest(key, *owner) && !self.wake_ups.are_arriving(),
+                is_paced: places.is_oldest(key, *owner)
+                    && (!self.wake_ups.are_arriving() || polls_in_rush(one.request)),
             });
         }
 
@@ -317,6 +330,9 @@ impl LeaseTable {
             pause = pace.pause(standing);
             if pace.standstill() >= QUIET {
                 self.pool.rest();
+            }
+            if polls_in_rush(request) && pace.is_rush(standing, self.wake_ups.is_unneeded()) {
+                self.wake_ups.pause();
             }
         }
         // An idle client's statements allow one more poll between two heartbeats, unless each needs a

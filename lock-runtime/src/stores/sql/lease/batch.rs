@@ -30,7 +30,7 @@ pub(super) struct AcquireItem {
     pub place_lease: Duration,
     /// How long a heartbeat marks the lease's row for, if the mark would end before the places.
     pub mark_lease: Duration,
-    /// It polls for its client, which gets no wake-ups.
+    /// It polls for its client, and the length of the queue decides how.
     pub is_paced: bool,
 }
 

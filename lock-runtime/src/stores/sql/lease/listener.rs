@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::table::LeaseTable;
 use super::wake_ups::ListenerStatus;
 use crate::connect::backoff::Backoff;
 use crate::retry::Retry;
+use crate::stores::sql::dialect::Dialect;
 use crate::stores::sql::wire::{PostgresStream, Script};
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
@@ -24,9 +26,13 @@ enum Opened {
 
 /// Listens for as long as the store lives, from the time of its first holder or waiter.
 pub(crate) async fn listen(leases: Arc<LeaseTable>) {
+    if leases.dialect() != Dialect::Postgres {
+        return;
+    }
     let status = &leases.wake_ups.status;
-    let is_needed = |status: &ListenerStatus| *status == ListenerStatus::Starting;
+    let is_needed = |status: &ListenerStatus| *status != ListenerStatus::Unneeded;
     let _ = status.subscribe().wait_for(is_needed).await;
+    sit_out_pause(status).await;
     let channel = format!("lock_{}", leases.context.client);
     let backoff = Backoff::new(RECONNECT);
     loop {
@@ -34,6 +40,9 @@ pub(crate) async fn listen(leases: Arc<LeaseTable>) {
             Ok(Some(Opened::Listening(stream))) => {
                 receive_wake_ups(&leases, stream, &channel).await;
                 leases.pool.set_listener(None);
+                if sit_out_pause(status).await {
+                    continue;
+                }
             }
             Ok(Some(Opened::Pooled)) => {
                 return status.send_modify(|now| *now = ListenerStatus::NotReceiving);
@@ -43,6 +52,20 @@ pub(crate) async fn listen(leases: Arc<LeaseTable>) {
         status.send_replace(ListenerStatus::NotReceiving);
         backoff.failed();
         backoff.wait().await;
+    }
+}
+
+/// Waits until the listener is no longer paused. Says whether it was.
+async fn sit_out_pause(status: &watch::Sender<ListenerStatus>) -> bool {
+    loop {
+        let ListenerStatus::Paused(until) = *status.borrow() else {
+            return false;
+        };
+        if until <= Instant::now() {
+            status.send_replace(ListenerStatus::Starting);
+            return true;
+        }
+        sleep_until(until).await;
     }
 }
 
@@ -60,7 +83,7 @@ async fn open(leases: &LeaseTable, channel: &str) -> Option<Opened> {
     Some(Opened::Listening(stream))
 }
 
-/// Passes wake-ups on, until the connection breaks or a probe does not come back.
+/// Passes wake-ups on, until the connection breaks, a probe does not come back, or a pause begins.
 async fn receive_wake_ups(leases: &LeaseTable, stream: PostgresStream, channel: &str) {
     let (stream, mut notifications) = stream.with_notifications();
     let mut unproven = Some(stream);
@@ -96,7 +119,9 @@ async fn receive_wake_ups(leases: &LeaseTable, stream: PostgresStream, channel: 
             sleep(PROBE_EVERY).await;
         }
     };
+    let mut status = leases.wake_ups.status.subscribe();
     tokio::select! {
+        _ = status.wait_for(|status| matches!(status, ListenerStatus::Paused(_))) => {}
         () = receive => {}
         () = test => {}
     }

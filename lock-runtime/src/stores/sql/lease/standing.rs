@@ -166,6 +166,10 @@ impl Standing {
         (self.key.as_seen_by(mode), head)
     }
 
+    pub(super) fn clients_ahead(&self) -> u32 {
+        self.ahead.iter().map(|ahead| ahead.clients).sum()
+    }
+
     /// About how many times the key must pass from client to client before it is this owner's turn.
     /// For example, ten permits of five take two turns, and readers take none.
     pub(super) fn turns_ahead(&self) -> f64 {

@@ -17,6 +17,11 @@ use crate::stores::sql::wire::script::Script;
 /// A statement has a form for each `ttl`, so a program that computes those must not fill the server.
 const MOST_STATEMENTS: usize = 32;
 
+/// Otherwise the server plans a statement anew for its first five uses, which are all that a client
+/// in a long queue gets to for a while. PostgreSQL 11 lacks the setting.
+const PLAN_ONCE: &str = "SELECT set_config('plan_cache_mode','force_generic_plan',false) \
+                         WHERE current_setting('plan_cache_mode',true) IS NOT NULL";
+
 /// The prepared statements of one connection.
 pub(super) enum Prepared {
     /// No script has needed one yet.
@@ -63,7 +68,7 @@ impl Prepared {
                 let (name, settings) = (name_of(sql), settings.join(";"));
                 let prepare = format!(
                     "{tag}{settings};PREPARE {name}(bytea,text) AS {sql};\
-                     SET enable_seqscan=off;SET jit=off"
+                     SET enable_seqscan=off;SET jit=off;{PLAN_ONCE}"
                 );
                 stream.query(&prepare).await?;
                 names.insert(sql.clone(), name);
