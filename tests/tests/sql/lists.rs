@@ -40,22 +40,19 @@ async fn a_renewal_waits_for_all_the_rows_that_are_locked_for_a_moment(db: Datab
     client.diagnose().await.unwrap();
     let list = client.lock_all(keys(128)).shared(true).ttl(HOUR);
     let list = list.await.unwrap();
-    // The renewal waits only so long, and on a busy machine the test may miss that moment.
-    let outlasts_the_lock = async || {
-        // After a miss, the client's own retries must not pass for the next renewal.
-        eventually("a renewal", async || list.refresh().await.is_ok()).await;
-        age_leases(&db);
-        let mut program = db.session().await;
-        let lock = "BEGIN; SELECT 1 FROM lock_leases FOR UPDATE";
-        program.run(lock).await;
-        let mut renewal = std::pin::pin!(list.refresh());
-        tokio::select! {
-            _ = &mut renewal => return false,
-            () = await_wait_for_row(&db) => drop(program),
-        }
-        renewal.await.is_ok()
+    age_leases(&db);
+    let mut program = db.session().await;
+    program
+        .run("BEGIN; SELECT 1 FROM lock_leases FOR UPDATE")
+        .await;
+    let unlock = async {
+        await_wait_for_row(&db).await;
+        // The renewals may go in several batches, and the later ones should meet the lock too.
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        drop(program);
     };
-    eventually("a renewal that outlasts the lock", outlasts_the_lock).await;
+    let (renewed, ()) = tokio::join!(list.refresh(), unlock);
+    renewed.unwrap();
 }
 
 async fn a_row_that_stays_locked_fails_no_renewal_that_waits_beside_it(db: Database) {
