@@ -17,8 +17,8 @@ use tokio::time::sleep;
 use crate::job::Sample;
 
 const BODY: Duration = Duration::from_millis(5);
-/// The time for each client to take its place, and then the time in which calls are counted.
-const WARM_UP_EACH: Duration = Duration::from_millis(5);
+/// The time for each client to have a first turn, and then the time in which calls are counted.
+const WARM_UP_EACH: Duration = Duration::from_millis(15);
 const LENGTH: Duration = Duration::from_millis(1500);
 /// The time for candidates to become idle, and then the time in which their statements are counted.
 const IDLE_AFTER: Duration = Duration::from_secs(3);
@@ -58,7 +58,7 @@ pub async fn contend(url: &str, count: usize, limit: u32) -> Result<Sample> {
             }
         });
     }
-    sleep(WARM_UP_EACH * (count as u32 + 50)).await;
+    sleep(WARM_UP_EACH * (count as u32 + 10)).await;
     let (before, began) = (calls.load(Ordering::Relaxed), Instant::now());
     sleep(LENGTH).await;
     let sample = Sample {
