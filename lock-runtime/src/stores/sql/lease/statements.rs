@@ -15,8 +15,8 @@ use crate::stores::sql::dialect::{Dialect, commas, join};
 use crate::stores::sql::name::Name;
 use crate::stores::sql::wire::Script;
 
-/// How long a place in a queue outlives its last heartbeat.
-pub(super) const PLACE_LEASE: Duration = Duration::from_secs(2);
+/// How long a place in a queue outlives its last heartbeat. A heartbeat may thus be 1.5 s late.
+pub(super) const PLACE_LEASE: Duration = Duration::from_millis(2350);
 
 /// The token floor, as an expression.
 pub(super) const FLOOR: &str = "COALESCE((SELECT token_floor FROM lock_sweeps WHERE format=1),0)";
