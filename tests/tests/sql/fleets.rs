@@ -171,7 +171,7 @@ async fn a_permit_in_a_long_and_quick_queue_stops_listening_for_a_while(db: Data
     client.diagnose().await.unwrap();
     let _waiter = queue_behind(&db, 250, &client, 5).await;
     // A place that has been extended shows that the client has seen the whole queue.
-    let polled = "lock_waiters WHERE joined_at>250 AND expires_at>joined_at+2000000";
+    let polled = "lock_waiters WHERE joined_at>250 AND expires_at>joined_at+2350000";
     db.await_count(polled, 1).await;
     let since = db.query("SELECT now()").concat().concat();
     db.query("DELETE FROM lock_waiters WHERE joined_at<250");

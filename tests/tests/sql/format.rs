@@ -65,7 +65,7 @@ async fn a_lease_and_a_place_are_stored_as_documented(db: Database) {
     let [format, joined_at, expires_at] = [2, 3, 4].map(|c| place[c].parse::<u64>().unwrap());
     assert_eq!(format, 1);
     assert!((token..now()).contains(&joined_at));
-    assert!((joined_at..now()).contains(&(expires_at - 2_000_000)));
+    assert!((joined_at..now()).contains(&(expires_at - 2_350_000)));
 
     // The mark of a queue keeps the sweep away.
     waiter.abort();
