@@ -121,9 +121,9 @@ impl Acquisition {
         }
         let mut pause = self.terms.between_polls().pause(self.polls.extend());
         if self.terms.retry.is_none() && taken.ask_after > pause {
-// When its turn is near, it polls as quickly as a waiter that has just come.
-(pause, self.polls) = (taken.ask_after, Streak::default());
-}
+            // When its turn is near, it polls as quickly as a waiter that has just come.
+            (pause, self.polls) = (taken.ask_after, Streak::default());
+        }
         pause.min(taken.ask_within)
     }
 

@@ -186,7 +186,6 @@ impl LeaseTable {
             let (first, last) = (&all[0].id.name, &all[all.len() - 1].id.name);
             if first != last {
                 let (front, back) = all.split_at(all.len() / 2);
-                let options = options.in_lane(Lane::LockedKey);
                 let wait = |half| Box::pin(self.wait_for_rows(half, options, answer));
                 join(wait(front), wait(back)).await;
                 return;

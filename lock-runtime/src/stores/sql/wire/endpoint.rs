@@ -121,12 +121,13 @@ impl Endpoint {
 }
 
 impl Connection {
-    pub(super) fn is_listening(&self) -> bool {
+    /// For a connection that gets notifications, whether the listener still reads them.
+    pub(super) fn is_listened_to(&self) -> Option<bool> {
         match self {
             #[cfg(feature = "mysql")]
-            Self::MySql(_) => false,
+            Self::MySql(_) => None,
             #[cfg(feature = "postgres")]
-            Self::Postgres(connection) => connection.stream.is_listening(),
+            Self::Postgres(connection) => connection.stream.is_listened_to(),
         }
     }
 

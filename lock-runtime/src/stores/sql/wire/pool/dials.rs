@@ -95,6 +95,10 @@ impl Dials {
         }
     }
 
+    pub(super) fn has_doubted(&self) -> bool {
+        self.running.iter().any(|dial| dial.is_doubted)
+    }
+
     pub(super) fn doubt_older_than(&mut self, age: Duration) {
         for dial in &mut self.running {
             dial.is_doubted |= dial.begins.elapsed() >= age;

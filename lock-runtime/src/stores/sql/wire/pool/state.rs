@@ -192,17 +192,19 @@ impl PoolState {
 
     /// Hands out the idle connections, and opens more for those who are left waiting.
     fn serve(&mut self, pool: &Arc<PoolCore>) -> Vec<(Borrower, Permit)> {
-        self.is_resting &= self.overdue.is_empty();
+        self.is_resting &= self.overdue.is_empty() && !self.dials.has_doubted();
         let size = if self.is_resting {
             Size::RESTING
         } else {
             pool.size
         };
         // The listener tests its own connection, and would miss notifications if that were closed.
-        let may_close = |open: &OpenConnection| !open.connection.is_listening();
-        let is_stale = |open: &OpenConnection| open.heard.elapsed() >= MAX_IDLE;
-        self.idle
-            .retain(|open| !(is_stale(open) && may_close(open)));
+        let may_close = |open: &OpenConnection| open.connection.is_listened_to() != Some(true);
+        // One that the listener has given up may be dead, and the server would go on waking it.
+        self.idle.retain(|open| {
+            let is_fresh = open.heard.elapsed() < MAX_IDLE;
+            open.connection.is_listened_to().unwrap_or(is_fresh)
+        });
         let mut served = Vec::new();
         for lane in Lane::ALL {
             while let Some(borrower) = self.waiting[lane as usize].pop_front() {

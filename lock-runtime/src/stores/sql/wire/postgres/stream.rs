@@ -71,9 +71,9 @@ impl PostgresStream {
         (Self { transport, ..self }, notifications)
     }
 
-    /// Whether its notifications still have a receiver.
-    pub(crate) fn is_listening(&self) -> bool {
-        self.transport.is_listening()
+    /// Whether its notifications still have a receiver, if it gets any.
+    pub(crate) fn is_listened_to(&self) -> Option<bool> {
+        self.transport.is_listened_to()
     }
 
     async fn round_trip(&mut self, sql: &str) -> Result<Response, PostgresError> {

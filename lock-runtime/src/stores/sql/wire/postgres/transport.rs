@@ -73,13 +73,12 @@ impl Transport {
         (listening, payloads)
     }
 
-    pub(super) fn is_listening(&self) -> bool {
+    pub(super) fn is_listened_to(&self) -> Option<bool> {
         let Self::Listening { notifications, .. } = self else {
-            return false;
+            return None;
         };
-        notifications
-            .upgrade()
-            .is_some_and(|notify| !notify.is_closed())
+        let notify = notifications.upgrade();
+        Some(notify.is_some_and(|notify| !notify.is_closed()))
     }
 
     pub(super) async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
