@@ -195,7 +195,7 @@ impl LeaseTable {
                 kept: due_places,
                 place_lease,
                 mark_lease: place_lease + places.marked_ahead(key),
-                is_paced: places.is_oldest(key, *owner)
+                is_paced: places.needs_distance(key, *owner)
                     && (!self.wake_ups.are_arriving() || polls_in_rush(one.request)),
             });
         }

@@ -26,6 +26,9 @@ const STILL_MARKED: Duration = Duration::from_millis(500);
 /// factor is the *stretch*. Without it, a queue of ten times the length would take ten times as long
 /// to drain, with ten times the writes in each heartbeat.
 const PLACES_PER_STRETCH: usize = 1000;
+/// A client with more places than this in a queue is seldom far from its front. To measure that
+/// distance, it would only count its own places at each hand-off.
+const MOST_PACED_PLACES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Places {
@@ -87,8 +90,14 @@ impl Places {
         self.queues.contains_key(key)
     }
 
+    /// Whether this owner's polls should count the clients ahead of it.
+    pub(super) fn needs_distance(&self, key: &Key, owner: Owner) -> bool {
+        let has_few = |places: &QueuePlaces| places.owners.len() <= MOST_PACED_PLACES;
+        self.is_oldest(key, owner) && self.queues.get(key).is_some_and(has_few)
+    }
+
     /// Whether this is the owner with which the engine polls.
-    pub(super) fn is_oldest(&self, key: &Key, owner: Owner) -> bool {
+    fn is_oldest(&self, key: &Key, owner: Owner) -> bool {
         let oldest = self
             .queues
             .get(key)
