@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all, try_join_all};
 use redis::{InfoDict, Value};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::error_reply::ErrorReply;
 use super::layout::SLOTS;
@@ -141,6 +141,20 @@ impl Router {
     /// Refuses a proxy that sends a script to the shard of its first key, whatever the others are.
     /// A batch would then put locks where other clients don't look for them.
     async fn check_routing(&self) -> Result<(), StoreError> {
+        const MARKER_TRIES: u32 = 4;
+        const BETWEEN_MARKER_TRIES: Duration = Duration::from_millis(50);
+        // A burst of evictions can take the markers of one try. Such a proxy loses those of all.
+        for _ in 1..MARKER_TRIES {
+            match self.try_markers().await {
+                Err(error) if error.failure == Failure::Config => sleep(BETWEEN_MARKER_TRIES).await,
+                outcome => return outcome,
+            }
+        }
+        self.try_markers().await
+    }
+
+    /// Writes markers for many slots in one script, and looks for each of them alone.
+    async fn try_markers(&self) -> Result<(), StoreError> {
         const MARKERS: u16 = 16;
         const MARKERS_LAST: Duration = Duration::from_secs(5);
         // The client's id would not be unique enough, as two Redlock nodes may be one server.
